@@ -13,12 +13,16 @@ import (
 const (
 	largestBlob  = 1 << 50
 	largestCount = 1 << 24
+	largestKey   = 1024
+	mostNesting  = 10_000 // as in encoding/json
 )
 
 func limitFlags() []cli.Flag {
 	return []cli.Flag{
 		text("max-blob", "256GiB", "refuse a blob or an object of over `SIZE`"),
 		text("max-manifest", "16MiB", "refuse a publication, or another JSON request, of over `SIZE`"),
+		&cli.IntFlag{Name: "max-key", Value: 1024, EnvVars: variable("max-key"), Usage: "refuse to PUT an object whose key has over `N` bytes"},
+		&cli.IntFlag{Name: "max-nesting", Value: 256, EnvVars: variable("max-nesting"), Usage: "refuse JSON that is nested over `N` deep"},
 		&cli.IntFlag{Name: "max-connections", Value: 10_000, EnvVars: variable("max-connections"), Usage: "serve up to `N` connections on each port"},
 		&cli.IntFlag{Name: "max-requests", Value: 1024, EnvVars: variable("max-requests"), Usage: "work on up to `N` requests at once, and tell the rest to try again"},
 		&cli.DurationFlag{Name: "idle-timeout", Value: 2 * time.Minute, EnvVars: variable("idle-timeout"), Usage: "close an HTTP connection that has been unused for `DURATION`"},
@@ -31,13 +35,17 @@ func configureLimits(c *cli.Context) (limit.Config, error) {
 	manifest, manifestErr := humanize.ParseBytes(c.String("max-manifest"))
 	config := limit.Config{
 		Blob: int64(blob), Manifest: int64(manifest), Connections: c.Int("max-connections"), Requests: c.Int("max-requests"),
-		Idle: c.Duration("idle-timeout"), Stall: c.Duration("stall-timeout"),
+		Key: c.Int("max-key"), Nesting: c.Int("max-nesting"), Idle: c.Duration("idle-timeout"), Stall: c.Duration("stall-timeout"),
 	}
 	switch {
 	case blobErr != nil || blob == 0 || blob > largestBlob:
 		return config, usage("--max-blob %q is not a size up to 1PiB", c.String("max-blob"))
 	case manifestErr != nil || manifest == 0 || manifest > wire.MaxDocument:
 		return config, usage("--max-manifest %q is not a size up to %s", c.String("max-manifest"), humanize.IBytes(wire.MaxDocument))
+	case config.Key < 1 || config.Key > largestKey:
+		return config, usage("--max-key is 1 to %d", largestKey)
+	case config.Nesting < 1 || config.Nesting > mostNesting:
+		return config, usage("--max-nesting is 1 to %d", mostNesting)
 	case min(config.Connections, config.Requests) < 1 || max(config.Connections, config.Requests) > largestCount:
 		return config, usage("--max-connections and --max-requests are 1 to %d", largestCount)
 	case min(config.Idle, config.Stall) <= 0:

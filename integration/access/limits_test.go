@@ -51,8 +51,8 @@ func (spaces) Read(p []byte) (int, error) {
 
 func TestEachSizeHoldsAtItsLimitAndIsRefusedPastIt(t *testing.T) {
 	t.Parallel()
-	const blob, manifest, endless = 2 << 20, 6 << 20, 1 << 50
-	c := plan(t, 1, "--max-blob", fmt.Sprint(blob), "--max-manifest", fmt.Sprint(manifest))
+	const blob, manifest, key, nesting, endless = 2 << 20, 6 << 20, 200, 500, 1 << 50
+	c := plan(t, 1, "--max-blob", fmt.Sprint(blob), "--max-manifest", fmt.Sprint(manifest), "--max-key", fmt.Sprint(key), "--max-nesting", fmt.Sprint(nesting))
 	c.StartAll()
 	n := c.Nodes[0]
 	idle := memory(t, n, "VmHWM")
@@ -96,11 +96,11 @@ func TestEachSizeHoldsAtItsLimitAndIsRefusedPastIt(t *testing.T) {
 		{"chunked blob", blob, endless, "--max-blob", stream(upload, "", true)},
 		{"manifest", manifest, endless, "--max-manifest", stream("POST /v1/publish", start+"}", false)},
 		{"chunked manifest", manifest, endless, "--max-manifest", stream("POST /v1/publish", start+"}", true)},
-		{"key", 1024, 50_000, "1 to 1024", func(i int) string { return text("PUT /cache/a/"+strings.Repeat("k", i), "v") }},
+		{"key", key, 50_000, "--max-key", func(i int) string { return text("PUT /cache/a/"+strings.Repeat("k", i), "v") }},
 		{"namespace", 128, 50_000, "1 to 128", func(i int) string { return text("PUT /cache/"+strings.Repeat("a", i)+"/k", "v") }},
 		{"name", 255, 1 << 20, "1 to 255", func(i int) string { return publish(`,"name":"` + strings.Repeat("m", i) + `"`) }},
 		{"values", 1 << 20, 2 << 20, "over 1048576 values", func(i int) string { return publish(`,"x":` + many(i-1, "0")) }},
-		{"nesting", 10_000, 2 << 20, "exceeded max depth", func(i int) string {
+		{"nesting", nesting, 2 << 20, "--max-nesting", func(i int) string {
 			return publish(`,"x":` + strings.Repeat("[", i-1) + strings.Repeat("]", i-1))
 		}},
 		{"entries", 1 << 14, 1_000_000, "at most 16384 entries", func(i int) string {
@@ -136,6 +136,9 @@ func TestEachSizeHoldsAtItsLimitAndIsRefusedPastIt(t *testing.T) {
 		if got := text("GET /v1/status", "", "Padding", strings.Repeat("x", size)); got != want {
 			t.Errorf("a header of %d bytes: got %q, want %q", size, got, want)
 		}
+	}
+	if got := text("PUT /cache/a/packed", "\x1f\x8b", "Content-Encoding", "gzip"); !strings.Contains(got, `Content-Encoding "gzip"`) {
+		t.Errorf("an encoded body: %q", got)
 	}
 	// A zstd frame that asks for a window of 2 TiB.
 	if got := text("POST /v1/restore", "\x28\xb5\x2f\xfd\x00\xf8\x01\x00\x00"); !strings.Contains(got, "400 the backup cannot be used") {
@@ -282,6 +285,9 @@ func TestAFullPortStillServesProbesAndNodes(t *testing.T) {
 	}
 	if len(held) < most-2 || !strings.Contains(refused.Message, "--max-connections") { // the test's own probes hold a few
 		t.Fatalf("connection %d: %+v", len(held), refused)
+	}
+	if err := dial(t, n.Address).say("GET /v1/codes HTTP/1.1\r\nHost: localhost\r\n\r\n").closes(); err != nil {
+		t.Errorf("a client with no token keeps a spare connection: %v", err)
 	}
 	must(t, n.Ready())
 	joiner := c.Add("--join", n.Address, "--token", root, "--replica")

@@ -120,7 +120,7 @@ func TestReadsOfObjectsAreCountedByClient(t *testing.T) {
 	conn, err := net.Dial("tcp", redis)
 	must(t, err)
 	defer conn.Close()
-	for _, command := range [][]string{{"SET", "k", "v"}, {"GET", "k"}, {"MGET", "k", "a", "b"}, {"QUIT"}} {
+	for _, command := range [][]string{{"SET", "k", "v"}, {"GET", "k"}, {"MGET", "k", "a", "b"}, {"get"}, {"NONE"}, {"QUIT"}} {
 		fmt.Fprintf(conn, "*%d\r\n", len(command))
 		for _, word := range command {
 			fmt.Fprintf(conn, "$%d\r\n%s\r\n", len(word), word)
@@ -140,6 +140,7 @@ func TestReadsOfObjectsAreCountedByClient(t *testing.T) {
 			t.Errorf("the report %.60s got %d %s, want %d", body, status, answer, want)
 		}
 	}
+	checkManual(t, n)
 	expect(t, n, map[string]float64{
 		`hits_total{client="ccache"}`: 1, `hits_total{client="bazel"}`: 1, `hits_total{client="torch"}`: 1, `hits_total{client="other"}`: 2,
 		`hits_total{client="redis"}`: 2, `misses_total{client="redis",reason="absent"}`: 2,
@@ -147,6 +148,9 @@ func TestReadsOfObjectsAreCountedByClient(t *testing.T) {
 		`compile_seconds_saved_total{client="torch"}`:                          12.5,
 		`request_duration_seconds_count{route="GET /cache/",status="200"}`:     5,
 		`request_duration_seconds_count{route="POST /v1/report",status="400"}`: 2,
+		`redis_command_duration_seconds_count{command="GET",status="ok"}`:      1,
+		`redis_command_duration_seconds_count{command="GET",status="error"}`:   1,
+		`redis_command_duration_seconds_count{command="other",status="error"}`: 1,
 	})
 
 	series := len(scrape(t, n))
@@ -190,7 +194,7 @@ func TestMetricsShowEvictionsRepairsAndLostPeers(t *testing.T) {
 	follower = c.Followers()[0]
 	peer := `{peer="` + follower.ID + `"}`
 	expect(t, c.Leader(), map[string]float64{"is_leader": 1, "peer_up" + peer: 1, "replication_lag_entries" + peer: 0})
-	checkNames(t, c.Leader())
+	checkAlerts(t, checkManual(t, c.Leader()))
 	follower.Kill()
 	expect(t, c.Leader(), map[string]float64{"peer_up" + peer: 0})
 	leader = c.Leader()
@@ -198,9 +202,9 @@ func TestMetricsShowEvictionsRepairsAndLostPeers(t *testing.T) {
 	expect(t, leader, map[string]float64{"has_leader": 0, "ready": 0, "is_leader": 0})
 }
 
-// checkNames holds the manual and the alert rules to the metrics of a leader.
-func checkNames(t *testing.T, leader *testcluster.Node) {
-	_, served := ask(t, http.MethodGet, leader.URL()+"/metrics", "")
+// checkManual holds the manual to a node's metrics, which it returns.
+func checkManual(t *testing.T, n *testcluster.Node) []byte {
+	_, served := ask(t, http.MethodGet, n.URL()+"/metrics", "")
 	problems, err := promlint.New(bytes.NewReader(served)).Lint()
 	if err != nil || len(problems) > 0 {
 		t.Errorf("Prometheus's linter: %v, %v", problems, err)
@@ -212,6 +216,11 @@ func checkNames(t *testing.T, leader *testcluster.Node) {
 			t.Errorf("docs/operations.md lacks the metric %s", m[1])
 		}
 	}
+	return served
+}
+
+// checkAlerts holds the alert rules to the metrics of a leader.
+func checkAlerts(t *testing.T, served []byte) {
 	rules, err := os.ReadFile("../../deploy/prometheus/alerts.yml")
 	must(t, err)
 	for _, name := range regexp.MustCompile(`artifactd_\w+`).FindAll(rules, -1) {

@@ -10,7 +10,6 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/limit"
-	"github.com/artifactd/artifactd/internal/metrics"
 	"github.com/artifactd/artifactd/internal/web"
 	"github.com/artifactd/artifactd/internal/wire"
 	"github.com/artifactd/artifactd/store"
@@ -22,7 +21,6 @@ type api struct {
 	doors    Doors
 	run      wire.Handler
 	page     *web.Page
-	metrics  *metrics.Metrics
 	draining context.Context // ends when the node begins to stop
 }
 
@@ -63,7 +61,7 @@ func (a *api) routes() map[string]route {
 		"DELETE /v1/tokens/{name}": {admin, limit.Document, wire.JSON(a.revokeToken)},
 		"GET /v1/audit":            {admin, limit.Document, wire.JSON(a.auditLog)},
 
-		"GET /metrics":         {readAny, limit.Document, a.metrics.Serve},
+		"GET /metrics":         {readAny, limit.Document, a.doors.Metrics.Serve},
 		"POST /v1/report":      {readAny, limit.Document, wire.JSON(a.report)},
 		"GET /v1/openapi.yaml": {readAny, limit.Document, describe},
 
@@ -81,7 +79,7 @@ func (a *api) routes() map[string]route {
 // New returns the handler of everything on a node's port. Once draining ends,
 // the node reports that it is not ready and ends its watches.
 func New(draining context.Context, c *cluster.Cluster, doors Doors, run wire.Handler) http.Handler {
-	a := &api{cluster: c, doors: doors, run: run, page: web.New(c), metrics: metrics.New(c), draining: draining}
+	a := &api{cluster: c, doors: doors, run: run, page: web.New(c), draining: draining}
 	mux := http.NewServeMux()
 	for pattern, route := range a.routes() {
 		mux.Handle(pattern, doors.guard(route))
@@ -90,7 +88,7 @@ func New(draining context.Context, c *cluster.Cluster, doors Doors, run wire.Han
 		return artifact.Refuse(artifact.Invalid, "there is no route %s %.200q", r.Method, r.URL.Path)
 	}}))
 	objects, peers := doors.guard(route{useObject, limit.Blob, a.serveObject}), doors.guardPeers(c.Handler())
-	return a.metrics.Measure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return doors.Metrics.Measure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case strings.HasPrefix(r.URL.Path, cachePrefix): // the mux would redirect a key such as a//b
 			objects.ServeHTTP(w, r)

@@ -10,6 +10,7 @@ import (
 	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/httpcache"
 	"github.com/artifactd/artifactd/internal/limit"
+	"github.com/artifactd/artifactd/internal/metrics"
 	"github.com/artifactd/artifactd/internal/wire"
 )
 
@@ -17,6 +18,7 @@ import (
 type Doors struct {
 	Gate    *access.Gate
 	Limiter *limit.Limiter
+	Metrics *metrics.Metrics
 }
 
 // A route is a row of the table: who may call it, what it costs, and what it does.

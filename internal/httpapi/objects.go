@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"strings"
@@ -33,7 +34,7 @@ func (a *api) serveObject(w http.ResponseWriter, r *http.Request) error {
 		w.WriteHeader(http.StatusCreated)
 		return nil
 	}
-	if err := key.Check(); err != nil {
+	if err := a.checkKey(r, key); err != nil {
 		return err
 	}
 	switch r.Method {
@@ -47,6 +48,14 @@ func (a *api) serveObject(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("Allow", "GET, HEAD, PUT, DELETE, PROPFIND, MKCOL")
 	w.WriteHeader(http.StatusMethodNotAllowed)
 	return nil
+}
+
+// checkKey holds only a PUT to the node's own limit, so lowering that strands no object.
+func (a *api) checkKey(r *http.Request, key store.ObjectKey) error {
+	if r.Method != http.MethodPut {
+		return key.Check()
+	}
+	return cmp.Or(a.doors.Limiter.CheckKey(key.Key), key.Check())
 }
 
 func (a *api) getObject(w http.ResponseWriter, r *http.Request, key store.ObjectKey) error {

@@ -1,9 +1,8 @@
 package limit
 
 import (
-	"io"
-	"math"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -23,19 +22,11 @@ const (
 
 // Serve runs handler within the limits for its load. r must be the caller's own copy of the request.
 func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handler wire.Handler) error {
-	if Spare(r.Context()) {
-		w.Header().Set("Connection", "close")
+	if spare(r.Context()) {
 		return artifact.Refuse(artifact.Unavailable, "the node has %d connections, which is its --max-connections", l.Connections)
 	}
-	flag, limit := "--max-manifest", l.Manifest
-	switch load {
-	case Blob:
-		flag, limit = "--max-blob", l.Blob
-	case Unbounded:
-		limit = math.MaxInt64
-	}
-	if r.ContentLength > limit {
-		return tooLarge(flag, limit)
+	if err := l.CheckSize(load, r.ContentLength); err != nil {
+		return err
 	}
 	if load != Lasting {
 		if err := l.Enter(); err != nil {
@@ -46,50 +37,34 @@ func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handl
 	if r.ContentLength == 0 {
 		return handler(w, r)
 	}
+	// Stored as they came, such bytes would be served as if they were the content.
+	if encoding := strings.Join(r.Header.Values("Content-Encoding"), ","); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return artifact.Refuse(artifact.Invalid, "a body must be sent as it is, not with the Content-Encoding %.40q", encoding)
+	}
 	if load == Document {
 		weight := r.ContentLength
 		if weight < 0 {
-			weight = limit
+			weight = l.Manifest
 		}
 		if !l.manifests.TryAcquire(weight) {
 			return artifact.Refuse(artifact.Unavailable, "the node is reading %d times its --max-manifest already", manifestsAtOnce)
 		}
 		defer l.manifests.Release(weight)
 	}
-	// A timer and not a deadline, which would replace one that the handler has set.
-	stall := time.AfterFunc(math.MaxInt64, func() { _ = http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) })
-	defer stall.Stop()
-	r.Body = &body{ReadCloser: r.Body, flag: flag, limit: limit, stall: stall, patience: l.Stall}
+	r.Body = newBody(w, r, &l.Config, load)
 	return handler(w, r)
 }
 
-// A body fails once it is too long, or has stalled.
-type body struct {
-	io.ReadCloser
-	flag        string
-	limit, read int64
-	stall       *time.Timer
-	patience    time.Duration
-}
-
-func (b *body) Read(p []byte) (int, error) {
-	b.stall.Reset(b.patience)
-	n, err := b.ReadCloser.Read(p)
-	if !b.stall.Stop() {
-		return 0, artifact.Refuse(artifact.Invalid, "nothing of the request arrived for %v, which is the node's --stall-timeout", b.patience)
-	}
-	if b.read += int64(n); b.read > b.limit {
-		return 0, tooLarge(b.flag, b.limit)
-	}
-	return n, err
-}
-
 // Server returns a server with the limits on time and on headers. It is for a [Limiter.Listen].
-func (l *Limiter) Server(handler http.Handler) *http.Server {
+// On a full port, a new connection stays open only for requests whose path starts with keep.
+func (l *Limiter) Server(handler http.Handler, keep string) *http.Server {
 	const maxHeader = 64 << 10
 	return &http.Server{
 		ReadHeaderTimeout: l.Greeting(), IdleTimeout: l.Idle, MaxHeaderBytes: maxHeader, ConnContext: withConn,
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if spare(r.Context()) && !strings.HasPrefix(r.URL.Path, keep) {
+				w.Header().Set("Connection", "close") // or refused clients would use up the spare connections too
+			}
 			if r.ContentLength == 0 {
 				handler.ServeHTTP(w, r)
 				return
@@ -106,15 +81,4 @@ func (l *Limiter) Server(handler http.Handler) *http.Server {
 			}
 		}),
 	}
-}
-
-type trackedBody struct {
-	io.ReadCloser
-	ended bool
-}
-
-func (b *trackedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.ended = err == io.EOF
-	return n, err
 }

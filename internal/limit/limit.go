@@ -16,6 +16,8 @@ const manifestsAtOnce = 8
 type Config struct {
 	Blob        int64 // bytes of a blob or an object
 	Manifest    int64 // bytes of a request that is read whole
+	Key         int   // bytes of the key in a PUT
+	Nesting     int   // of JSON
 	Connections int   // of clients, on each port
 	Requests    int   // in flight, on all ports together
 	Idle        time.Duration
@@ -23,7 +25,7 @@ type Config struct {
 }
 
 // Greeting is how long a client has for a handshake, for a request's header, or to show its token.
-func (c Config) Greeting() time.Duration { return min(c.Stall, 10*time.Second) }
+func (c *Config) Greeting() time.Duration { return min(c.Stall, 10*time.Second) }
 
 // A Limiter counts a node's work in progress. It is safe for concurrent use.
 type Limiter struct {
@@ -51,14 +53,22 @@ func (l *Limiter) Enter() error {
 // Leave ends a request that has entered.
 func (l *Limiter) Leave() { <-l.requests }
 
-// CheckBlob refuses a blob of the given size if it is too large.
-func (l *Limiter) CheckBlob(size int64) error {
-	if size > l.Blob {
-		return tooLarge("--max-blob", l.Blob)
+// CheckSize refuses a body that is too large for its load.
+func (c *Config) CheckSize(load Load, size int64) error {
+	flag, limit := "--max-manifest", c.Manifest
+	if load == Blob {
+		flag, limit = "--max-blob", c.Blob
 	}
-	return nil
+	if load == Unbounded || size <= limit {
+		return nil
+	}
+	return artifact.Refuse(artifact.TooLarge, "the request is larger than the node's %s of %d bytes", flag, limit)
 }
 
-func tooLarge(flag string, limit int64) error {
-	return artifact.Refuse(artifact.TooLarge, "the request is larger than the node's %s of %d bytes", flag, limit)
+// CheckKey refuses an object's key that is too long to be written.
+func (c *Config) CheckKey(key string) error {
+	if len(key) > c.Key {
+		return artifact.Refuse(artifact.Invalid, "the key has %d bytes, and the node's --max-key is %d", len(key), c.Key)
+	}
+	return nil
 }

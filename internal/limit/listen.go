@@ -95,6 +95,15 @@ func accepted(outer net.Conn) (*conn, bool) {
 	return c, ok
 }
 
+// Bare returns the connection that a [Limiter.Listen] wrapped, unless TLS lies
+// over it. It is for a vectored write, which must come with its own deadline.
+func Bare(outer net.Conn) net.Conn {
+	if c, ok := outer.(*conn); ok {
+		return c.Conn
+	}
+	return outer
+}
+
 // StopReading makes reads of a connection end after what it has received, or else closes it.
 func StopReading(outer net.Conn) {
 	if c, ok := accepted(outer); ok {
@@ -117,5 +126,5 @@ func withConn(ctx context.Context, c net.Conn) context.Context {
 	return context.WithValue(ctx, spareKey{}, SpareConn(c))
 }
 
-// Spare is [SpareConn] for the connection of ctx's request.
-func Spare(ctx context.Context) bool { return ctx.Value(spareKey{}) == true }
+// spare is [SpareConn] for the connection of ctx's request.
+func spare(ctx context.Context) bool { return ctx.Value(spareKey{}) == true }

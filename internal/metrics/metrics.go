@@ -26,7 +26,7 @@ func New(c *cluster.Cluster) *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		vitals{c}, m.requests.seconds, m.requests.inFlight,
+		vitals{c}, m.requests.seconds, m.requests.redisSeconds, m.requests.inFlight,
 	)
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return m

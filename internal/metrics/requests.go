@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"cmp"
-	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -14,20 +13,31 @@ import (
 	"github.com/artifactd/artifactd/internal/cluster"
 )
 
-// requests measures the HTTP requests of clients.
+// requests measures the requests of clients.
 type requests struct {
-	seconds  *prometheus.HistogramVec
-	inFlight prometheus.Gauge
+	seconds, redisSeconds *prometheus.HistogramVec
+	inFlight              prometheus.Gauge
 }
 
 func newRequests() *requests {
-	return &requests{
-		seconds: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: prefix + "request_duration_seconds", Help: "The time to answer an HTTP request in full.",
-			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 60},
-		}, []string{"route", "status"}),
-		inFlight: prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + "requests_in_flight", Help: "HTTP requests in progress, watches included."}),
+	durations := func(name, help string, labels ...string) *prometheus.HistogramVec {
+		buckets := []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 60}
+		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}, labels)
 	}
+	return &requests{
+		seconds:      durations("request_duration_seconds", "The time to answer an HTTP request in full.", "route", "status"),
+		redisSeconds: durations("redis_command_duration_seconds", "The time to read and run a Redis command.", "command", "status"),
+		inFlight:     prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + "requests_in_flight", Help: "HTTP requests in progress, watches included."}),
+	}
+}
+
+// TimeRedis counts a command that ended with err. Its name is a known one, or empty.
+func (m *Metrics) TimeRedis(command string, err error, took time.Duration) {
+	status := "ok"
+	if err != nil {
+		status = "error"
+	}
+	m.requests.redisSeconds.WithLabelValues(cmp.Or(command, "other"), status).Observe(took.Seconds())
 }
 
 // Measure times the requests that next answers, but for those between nodes.
@@ -67,14 +77,6 @@ type recorder struct {
 func (r *recorder) WriteHeader(status int) {
 	r.status = status
 	r.ResponseWriter.WriteHeader(status)
-}
-
-// ReadFrom keeps sendfile within reach.
-func (r *recorder) ReadFrom(source io.Reader) (int64, error) {
-	if to, ok := r.ResponseWriter.(io.ReaderFrom); ok {
-		return to.ReadFrom(source)
-	}
-	return io.Copy(r.ResponseWriter, source)
 }
 
 // Unwrap serves [http.ResponseController].

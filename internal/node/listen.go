@@ -12,6 +12,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/httpapi"
 	"github.com/artifactd/artifactd/internal/limit"
+	"github.com/artifactd/artifactd/internal/metrics"
 )
 
 // listen opens the port that a flag names, unless that would leave it open to strangers.
@@ -58,7 +59,7 @@ func newDoors(config *Config, limiter *limit.Limiter, member *cluster.Cluster) h
 	machine, _ := os.Hostname()
 	rules := config.Access
 	rules.Hosts = slices.Concat(rules.Hosts, []string{advertised, listening, machine})
-	return httpapi.Doors{Gate: access.New(rules, member), Limiter: limiter}
+	return httpapi.Doors{Gate: access.New(rules, member), Limiter: limiter, Metrics: metrics.New(member)}
 }
 
 // url is the node's address as clients write it.

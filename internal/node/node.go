@@ -83,7 +83,7 @@ func serve(ctx context.Context, config *Config) error {
 		runner.Close()
 		return errors.Join(err, member.Close())
 	}
-	server := limiter.Server(httpapi.New(draining, member, doors, runner.Serve))
+	server := limiter.Server(httpapi.New(draining, member, doors, runner.Serve), cluster.PeerPrefix)
 	server.ErrorLog = slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()

@@ -21,7 +21,8 @@ func serveRedis(ctx context.Context, config *Config, member *cluster.Cluster, do
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		redis.Serve(ctx, listener, member, doors.Gate, doors.Limiter, config.Logger)
+		server := redis.Server{Cluster: member, Gate: doors.Gate, Limiter: doors.Limiter, Metrics: doors.Metrics, Logger: config.Logger}
+		server.Serve(ctx, listener)
 	}()
 	return func() { <-done }, nil
 }

@@ -27,7 +27,7 @@ func (s *session) auth(r *request) error {
 // logIn sets the token for the commands that follow. One that cannot be checked
 // for lack of a quorum is taken for now, since each command checks it again.
 func (s *session) logIn(secret string) error {
-	_, err := s.gate.Check(s.ctx, secret, access.Need{Role: artifact.RoleRead, Namespace: access.SomeNamespace})
+	_, err := s.Gate.Check(s.ctx, secret, access.Need{Role: artifact.RoleRead, Namespace: access.SomeNamespace})
 	if errors.Is(err, artifact.Unauthorized) {
 		return replyError("WRONGPASS " + err.Error())
 	}
@@ -37,7 +37,7 @@ func (s *session) logIn(secret string) error {
 }
 
 // stranger reports whether the client has yet to show a token that it needs.
-func (s *session) stranger() bool { return s.secret == "" && s.gate.Required() }
+func (s *session) stranger() bool { return s.secret == "" && s.Gate.Required() }
 
 // admit checks the token for a command, and counts it as in flight until leave.
 // A read that cannot be let in for now goes ahead as a miss.
@@ -56,9 +56,9 @@ func (s *session) admit(c command) (leave func(), err error) {
 	default:
 		need.Role = artifact.RoleWrite
 	}
-	if _, err = s.gate.Check(s.ctx, s.secret, need); err == nil && c.access != none {
-		if err = s.limiter.Enter(); err == nil {
-			leave = s.limiter.Leave
+	if _, err = s.Gate.Check(s.ctx, s.secret, need); err == nil && c.access != none {
+		if err = s.Limiter.Enter(); err == nil {
+			leave = s.Limiter.Leave
 		}
 	}
 	switch s.shutOut = err; {

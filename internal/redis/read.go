@@ -15,7 +15,7 @@ func (s *session) stat(names ...string) []store.Object {
 		s.missed(s.shutOut)
 		return make([]store.Object, len(names))
 	}
-	objects, err := s.cluster.StatObjects(s.ctx, s.keys(names)...)
+	objects, err := s.Cluster.StatObjects(s.ctx, s.keys(names)...)
 	s.missed(err)
 	return objects
 }
@@ -26,8 +26,8 @@ func (s *session) open(name string) (io.ReadSeekCloser, int64) {
 		s.missed(s.shutOut)
 		return nil, 0
 	}
-	blob, content, err := s.cluster.OpenObject(s.ctx, s.key(name), false)
-	s.cluster.Lookups().Read("redis", err)
+	blob, content, err := s.Cluster.OpenObject(s.ctx, s.key(name), false)
+	s.Cluster.Lookups().Read("redis", err)
 	s.missed(err)
 	return content, blob.Size
 }
@@ -35,9 +35,9 @@ func (s *session) open(name string) (io.ReadSeekCloser, int64) {
 // missed logs the cause of a miss, which the client is never told.
 func (s *session) missed(err error) {
 	if errors.Is(err, artifact.Unavailable) {
-		s.logger.Debug("a Redis read is a miss", "error", err)
+		s.Logger.Debug("a Redis read is a miss", "error", err)
 	} else if err != nil && !errors.Is(err, artifact.ErrNotFound) {
-		s.logger.Warn("a Redis read is a miss", "error", err)
+		s.Logger.Warn("a Redis read is a miss", "error", err)
 	}
 }
 
@@ -59,7 +59,7 @@ func (s *session) getMany(r *request) error {
 	s.out.array(len(r.args))
 	for i, o := range s.stat(r.args...) { // confirms all the misses at once
 		if !present(o) {
-			s.cluster.Lookups().Read("redis", artifact.ErrNotFound)
+			s.Cluster.Lookups().Read("redis", artifact.ErrNotFound)
 			s.out.null()
 		} else if err := s.send(r.args[i]); err != nil {
 			return err

@@ -20,14 +20,24 @@ import (
 	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/limit"
+	"github.com/artifactd/artifactd/internal/metrics"
 )
 
 // drainWait is how long a command in progress may take once the server is told to stop.
 const drainWait = 5 * time.Second
 
+// A Server is what all connections share.
+type Server struct {
+	Cluster *cluster.Cluster
+	Gate    *access.Gate
+	Limiter *limit.Limiter
+	Metrics *metrics.Metrics
+	Logger  *slog.Logger
+}
+
 // Serve answers the clients of listener until ctx ends. It closes the listener,
 // and returns once every connection is closed too.
-func Serve(ctx context.Context, listener net.Listener, c *cluster.Cluster, gate *access.Gate, limiter *limit.Limiter, logger *slog.Logger) {
+func (server *Server) Serve(ctx context.Context, listener net.Listener) {
 	working, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
@@ -38,7 +48,7 @@ func Serve(ctx context.Context, listener net.Listener, c *cluster.Cluster, gate 
 		if errors.Is(err, net.ErrClosed) {
 			break
 		} else if err != nil { // out of descriptors, most likely
-			logger.Warn("a Redis connection was not accepted", "error", err)
+			server.Logger.Warn("a Redis connection was not accepted", "error", err)
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
@@ -51,7 +61,7 @@ func Serve(ctx context.Context, listener net.Listener, c *cluster.Cluster, gate 
 			}
 			defer context.AfterFunc(ctx, func() { limit.StopReading(conn) })()
 			defer context.AfterFunc(working, func() { _ = conn.Close() })()
-			s := &session{ctx: working, cluster: c, gate: gate, limiter: limiter, logger: logger, id: id, namespace: firstNamespace}
+			s := &session{Server: server, ctx: working, id: id, namespace: firstNamespace}
 			s.serve(conn)
 		})
 	}

@@ -6,13 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"runtime/debug"
 	"strings"
 	"time"
 
-	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/limit"
 )
@@ -21,13 +19,10 @@ const bufferSize = 16 << 10
 
 // A session is one client's connection.
 type session struct {
-	ctx     context.Context
-	cluster *cluster.Cluster
-	gate    *access.Gate
-	limiter *limit.Limiter
-	logger  *slog.Logger
-	in      reader
-	out     writer
+	*Server
+	ctx context.Context
+	in  reader
+	out writer
 
 	id        int64
 	name      string
@@ -40,8 +35,9 @@ type session struct {
 	shutOut  error       // why the present command may not read
 }
 
-// A request is a command's arguments, without its name.
+// A request is a command as a client sent it.
 type request struct {
+	name string // empty unless it is in the table
 	args []string
 	// value stands for the argument that is stored, which never is in args.
 	value cluster.Staged
@@ -60,12 +56,12 @@ func errorf(format string, args ...any) error {
 func (s *session) serve(conn net.Conn) {
 	defer func() {
 		if cause := recover(); cause != nil { // as net/http does, so that one request cannot end the node
-			s.logger.Error("panic serving a Redis client", "panic", cause, "stack", string(debug.Stack()))
+			s.Logger.Error("panic serving a Redis client", "panic", cause, "stack", string(debug.Stack()))
 		}
 	}()
-	s.greeting = time.AfterFunc(s.limiter.Greeting(), func() { _ = conn.Close() })
+	s.greeting = time.AfterFunc(s.Limiter.Greeting(), func() { _ = conn.Close() })
 	defer s.greeting.Stop()
-	if !s.gate.Required() {
+	if !s.Gate.Required() {
 		s.greeting.Stop()
 	}
 	s.out.link = &link{Conn: conn, session: s}
@@ -96,11 +92,13 @@ func (s *session) answer() error {
 	}
 	r := request{leave: func() {}}
 	defer func() { r.leave() }()
+	began := time.Now()
 	c, err := s.receive(&r)
 	if err == nil {
 		err = c.run(s, &r)
 	}
-	s.cluster.Abandon(r.value) // unless it was written
+	s.Metrics.TimeRedis(r.name, err, time.Since(began))
+	s.Cluster.Abandon(r.value) // unless it was written
 	if _, refused := errors.AsType[replyError](err); refused {
 		if err := s.in.skip(); err != nil {
 			return err
@@ -115,25 +113,25 @@ func (s *session) receive(r *request) (command, error) {
 		return command{}, err
 	}
 	c, known := commands[strings.ToUpper(name)]
-	switch {
-	case !known:
+	if !known {
 		return c, errorf("unknown command %.40q: artifactd has only the string commands of a cache", name)
-	case s.in.left < c.least || c.most != many && s.in.left > c.most:
+	}
+	if r.name = strings.ToUpper(name); s.in.left < c.least || c.most != many && s.in.left > c.most {
 		return c, errorf("wrong number of arguments for '%s' command", strings.ToLower(name))
 	}
 	if r.leave, err = s.admit(c); err != nil {
 		return c, err
 	}
 	if c.access == writes {
-		if err := s.cluster.InTouch(); err != nil {
+		if err := s.Cluster.InTouch(); err != nil {
 			return c, notWritten(err)
 		}
 	}
 	for i := 1; s.in.left > 0 && err == nil; i++ {
 		if i == c.value {
 			err = s.in.stream(func(value io.Reader, size int64) (err error) {
-				if err = s.limiter.CheckBlob(size); err == nil {
-					r.value, err = s.cluster.Stage(value, size)
+				if err = s.Limiter.CheckSize(limit.Blob, size); err == nil {
+					r.value, err = s.Cluster.Stage(value, size)
 				}
 				return notWritten(err)
 			})
@@ -168,7 +166,7 @@ func (l *link) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	if l.session.busy {
-		_ = l.SetReadDeadline(time.Now().Add(l.session.limiter.Stall)) // fails only where Read does
+		_ = l.SetReadDeadline(time.Now().Add(l.session.Limiter.Stall)) // fails only where Read does
 	} else if l.timed {
 		_ = l.SetReadDeadline(time.Time{})
 	}
@@ -180,6 +178,6 @@ func (l *link) Write(p []byte) (int, error) { return l.writable().Write(p) }
 
 // writable returns the connection, for one write.
 func (l *link) writable() net.Conn {
-	_ = l.SetWriteDeadline(time.Now().Add(l.session.limiter.Stall))
+	_ = l.SetWriteDeadline(time.Now().Add(l.session.Limiter.Stall))
 	return l.Conn
 }

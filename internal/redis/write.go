@@ -10,7 +10,7 @@ import (
 func write[T any](s *session, r *request, command raftfsm.Command) (result T, err error) {
 	value := r.value
 	r.value = cluster.Staged{}
-	_, err = s.cluster.WriteStaged(s.ctx, store.NewID(), command, value, &result)
+	_, err = s.Cluster.WriteStaged(s.ctx, store.NewID(), command, value, &result)
 	return result, notWritten(err)
 }
 
