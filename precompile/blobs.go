@@ -168,5 +168,9 @@ func (f *Function) openSource(ctx context.Context) (Source, error) {
 	}
 	files := f.d.files(ctx, blobs, nil)
 	defer files.close()
-	return f.d.config.Compiler.Open(code, files.open)
+	source, err := f.d.config.Compiler.Open(code, files.open)
+	if errors.Is(err, artifact.ErrNotFound) {
+		return nil, fmt.Errorf("the store has lost the source of code %s; load its file again: %w", f.hash.Short(), err)
+	}
+	return source, err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
@@ -79,7 +80,7 @@ func (c *call) compileAlone(ctx context.Context) (choice, error) {
 
 // compile builds an entry for the call, in the world of revision began.
 func (c *call) compile(ctx context.Context, began artifact.Revision, publish bool) (choice, error) {
-	world := c.world()
+	world, started := c.world(), c.d.now()
 	source, err := c.openSource(ctx)
 	if err != nil {
 		return choice{}, err
@@ -108,15 +109,17 @@ func (c *call) compile(ctx context.Context, began artifact.Revision, publish boo
 	if err != nil {
 		return choice{}, err
 	}
-	if p.began = began; publish {
+	if p.began, p.started = began, started; publish {
 		publication := artifact.Publication{Code: source.Code(), Entries: []artifact.Entry{build.Entry}, Began: began, Frame: seen}
 		if _, err = c.d.config.Store.Publish(ctx, publication, blobOpener(source, build.Blobs)); err != nil {
 			c.d.config.Log.Warn("compiled, but could not publish", "cause", err)
+		} else {
+			p.accepted = c.d.now()
 		}
 	}
 	c.keep(p, errors.Is(err, artifact.Stale))
 	if publish && err == nil {
-		_ = c.hydrate(ctx) // only to note the entry as seen; the call has its program
+		_ = c.hydrate(ctx) // for later calls; this one has its program
 	}
 	return choice{origin: Compiled, program: p}, nil
 }
@@ -166,9 +169,19 @@ func (c *call) prove(ctx context.Context, build *artifact.Build) (*program, erro
 func (f *Function) keep(p *program, stale bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if stale || f.stored.Invalidated > p.began || f.programs[p.id] != nil || f.admit(p) != nil {
+	if stale || !f.trusts(p) || f.programs[p.id] != nil || f.admit(p) != nil {
 		p.retire()
 	}
+}
+
+// timedCompile notes in the entry what each later hit saves.
+func timedCompile(ctx context.Context, source Source, variant artifact.Variant) (*artifact.Build, error) {
+	began := time.Now()
+	build, err := source.Compile(ctx, variant)
+	if err == nil {
+		build.Entry.CompileSeconds = float64(time.Since(began).Milliseconds()) / 1000
+	}
+	return build, err
 }
 
 func blobOpener(source Source, built map[artifact.Digest][]byte) artifact.BlobOpener {

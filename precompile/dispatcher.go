@@ -21,8 +21,9 @@ import (
 // machine at all. The call is then interpreted.
 var ErrNoCompiler = errors.New("this machine cannot compile")
 
-// A Store holds a fleet's entries. A client of a cluster is one. If it also has
-// that client's Report method, it hears of hits and misses in the background.
+// A Store holds a fleet's entries. A client of a cluster is one, and its methods
+// say what these do. If a store also has that client's Report method, it hears of
+// hits and misses in the background.
 type Store interface {
 	Resolve(ctx context.Context, ref string) (artifact.Digest, error)
 	State(ctx context.Context, code artifact.Digest) (*artifact.State, error)
@@ -42,9 +43,11 @@ type Compiler interface {
 
 // A Source is a code that a compiler has read.
 type Source interface {
+	// Code describes the code and names its source files.
 	Code() artifact.Code
 	// OpenBlob gives the bytes of one of the code's source files.
 	OpenBlob(artifact.Blob) (io.ReadCloser, error)
+	// Compile builds an entry whose guards accept the variant's inputs.
 	Compile(ctx context.Context, v artifact.Variant) (*artifact.Build, error)
 	// Interpret computes the outputs without compiling. Calls may overlap.
 	Interpret(ctx context.Context, inputs []artifact.Tensor, seed uint64) ([]artifact.Tensor, error)
@@ -94,7 +97,8 @@ type Dispatcher struct {
 	config  Config
 	host    artifact.Target
 	backend string
-	heard   atomic.Uint64 // counts the events that Watch has had
+	clock   atomic.Uint64 // the last moment
+	heard   atomic.Uint64 // the moment of the last event that Watch had
 	tally   tally
 
 	mu        sync.Mutex
@@ -122,24 +126,27 @@ func New(config Config) *Dispatcher {
 // every change that the store acknowledged before the call. The function stays
 // with that code if the name is later pointed elsewhere.
 func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
-	heard := d.heard.Load()
+	asked := d.now()
 	state, err := d.read(ctx, ref)
 	if errors.Is(err, artifact.ErrUnavailable) {
 		return d.openOffline(ref, err)
+	}
+	if errors.Is(err, artifact.ErrNotFound) {
+		d.rememberRef(ref, artifact.Digest{})
 	}
 	if err != nil {
 		return nil, err
 	}
 	f := d.function(state.Code.Hash)
-	f.apply(state)
-	d.remember(ref, state)
 	// An event since the read may have found no function to update.
-	if d.heard.Load() != heard {
+	if !f.apply(state, asked) || d.heard.Load() > asked {
 		if err := f.hydrate(ctx); err != nil {
 			f.distrust()
 			return nil, err
 		}
 	}
+	d.remember(f.hash, f.world())
+	d.rememberRef(ref, f.hash)
 	return f, nil
 }
 
@@ -181,7 +188,7 @@ func (d *Dispatcher) hydrated() []*Function {
 	return slices.Collect(maps.Values(d.functions))
 }
 
-// Close closes every function.
+// Close closes every function, and sends the last counts of hits and misses.
 func (d *Dispatcher) Close() {
 	for _, f := range d.hydrated() {
 		f.Close()

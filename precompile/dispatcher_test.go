@@ -60,13 +60,17 @@ func (c collected) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadClo
 	return c.Store.OpenBlob(ctx, blob)
 }
 
-func TestEntryThatIsGoneBeforeItsFirstRunIsAMiss(t *testing.T) {
+func TestEntryWhoseBlobIsGoneIsAMissUntilTheBlobIsBack(t *testing.T) {
 	f := newFleet(t)
-	f.load(named("cudnn"), variant(1, 1))
-	worker := f.open(func(c *precompile.Config) { c.Store = collected{c.Store} })
-	expect(t, strings.HasSuffix(call(t.Context(), worker, 1, 1), ": not found"), true)
-	f.invalidate("cudnn")
-	expect(t, call(t.Context(), worker, 1, 1), "compiled #2")
+	f.load(nil, variant(1, 1))
+	store := &link{collected{f.store}, &f.down}
+	through := func(c *precompile.Config) { c.Store = store }
+	patient := f.open(through)
+	expect(t, call(t.Context(), patient, 1, 1, runOnly), "miss")
+	expect(t, call(t.Context(), f.open(through), 1, 1), "compiled #2")
+	expect(t, call(t.Context(), f.open(through), 1, 1), "cached #2")
+	store.Store = f.store
+	expect(t, call(t.Context(), patient, 1, 1, runOnly), "precompiled #1")
 }
 
 func TestBlobThatFailsToLoadIsFetchedOnceMore(t *testing.T) {
@@ -161,7 +165,7 @@ func TestCompileThatBeganBeforeAnInvalidationServesOnlyItsOwnCall(t *testing.T) 
 	worker := f.open()
 	expect(t, call(t.Context(), worker, 1, 1), "compiled #1")
 	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
-	_, _, err := f.worker().Load(t.Context(), f.source(), precompile.LoadOptions{Variants: []artifact.Variant{variant(1, 1)}})
+	_, err := f.worker().Load(t.Context(), f.source(), precompile.LoadOptions{Variants: []artifact.Variant{variant(1, 1)}})
 	expect(t, errors.Is(err, artifact.Stale), true)
 }
 
@@ -171,7 +175,7 @@ func TestPinnedJobKeepsItsWorld(t *testing.T) {
 	pin := func(c *precompile.Config) { c.Revision = revision }
 	f.invalidate("cudnn")
 	other := toy{fleet: f, text: "other"}
-	_, _, err := f.worker().Load(t.Context(), other, precompile.LoadOptions{Name: "m", Variants: []artifact.Variant{variant(1, 1)}})
+	_, err := f.worker().Load(t.Context(), other, precompile.LoadOptions{Name: "m", Variants: []artifact.Variant{variant(1, 1)}})
 	check(err)
 	expect(t, call(t.Context(), f.open(), 1, 1), "precompiled #2")
 	pinned := f.open(pin)
@@ -240,29 +244,56 @@ func TestWorkersThatMissTogetherCompileOnce(t *testing.T) {
 	expect(t, f.compiles.Load(), 1)
 }
 
-func TestHoldersFailureReachesWaitersAndItsCancellationDoesNot(t *testing.T) {
+// An input's values may be what made the compile fail, however many there are.
+func TestHoldersFailureReachesOnlyWaitersWithTheSameInputs(t *testing.T) {
+	otherValues := matrix(1, 1000)
+	otherValues[0].Data[999] = 1
 	for _, c := range []struct {
-		cancel  bool
-		columns int64
-		want    string
-	}{{false, 1, "failed: bad operator"}, {false, 2, "compiled #1"}, {true, 1, "compiled #1"}} {
+		cancel bool
+		inputs []artifact.Tensor
+		want   string
+	}{
+		{false, matrix(1, 1000), "failed: bad operator"},
+		{false, matrix(1, 2), "compiled #1"},
+		{false, otherValues, "compiled #1"},
+		{true, matrix(1, 1000), "compiled #1"},
+	} {
 		f := newFleet(t)
 		ctx, cancel := context.WithCancel(t.Context())
 		waiter, result := f.openLocal(), make(chan string)
 		f.onCompile = func(context.Context) error {
 			f.onCompile = nil
-			go func() { result <- call(t.Context(), waiter, 1, c.columns) }()
+			go func() { result <- describe(waiter.Run(t.Context(), c.inputs, precompile.RunOptions{})) }()
 			if <-f.waiting; c.cancel {
 				cancel()
 			}
 			return errors.New("bad operator")
 		}
-		expect(t, call(ctx, f.openLocal(), 1, 1), "error: bad operator")
+		expect(t, call(ctx, f.openLocal(), 1, 1000), "error: bad operator")
 		if got := <-result; !strings.HasSuffix(got, c.want) {
 			t.Errorf("the waiter got %q, want %q", got, c.want)
 		}
 		cancel()
 	}
+}
+
+// tallies is a store that keeps what workers report.
+type tallies struct {
+	precompile.Store
+	heard chan artifact.Tally
+}
+
+func (s tallies) Report(_ context.Context, tally artifact.Tally) error {
+	s.heard <- tally
+	return nil
+}
+
+func TestAMissUnderAnotherBackendIsReportedAsSuch(t *testing.T) {
+	f, heard := newFleet(t), make(chan artifact.Tally, 1)
+	expect(t, call(t.Context(), f.openLocal(), 1, 1), "compiled #1")
+	newer := f.openLocal(func(c *precompile.Config) { c.Store, c.Compiler = tallies{c.Store, heard}, toy{fleet: f, version: "2"} })
+	expect(t, call(t.Context(), newer, 1, 1), "compiled #2")
+	expect(t, fmt.Sprint((<-heard).Misses), "map[backend:1]")
 }
 
 func TestWithTheStoreUnreachable(t *testing.T) {

@@ -23,6 +23,7 @@ import (
 // program returns its own text, which tells the compile that made it.
 type fleet struct {
 	t     *testing.T
+	dir   string
 	store *embedded.Store
 	down  atomic.Bool // workers cannot reach the store
 
@@ -33,7 +34,8 @@ type fleet struct {
 }
 
 func newFleet(t *testing.T) *fleet {
-	f := &fleet{t: t, store: must(embedded.Open(t.TempDir())), waiting: make(chan struct{}, 1)}
+	dir := t.TempDir()
+	f := &fleet{t: t, dir: dir, store: must(embedded.Open(dir)), waiting: make(chan struct{}, 1)}
 	t.Cleanup(func() { expect(t, f.loaded.Load(), 0) })
 	return f
 }
@@ -65,8 +67,7 @@ func (f *fleet) source() toy { return toy{fleet: f, text: "source"} }
 // load publishes the code as "m", with an entry for each variant.
 func (f *fleet) load(depends []artifact.Edge, variants ...artifact.Variant) artifact.Revision {
 	quiet := func(c *precompile.Config) { c.Progress = nil }
-	_, revision, err := f.worker(quiet).Load(f.t.Context(), f.source(), precompile.LoadOptions{Name: "m", Variants: variants, Depends: depends})
-	return must(revision, err)
+	return must(f.worker(quiet).Load(f.t.Context(), f.source(), precompile.LoadOptions{Name: "m", Variants: variants, Depends: depends})).Revision
 }
 
 func (f *fleet) invalidate(name string) int {
@@ -94,7 +95,10 @@ func variant(rows, columns int64) artifact.Variant {
 
 // call says what served a call, as in "cached #1".
 func call(ctx context.Context, f *precompile.Function, rows, columns int64, opts ...precompile.RunOptions) string {
-	result, err := f.Run(ctx, matrix(rows, columns), append(opts, precompile.RunOptions{})[0])
+	return describe(f.Run(ctx, matrix(rows, columns), append(opts, precompile.RunOptions{})[0]))
+}
+
+func describe(result *precompile.Result, err error) string {
 	switch {
 	case errors.Is(err, precompile.ErrMiss):
 		return "miss"

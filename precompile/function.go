@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,6 +56,9 @@ type Function struct {
 
 	mu        sync.Mutex // guards the rest, and orders changes to state
 	stored    *artifact.State
+	asked     moment // for stored; a read that began earlier is out of date
+	applied   moment // when stored came
+	doubted   moment // a compile that began earlier may have fallen
 	programs  map[artifact.Digest]*program
 	outage    error // why the store last failed to answer
 	outageEnd time.Time
@@ -80,26 +84,14 @@ func (f *Function) Run(ctx context.Context, inputs []artifact.Tensor, opts RunOp
 	}
 	c := &call{Function: f, inputs: inputs, runOnly: opts.RunOnly || f.d.config.Compiler == nil}
 	c.runOnly = c.runOnly || f.Code().Language == artifact.BundleLanguage
-	chosen, err := c.lookUp(ctx)
-	if chosen.missed() && err == nil {
-		chosen, err = c.miss(ctx)
-	}
+	chosen, executable, err := c.choose(ctx)
 	defer c.count(chosen)
 	if err != nil {
 		return nil, err
 	}
+	_, ctx = f.state.Enter(ctx) // for the codes that this one calls
 	if chosen.program == nil {
 		return f.interpret(ctx, inputs, opts.Seed, chosen.reason)
-	}
-	if chosen.origin == Compiled {
-		defer chosen.program.release() // held since the compile, in case it was retired at once
-	}
-	executable, err := chosen.program.acquire(ctx)
-	if err != nil && c.withdraw(ctx, chosen.program, err) {
-		return f.Run(ctx, inputs, opts)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("load entry %s: %w", chosen.program.id.Short(), err)
 	}
 	defer chosen.program.release()
 	began := time.Now()
@@ -116,7 +108,32 @@ type call struct {
 	inputs  []artifact.Tensor
 	runOnly bool
 
+	lost      []artifact.Digest  // entries that lack a blob in the store
 	missCause artifact.MissCause // set once the store's latest entries have missed too
+}
+
+// choose decides how to serve the call. A chosen program comes acquired.
+func (c *call) choose(ctx context.Context) (choice, Executable, error) {
+	for {
+		chosen, err := c.lookUp(ctx)
+		if chosen.missed() && err == nil {
+			chosen, err = c.miss(ctx)
+		}
+		p := chosen.program
+		if p == nil || err != nil {
+			return chosen, nil, err
+		}
+		executable, err := p.acquire(ctx)
+		if chosen.origin == Compiled {
+			p.release() // held since the compile, in case it was retired at once
+		}
+		if err == nil {
+			return chosen, executable, nil
+		}
+		if !c.withdraw(ctx, p, err) {
+			return choice{}, nil, fmt.Errorf("load entry %s: %w", p.id.Short(), err)
+		}
+	}
 }
 
 // A choice is how to serve a call. The zero choice is a miss.
@@ -143,25 +160,32 @@ func (c *call) lookUp(ctx context.Context) (choice, error) {
 	switch {
 	case hit == nil:
 		return choice{}, err
+	case slices.Contains(c.lost, hit.ID) && !hit.Program.isOpen():
+		c.discard(hit.Program) // until the next hydration, when its blobs may be back
+		return c.lookUp(ctx)
 	case hit.Program.entry.Kind == artifact.Precompiled:
 		return choice{origin: Precompiled, program: hit.Program}, nil
 	}
 	return choice{origin: Cached, program: hit.Program}, nil
 }
 
-// withdraw reports whether a program that failed to load is out of the way, so
-// that the call can start again.
+// withdraw puts a program that failed to load out of the way, if the call can do without it.
 func (c *call) withdraw(ctx context.Context, p *program, cause error) bool {
 	switch {
-	case errors.Is(cause, artifact.ErrNotFound) && c.hydrate(ctx) == nil: // evicted since it was hydrated?
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return c.programs[p.id] != p
+	case errors.Is(cause, artifact.ErrNotFound):
+		// Nothing is amiss if the entry was evicted since it was hydrated.
+		stands := func(r artifact.Record) bool { return r.Published == p.published && r.ID() == p.id }
+		if c.hydrate(ctx) == nil && slices.ContainsFunc(c.world().Entries, stands) {
+			c.d.config.Log.Warn("skipped the damaged entry "+p.id.Short()+"; if this repeats, reset --all the code and load it again", "cause", cause)
+		}
+		c.lost = append(c.lost, p.id)
 	case errors.Is(cause, artifact.ErrUnavailable) && c.local.Load() != nil && !c.runOnly:
-		c.abandon(p, cause)
-		return true
+		c.goOffline(cause)
+		c.discard(p)
+	default:
+		return false
 	}
-	return false
+	return true
 }
 
 func (f *Function) interpret(ctx context.Context, inputs []artifact.Tensor, seed uint64, reason string) (*Result, error) {

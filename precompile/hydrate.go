@@ -12,15 +12,24 @@ import (
 	"github.com/artifactd/artifactd/guard"
 )
 
+// A moment orders what one dispatcher does. Revisions cannot: the store behind
+// an address may be replaced by another, or by an older copy of itself.
+type moment = uint64
+
+func (d *Dispatcher) now() moment { return d.clock.Add(1) }
+
 // A program is an entry whose blobs are fetched and loaded when it first runs.
 type program struct {
 	*resource[Executable]
-	entry artifact.Entry
-	id    artifact.Digest
-	// published is the revision of the entry's record. It is 0 for an entry
-	// compiled here, whose compile saw the revision began.
-	published, began artifact.Revision
-	served           atomic.Bool // it has been counted as a hit or a miss
+	entry     artifact.Entry
+	id        artifact.Digest
+	published artifact.Revision // of its record; 0 if it was compiled here, and no state has listed it yet
+	served    atomic.Bool       // it has been counted as a hit or a miss
+
+	// For an entry that was compiled here:
+	began    artifact.Revision // that the compile saw
+	started  moment
+	accepted moment // when the store took it, or 0
 }
 
 // read returns the state of a code in the dispatcher's world.
@@ -48,42 +57,49 @@ func (d *Dispatcher) read(ctx context.Context, ref string) (*artifact.State, err
 
 // hydrate brings the function up to date with the store.
 func (f *Function) hydrate(ctx context.Context) error {
-	state, err := f.d.read(ctx, f.hash.String())
-	switch {
-	case errors.Is(err, artifact.ErrNotFound):
-		f.forget()
-	case err != nil:
-		return err
-	default:
-		f.apply(state)
-		f.d.remember(f.hash.String(), state)
+	for {
+		asked := f.d.now()
+		state, err := f.d.read(ctx, f.hash.String())
+		if errors.Is(err, artifact.ErrNotFound) {
+			state = new(artifact.State)
+		} else if err != nil {
+			return err
+		}
+		if f.apply(state, asked) {
+			f.d.remember(f.hash, f.world())
+			return nil
+		}
 	}
-	return nil
 }
 
-// forget drops all that came from the store.
-func (f *Function) forget() {
+// apply makes the ExtraState mirror a state that was asked for at a moment,
+// unless it has a later one. It reports false if only another read can tell.
+func (f *Function) apply(state *artifact.State, asked moment) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.stored = new(artifact.State)
-	f.reconcile()
-}
-
-// apply makes the ExtraState mirror a state, unless it has seen a later one.
-func (f *Function) apply(state *artifact.State) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.outage = nil
-	if known := f.stored.History; known != "" && known != state.History {
-		// After a restore, equal revisions no longer mean equal entries.
-		f.dropAll()
-		f.stored = new(artifact.State)
-	}
-	if state.Revision >= f.stored.Revision {
-		f.stored = state
+	if !state.Code.Hash.IsZero() {
 		f.code.CompareAndSwap(nil, &state.Code)
-		f.reconcile()
 	}
+	known := f.stored
+	switch {
+	case asked < f.asked:
+		return true
+	case known.History == "" || state.History == known.History && state.Revision >= known.Revision:
+	case asked < f.applied:
+		return false
+	default: // equal revisions no longer mean equal entries
+		f.doubted = f.d.now()
+		f.dropAll()
+	}
+	f.stored, f.asked, f.applied, f.outage = state, asked, f.d.now(), nil
+	f.reconcile()
+	return true
+}
+
+// trusts reports whether an entry that was compiled here may serve although the
+// store does not list it. The caller holds f.mu.
+func (f *Function) trusts(p *program) bool {
+	return f.stored.Invalidated <= p.began && f.doubted < p.started && (p.accepted == 0 || f.asked < p.accepted)
 }
 
 func (f *Function) reconcile() {
@@ -98,7 +114,7 @@ func (f *Function) reconcile() {
 	}
 	for id, p := range f.programs {
 		published, found := wanted[id]
-		if p.published == 0 && f.stored.Invalidated <= p.began {
+		if p.published == 0 && f.stored.Invalidated <= p.began && (found || f.trusts(p)) {
 			p.published = published // what was compiled here stays loaded once the store has it
 		} else if !found || published != p.published {
 			f.drop(p)
@@ -163,6 +179,22 @@ func (f *Function) drop(p *program) {
 	f.state.Invalidate(p.id)
 	delete(f.programs, p.id)
 	p.retire()
+}
+
+// discard drops p, if it is still there.
+func (f *Function) discard(p *program) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.programs[p.id] == p {
+		f.drop(p)
+	}
+}
+
+// dropAll drops every entry. The caller holds f.mu.
+func (f *Function) dropAll() {
+	for _, p := range f.programs {
+		f.drop(p)
+	}
 }
 
 // world returns what the function last read from the store.

@@ -17,8 +17,6 @@ const (
 	maxWait = 15 * time.Minute
 	// releaseTimeout is short, since a lease that is not released runs out.
 	releaseTimeout = 2 * time.Second
-	// valuesInClaim is the size up to which an input's values may decide a shape.
-	valuesInClaim = 256
 )
 
 // compileUnderLease compiles if no other worker is at it, and otherwise waits
@@ -61,12 +59,11 @@ func (c *call) compileUnderLease(ctx context.Context) (choice, error) {
 }
 
 func (c *call) claim() artifact.Claim {
+	// Any input's values may be why a compile fails, and that failure must not
+	// reach a waiter whose own compile would succeed.
 	var variant []byte
 	for _, input := range c.inputs {
-		variant = fmt.Appendln(variant, input)
-		if len(input.Data) <= valuesInClaim && !input.DType.IsFloat() {
-			variant = append(variant, input.Data...)
-		}
+		variant = fmt.Appendln(variant, input, artifact.Sum(input.Data))
 	}
 	host, _ := os.Hostname()
 	return artifact.Claim{

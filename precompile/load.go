@@ -17,25 +17,31 @@ type LoadOptions struct {
 	Depends  []artifact.Edge    // for these entries, and every later one of the code
 }
 
+// A LoadResult says what [Dispatcher.Load] published, or found in the store already.
+type LoadResult struct {
+	Entries  []artifact.Entry
+	Revision artifact.Revision // from which the store has them all
+}
+
 // Load compiles the variants of a code and publishes them as precompile entries,
 // all or none. Loading the same again changes nothing.
-func (d *Dispatcher) Load(ctx context.Context, source Source, opts LoadOptions) ([]artifact.Entry, artifact.Revision, error) {
+func (d *Dispatcher) Load(ctx context.Context, source Source, opts LoadOptions) (*LoadResult, error) {
 	code := source.Code()
 	world, err := d.config.Store.Timeline(ctx, code.Hash.String(), 0)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	p := artifact.Publication{Code: code, Name: opts.Name, Began: world.Revision, Depends: opts.Depends}
 	built := map[artifact.Digest][]byte{}
 	for _, variant := range opts.Variants {
 		build, err := timedCompile(ctx, source, variant)
 		if err != nil {
-			return nil, 0, err
+			return nil, err
 		}
 		e := build.Entry
 		e.Kind = artifact.Precompiled
 		if _, err := parseEntry(&e, code.Hash); err != nil {
-			return nil, 0, fmt.Errorf("the compiler gave an invalid entry: %w", err)
+			return nil, fmt.Errorf("the compiler gave an invalid entry: %w", err)
 		}
 		if id := e.ID(); !slices.ContainsFunc(p.Entries, func(other artifact.Entry) bool { return other.ID() == id }) {
 			p.Entries = append(p.Entries, e)
@@ -46,8 +52,8 @@ func (d *Dispatcher) Load(ctx context.Context, source Source, opts LoadOptions) 
 	d.config.Progress("publishing", 0, 0)
 	revision, err := d.config.Store.Publish(ctx, p, blobOpener(source, built))
 	if err != nil {
-		return nil, 0, fmt.Errorf("publish %s: %w", cmp.Or(opts.Name, code.Hash.Short()), err)
+		return nil, fmt.Errorf("publish %s: %w", cmp.Or(opts.Name, code.Hash.Short()), err)
 	}
 	d.config.Progress("publishing", 1, 1)
-	return p.Entries, revision, nil
+	return &LoadResult{p.Entries, revision}, nil
 }

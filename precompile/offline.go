@@ -17,27 +17,41 @@ func (d *Dispatcher) noteKey(kind, ref string) string {
 	return fmt.Sprintf("%s v1 %q %d %q", kind, d.config.StoreName, d.config.Revision, ref)
 }
 
-// remember keeps a state for [Config.AllowStale]. It writes only what has changed.
-func (d *Dispatcher) remember(ref string, state *artifact.State) {
+// remember keeps a code's state for [Config.AllowStale], or forgets it if the
+// store lacks the code.
+func (d *Dispatcher) remember(code artifact.Digest, state *artifact.State) {
 	if d.config.StoreName == "" {
 		return
 	}
-	timeless, hash := *state, state.Code.Hash.String()
-	timeless.Revision = 0
-	// A note that cannot be written only leaves nothing to fall back on.
-	if data, err := json.Marshal(timeless); err == nil {
-		_ = d.config.Cache.SetNote(d.noteKey("state", hash), data)
+	var data []byte
+	if timeless := *state; !state.Code.Hash.IsZero() {
+		timeless.Revision = 0 // so that the note is written only when the code has changed
+		data, _ = json.Marshal(timeless)
 	}
-	if ref != hash {
-		_ = d.config.Cache.SetNote(d.noteKey("ref", ref), []byte(hash))
+	d.note(d.noteKey("state", code.String()), data)
+}
+
+// rememberRef keeps the code that ref stands for, which is zero if there is none.
+func (d *Dispatcher) rememberRef(ref string, code artifact.Digest) {
+	switch {
+	case d.config.StoreName == "" || ref == code.String():
+	case code.IsZero():
+		d.note(d.noteKey("ref", ref), nil)
+		d.note(d.noteKey("state", ref), nil) // ref may be a whole hash
+	default:
+		d.note(d.noteKey("ref", ref), []byte(code.String()))
 	}
+}
+
+func (d *Dispatcher) note(key string, value []byte) {
+	_ = d.config.Cache.SetNote(key, value) // a cache that cannot be written only has less to fall back on
 }
 
 func (d *Dispatcher) recall(ref string) *artifact.State {
 	if !d.config.AllowStale || d.config.StoreName == "" {
 		return nil
 	}
-	if hash := d.config.Cache.Note(d.noteKey("ref", ref)); hash != nil {
+	if hash := d.config.Cache.Note(d.noteKey("ref", ref)); len(hash) > 0 {
 		ref = string(hash)
 	}
 	var state artifact.State
@@ -56,6 +70,7 @@ func (d *Dispatcher) openOffline(ref string, cause error) (*Function, error) {
 		return nil, cause
 	}
 	f := d.function(state.Code.Hash)
+	f.code.CompareAndSwap(nil, &state.Code)
 	f.goOffline(cause)
 	return f, nil
 }
@@ -65,7 +80,7 @@ func (f *Function) goOffline(cause error) {
 	if f.world().Code.Hash.IsZero() {
 		if state := f.d.recall(f.hash.String()); state != nil {
 			f.d.config.Log.Warn("using the entries that this machine last saw, which may be stale", "cause", cause)
-			f.apply(state)
+			f.apply(state, 0) // older than any answer of the store
 		}
 	}
 	f.mu.Lock()
@@ -81,14 +96,4 @@ func (f *Function) offline() error {
 		return nil
 	}
 	return f.outage
-}
-
-// abandon gives up an entry whose blobs are out of reach, so that the call can miss.
-func (f *Function) abandon(p *program, cause error) {
-	f.goOffline(cause)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.programs[p.id] == p {
-		f.drop(p)
-	}
 }

@@ -121,13 +121,3 @@ func (t *tally) flush() {
 	case <-time.After(reportWait):
 	}
 }
-
-// timedCompile notes in the entry what each later hit saves.
-func timedCompile(ctx context.Context, source Source, variant artifact.Variant) (*artifact.Build, error) {
-	began := time.Now()
-	build, err := source.Compile(ctx, variant)
-	if err == nil {
-		build.Entry.CompileSeconds = float64(time.Since(began).Milliseconds()) / 1000
-	}
-	return build, err
-}

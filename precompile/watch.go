@@ -37,9 +37,16 @@ func (d *Dispatcher) Watch(ctx context.Context, w Watcher, changed func(*Functio
 			if first {
 				event.Kind, first = artifact.EventResync, false // anything may have come before it
 			}
+			falls := event.Kind != artifact.EventPublish && event.Kind != artifact.EventName
 			for _, f := range d.concerned(event) {
-				if known := f.world(); known.History != event.History || known.Revision < event.Revision {
-					behind[f] = behind[f] || event.Kind != artifact.EventPublish && event.Kind != artifact.EventName
+				if falls && d.config.Revision == 0 {
+					f.doubt()
+				}
+				// After a resync, a later revision may be one that the store no longer has.
+				known := f.world()
+				if known.History != event.History || known.Revision < event.Revision ||
+					known.Revision > event.Revision && event.Kind == artifact.EventResync {
+					behind[f] = behind[f] || falls
 				}
 			}
 			catchUp(ctx, behind, changed)
@@ -75,7 +82,7 @@ func (d *Dispatcher) concerned(event artifact.Event) []*Function {
 	if event.Kind == artifact.EventProgress {
 		return nil
 	}
-	d.heard.Add(1)
+	d.heard.Store(d.now())
 	if event.Kind == artifact.EventResync {
 		return d.hydrated()
 	}
@@ -87,15 +94,23 @@ func (d *Dispatcher) concerned(event artifact.Event) []*Function {
 	return nil
 }
 
-// distrust drops every entry, until the next hydration brings back those that stand.
+// doubt drops what was compiled here and is not in the store, since the store
+// cannot say whether that has fallen.
+func (f *Function) doubt() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.doubted = f.d.now()
+	for _, p := range f.programs {
+		if p.published == 0 {
+			f.drop(p)
+		}
+	}
+}
+
+// distrust drops every entry, until a later read brings back those that stand.
 func (f *Function) distrust() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.asked = f.d.now()
 	f.dropAll()
-}
-
-func (f *Function) dropAll() {
-	for _, p := range f.programs {
-		f.drop(p)
-	}
 }

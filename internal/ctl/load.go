@@ -77,12 +77,12 @@ func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*Loa
 // Publish precompiles and publishes the variants of an open source.
 func (s *Session) Publish(ctx context.Context, source precompile.Source, load precompile.LoadOptions) (*LoadReport, error) {
 	defer s.Cache.Trim() // the compile adds kernels to it
-	entries, revision, err := s.Dispatcher(precompile.Config{}).Load(ctx, source, load)
+	loaded, err := s.Dispatcher(precompile.Config{}).Load(ctx, source, load)
 	if err != nil {
 		return nil, err
 	}
-	report := &LoadReport{Code: source.Code().Hash, Name: load.Name, Revision: revision}
-	for _, e := range entries {
+	report := &LoadReport{Code: source.Code().Hash, Name: load.Name, Revision: loaded.Revision}
+	for _, e := range loaded.Entries {
 		report.Entries = append(report.Entries, Loaded{e.ID(), e.Target.String(), e.Annotation})
 	}
 	return report, nil

@@ -137,21 +137,35 @@ func (s *Store) Status(ctx context.Context) (*artifact.Status, error) {
 
 const nodeID = "embedded"
 
-// OpenBlob opens a blob. Damaged bytes are an error, and are never returned;
-// publishing the blob again mends it.
-func (s *Store) OpenBlob(ctx context.Context, blob artifact.Blob) (reader io.ReadCloser, err error) {
-	err = s.shared(ctx, func(opened *store.Store) (err error) {
-		reader, err = opened.OpenBlob(blob.Digest)
+// OpenBlob opens a blob. Damaged bytes are never returned. With no peer to mend
+// it from, such a blob counts as not found until it is published again.
+func (s *Store) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
+	var r blobReader
+	err := s.shared(ctx, func(opened *store.Store) (err error) {
+		r.ReadCloser, err = opened.OpenBlob(blob.Digest)
 		return err
 	})
-	return reader, err
+	if err != nil {
+		return nil, lostIfDamaged(err)
+	}
+	return r, nil
+}
+
+type blobReader struct{ io.ReadCloser }
+
+func (r blobReader) Read(p []byte) (int, error) {
+	n, err := r.ReadCloser.Read(p)
+	return n, lostIfDamaged(err)
+}
+
+func lostIfDamaged(err error) error {
+	if errors.Is(err, store.ErrNoCopy) {
+		return artifact.Refuse(artifact.NotFound, "%v", err)
+	}
+	return err
 }
 
 // Reset drops a code's precompiled entries, or all of them.
 func (s *Store) Reset(ctx context.Context, code artifact.Digest, all bool) (dropped int, revision artifact.Revision, err error) {
-	err = s.exclusive(ctx, func(opened *store.Store) (err error) {
-		revision, err = apply(opened, store.Payload{}, &dropped, func(tx *store.Tx) (any, error) { return tx.Reset(code, all) })
-		return err
-	})
-	return dropped, revision, err
+	return change(ctx, s, nil, func(tx *store.Tx) (int, error) { return tx.Reset(code, all) })
 }

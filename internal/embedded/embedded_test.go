@@ -115,19 +115,23 @@ func TestPublishingAgainMendsADamagedBlob(t *testing.T) {
 	s := open(t, dir)
 	publish(t, s, m)
 	path := filepath.Join(dir, "blobs", m.Entries[0].Constants[0].Digest.String())
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	data[1000] ^= 4
-	if err := os.WriteFile(path, data, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if err := check(t, s, m); err == nil || !strings.Contains(err.Error(), "damaged") {
-		t.Fatalf("reading a damaged blob gave %v", err)
-	}
-	publish(t, s, m)
-	if err := check(t, s, m); err != nil {
-		t.Fatal(err)
+	for _, noticed := range []bool{true, false} {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		data[1000] ^= 4
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if noticed {
+			if err := check(t, s, m); !errors.Is(err, artifact.ErrNotFound) || !strings.Contains(err.Error(), "damaged") {
+				t.Fatalf("reading a damaged blob gave %v", err)
+			}
+		}
+		publish(t, s, m)
+		if err := check(t, s, m); err != nil {
+			t.Fatal(err)
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	"golang.org/x/sync/errgroup"
 
@@ -18,11 +19,13 @@ const (
 	publishRounds = 8
 )
 
-// Publish applies a publication whole or not at all. It opens only the blobs that the store lacks.
+// Publish applies a publication whole or not at all. It opens only the blobs that
+// the store lacks, or has damaged.
 func (s *Store) Publish(ctx context.Context, p artifact.Publication, open artifact.BlobOpener) (revision artifact.Revision, err error) {
 	if err := admit.Publication(&p); err != nil {
 		return 0, err
 	}
+	s.findDamage(ctx, &p)
 	uploads, upload := store.NewUploads(s.dir, 0), store.NewID()
 	applied := false
 	defer func() {
@@ -50,6 +53,29 @@ func (s *Store) Publish(ctx context.Context, p artifact.Publication, open artifa
 		}
 	}
 	return revision, err
+}
+
+// findDamage reads the blobs that a publication shares with the store, which sets
+// the damaged ones aside. No scrub runs here that would find them otherwise.
+func (s *Store) findDamage(ctx context.Context, p *artifact.Publication) {
+	if _, err := s.State(ctx, p.Code.Hash); err != nil {
+		return
+	}
+	blobs := map[artifact.Blob]bool{}
+	for _, file := range p.Code.Source {
+		blobs[file.Blob] = true
+	}
+	for i := range p.Entries {
+		for _, blob := range p.Entries[i].Blobs() {
+			blobs[blob] = true
+		}
+	}
+	for blob := range blobs {
+		if r, err := s.OpenBlob(ctx, blob); err == nil {
+			_, _ = io.Copy(io.Discard, r)
+			r.Close()
+		}
+	}
 }
 
 func stage(ctx context.Context, uploads *store.Uploads, upload store.ID, blobs []artifact.Blob, open artifact.BlobOpener) error {

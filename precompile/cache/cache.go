@@ -160,7 +160,7 @@ func mismatch(blob artifact.Blob) error {
 
 // copyBlob copies exactly the blob, or fails.
 func copyBlob(ctx context.Context, w io.Writer, r io.Reader, blob artifact.Blob) error {
-	hash, buffer := sha256.New(), make([]byte, min(blob.Size+1, writeSize))
+	hash, buffer := sha256.New(), make([]byte, min(max(blob.Size, 0), writeSize-1)+1)
 	for size := int64(0); ctx.Err() == nil; {
 		n, err := fill(r, buffer)
 		if size += int64(n); size > blob.Size {

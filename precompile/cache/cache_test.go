@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -116,6 +117,11 @@ func TestWrongBytesNeverEnter(t *testing.T) {
 	for _, data := range []string{"wrong", "righ", "right and more"} {
 		if _, err := c.Put(t.Context(), blob, strings.NewReader(data)); err == nil {
 			t.Errorf("%q was accepted", data)
+		}
+	}
+	for _, blob.Size = range []int64{math.MaxInt64, -2} {
+		if _, err := c.Put(t.Context(), blob, strings.NewReader("right")); err == nil {
+			t.Errorf("a size of %d was accepted", blob.Size)
 		}
 	}
 	if left, _ := os.ReadDir(c.Dir("blobs")); len(left) > 0 {
