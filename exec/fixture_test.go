@@ -18,6 +18,8 @@ import (
 
 var libraries sync.Map
 
+func compilerCommand() []string { return strings.Fields(cmp.Or(os.Getenv("CC"), "cc")) }
+
 // compile builds a file of testdata into a shared library, once.
 func compile(t testing.TB, source string, flags ...string) []byte {
 	t.Helper()
@@ -26,7 +28,7 @@ func compile(t testing.TB, source string, flags ...string) []byte {
 		return data.([]byte)
 	}
 	out := filepath.Join(t.TempDir(), "library.so")
-	cc := strings.Fields(cmp.Or(os.Getenv("CC"), "cc"))
+	cc := compilerCommand()
 	args := slices.Concat(cc[1:], []string{"-O2", "-fPIC", "-shared", "-o", out, filepath.Join("testdata", source)}, flags, []string{"-lm"})
 	if text, err := osexec.Command(cc[0], args...).CombinedOutput(); err != nil {
 		t.Fatalf("compile %s: %v\n%s", source, err, text)

@@ -142,6 +142,29 @@ func TestIndependentTasksAndTilesOverlap(t *testing.T) {
 	run(t, f.load(), newRuntime(t, 3), vector[int32](artifact.Int32, 0, 0))
 }
 
+func TestAThreadThatComesFreeJoinsATaskUnderWay(t *testing.T) {
+	f, rt, flags := newFixture(t), newRuntime(t, 2), make([]int32, 3)
+	f.task("await_company", num(1<<30), f.input(artifact.Int32, num(3)))
+	e, busy := f.load(), make(chan struct{})
+	rt.Execute(t.Context(), func(context.Context) error {
+		close(busy)
+		awaitFlag(&flags[0])
+		atomic.StoreInt32(&flags[1], 1)
+		return nil
+	}).DropRef(1)
+	<-busy
+	if run(t, e, rt, vector(artifact.Int32, flags...)); flags[2] == 0 {
+		t.Error("one thread ran every tile")
+	}
+}
+
+// awaitFlag waits until a kernel has set flag.
+func awaitFlag(flag *int32) {
+	for atomic.LoadInt32(flag) == 0 {
+		time.Sleep(time.Millisecond)
+	}
+}
+
 func TestKernelsGetTheirDimsThenTheSeedAndAMebibyteOfStack(t *testing.T) {
 	f := newFixture(t)
 	f.task("echo_dims", num(3), f.output(artifact.Int64, num(3))).Dims = []dim.Expr{num(-5), num(6)}
@@ -188,9 +211,7 @@ func startHeld(ctx context.Context, t *testing.T) (e *exec.Executable, flags []i
 		_, err := e.Run(ctx, rt, []artifact.Tensor{vector(artifact.Int32, flags...)}, exec.RunOptions{})
 		done <- err
 	}()
-	for atomic.LoadInt32(&flags[0]) == 0 {
-		time.Sleep(time.Millisecond)
-	}
+	awaitFlag(&flags[0])
 	return e, flags, done
 }
 
@@ -222,9 +243,7 @@ func TestAContextStopsARunBetweenTasks(t *testing.T) {
 		ctx, cancel := context.WithCancelCause(t.Context())
 		calls := make([]int32, 2)
 		go func() {
-			for atomic.LoadInt32(&calls[0]) == 0 {
-				time.Sleep(time.Millisecond)
-			}
+			awaitFlag(&calls[0])
 			cancel(cause)
 		}()
 		_, err := e.Run(ctx, newRuntime(t, threads), []artifact.Tensor{vector(artifact.Int32, calls...)}, exec.RunOptions{})

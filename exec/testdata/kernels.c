@@ -70,3 +70,15 @@ KERNEL(nap) {
   nanosleep(&(struct timespec){.tv_nsec = 1000000}, 0);
   return 0;
 }
+
+// Sets flags[0] and waits for flags[1]. From then on each launch naps, until two
+// threads have run one; that sets flags[2].
+KERNEL(await_company) {
+  static _Thread_local char me;
+  int32_t *flags = args[0];
+  if (!me && __atomic_exchange_n(&flags[0], me = 1, __ATOMIC_SEQ_CST)) __atomic_store_n(&flags[2], 1, __ATOMIC_SEQ_CST);
+  while (!__atomic_load_n(&flags[1], __ATOMIC_SEQ_CST)) nanosleep(&(struct timespec){.tv_nsec = 100000}, 0);
+  for (int naps = 0; naps < 200 && !__atomic_load_n(&flags[2], __ATOMIC_SEQ_CST); naps++)
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, 0);
+  return 0;
+}

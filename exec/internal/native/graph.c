@@ -43,14 +43,15 @@ typedef struct {
   atomic_int *cpus; // where each lane last ran, or NONE
   _Alignas(LINE) atomic_int ready_count;
   atomic_int sinks; // unfinished tasks that nothing follows
-  atomic_int crew;  // threads at work or sent for
   atomic_int refs;
   ax_parker done;
+  _Alignas(LINE) atomic_int crew; // threads at work or sent for
 } run;
 
 typedef struct {
   ax_job job;
   run *run;
+  atomic_int sender; // the CPU of the thread that sent for it
 } helper;
 
 static int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -87,6 +88,19 @@ static void note_end(run *r, int t) {
   if (timings != NULL && timings[t].start != 0) timings[t].end = ax_now() - r->began + 1;
 }
 
+static void help(ax_job *job);
+
+static void send_for_help(run *r, int64_t wanted) {
+  for (int crew = r->crew; wanted > 0 && crew < r->lanes && ax_pool_has_room(r->pool);) {
+    if (!atomic_compare_exchange_weak(&r->crew, &crew, crew + 1)) continue;
+    helper *h = ax_new(sizeof *h);
+    *h = (helper){{.run = help}, r, ax_cpu()};
+    r->refs++;
+    ax_pool_submit(r->pool, &h->job);
+    crew++, wanted--;
+  }
+}
+
 // Runs what it can get of task t, and returns true if that finished it. Each
 // claim is half of what remains in a share, so the last ones are small and the
 // threads finish together.
@@ -103,6 +117,7 @@ static bool take_tiles(run *r, int t, int lane) {
       if (!atomic_compare_exchange_weak(claim, &seen, seen + ((uint64_t)n << (own ? 0 : 32)))) continue;
       launch_units(r, t, lane, own ? begin : end - n, own ? begin + n : end);
       done += n;
+      send_for_help(r, n - 1); // again, since the pool may have been full when the task began
       seen = atomic_load(claim);
     }
   }
@@ -113,19 +128,6 @@ static bool take_tiles(run *r, int t, int lane) {
 
 static void publish(run *r, int entry) {
   atomic_store_explicit(&r->ready[atomic_fetch_add(&r->ready_count, 1)], entry, memory_order_release);
-}
-
-static void help(ax_job *job);
-
-static void send_for_help(run *r, int64_t wanted) {
-  for (int crew = r->crew; wanted > 0 && crew < r->lanes && ax_pool_has_room(r->pool);) {
-    if (!atomic_compare_exchange_weak(&r->crew, &crew, crew + 1)) continue;
-    helper *h = ax_new(sizeof *h);
-    *h = (helper){{.run = help}, r};
-    r->refs++;
-    ax_pool_submit(r->pool, &h->job);
-    crew++, wanted--;
-  }
 }
 
 // Releases the followers of task t. One that cannot be split is returned rather
@@ -152,17 +154,22 @@ static int finish(run *r, int t) {
   return kept;
 }
 
+// Moves this thread off the given CPUs, unless it has only just been moved.
+static void step_aside(const atomic_int *cpus, int count) {
+  static _Thread_local int64_t nudged;
+  if (ax_now() - nudged < NUDGE_EVERY_NS) return;
+  ax_nudge nudge;
+  ax_begin_nudge(&nudge, pthread_self(), cpus, count);
+  ax_end_nudge(&nudge);
+  nudged = ax_now();
+}
+
 // Moves a helper off a CPU that an earlier lane is on.
 static void keep_apart(run *r, int lane) {
-  static _Thread_local int64_t nudged;
   int cpu = ax_cpu(), other = 0;
   if (r->cpus[lane] != cpu) r->cpus[lane] = cpu;
   while (other < lane && r->cpus[other] != cpu) other++;
-  if (other == lane || cpu == NONE || ax_now() - nudged < NUDGE_EVERY_NS) return;
-  ax_nudge nudge;
-  ax_begin_nudge(&nudge, pthread_self(), r->cpus, r->lanes);
-  ax_end_nudge(&nudge);
-  nudged = ax_now();
+  if (other < lane && cpu != NONE) step_aside(r->cpus, r->lanes);
 }
 
 // Works until the run ends or has nothing to offer. Leaving early is safe, since
@@ -189,7 +196,11 @@ static void release(run *r) {
 }
 
 static void help(ax_job *job) {
-  run *r = ((helper *)job)->run;
+  helper *h = (helper *)job;
+  run *r = h->run;
+  // On its sender's CPU a worker gets a turn only after a short run has ended, when
+  // keep_apart finds no one to avoid. It would miss every later run in the same way.
+  if (h->sender != NONE && h->sender == ax_cpu()) step_aside(&h->sender, 1);
   ax_delete(job);
   int lane = 0;
   while (atomic_exchange(&r->lane_taken[lane], true)) lane = (lane + 1) % r->lanes;
