@@ -111,16 +111,6 @@ func (c *Constraints) Planned(t int) bool { return c.familyOf(t).planned }
 // already in place. Any other view, slice, select or cat must copy.
 func (c *Constraints) Free(op int) bool { return c.free[op] }
 
-// CopiedBytes returns how much the views, slices, selects and cats that are not free copy.
-func (c *Constraints) CopiedBytes() (n int64) {
-	for i, op := range c.graph.Ops {
-		if op.Kind != Compute && !c.free[i] {
-			n += c.graph.Tensors[op.Outputs[0]].bytes()
-		}
-	}
-	return n
-}
-
 // Elide marks an op as free. It is for a pass that has tied the op's tensors itself.
 func (c *Constraints) Elide(op int) { c.free[op] = true }
 

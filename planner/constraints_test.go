@@ -113,7 +113,7 @@ func (s *scene) wantAt(t, root int, offset int64) {
 func (s *scene) wantPlace(t, memory int, offset int64) {
 	s.Helper()
 	l, err := s.constraints().Solve(s.Context(), planner.Options{})
-	if want := (planner.Place{Memory: memory, Offset: offset}); err != nil || l.Places[t] != want {
+	if want := (planner.Location{Memory: memory, Offset: offset}); err != nil || l.Locations[t] != want {
 		s.Errorf("got %+v, %v; want t%d at %+v", l, err, t, want)
 	}
 }
@@ -145,15 +145,12 @@ func TestTies(t *testing.T) {
 			view := s.view(x, 16)
 			inPlace := s.elementwise(view)
 			slice, cat := s.slice(s.compute(8), 0, 2, 2), s.cat(0, s.compute(2), s.compute(2))
-			for level, copied := range []int64{24, 24, 0} {
+			for level := range 3 {
 				s.Level, s.c = level, nil
 				s.wantFree(view, true)
 				s.wantAt(inPlace, []int{inPlace, x, x}[level], 0)
 				s.wantFree(slice, level == 2)
 				s.wantFree(cat, level == 2)
-				if got := s.c.CopiedBytes(); got != copied {
-					s.Errorf("level %d copies %d bytes, want %d", level, got, copied)
-				}
 			}
 		},
 		"chains are flattened, children re-parented and lifetimes joined": func(s *scene) {

@@ -17,17 +17,21 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxCSVBytes is room for several million buffers.
-const maxCSVBytes = 256 << 20
-
-// maxTitleLines is how far down the header may be, not counting blank rows.
-const maxTitleLines = 100
+// The limits on a CSV. A spreadsheet has no more rows than maxCSVBuffers.
+const (
+	maxCSVBytes   = 256 << 20
+	maxCSVBuffers = 1 << 20
+	maxRowBytes   = 1 << 20 // since an empty cell of one byte takes 40 to read
+	maxTitleLines = 100     // above the header, not counting blank rows
+)
 
 // ReadCSV reads buffers in MiniMalloc's format, with the columns id, lower, upper
 // and size, and optionally alignment. It takes the file as a spreadsheet saves it:
 // UTF-8, UTF-16 or Windows-1252; commas, semicolons or tabs; columns in any order and letter case;
 // blank rows; a title above the header. Other columns are ignored, offset among
 // them, so a plan can be read back as a problem. An error names its line.
+//
+// A file may have 256 MiB and 1,048,576 buffers, and a row 1 MiB.
 func ReadCSV(r io.Reader) (Problem, error) {
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxCSVBytes+1))
 	if err != nil {
@@ -46,13 +50,22 @@ func ReadCSV(r io.Reader) (Problem, error) {
 	if err != nil {
 		return Problem{}, err
 	}
+	return h.buffers(body)
+}
 
+func (h header) buffers(body []byte) (Problem, error) {
 	var p Problem
 	var total tally
 	lineOf := map[string]int{}
-	rows := h.reader(body)
+	source := &io.LimitedReader{R: bytes.NewReader(body)}
+	rows := h.reader(source)
 	for {
+		start := rows.InputOffset()
+		source.N = maxRowBytes + 64<<10 // more than rows reads ahead, so only a row past the limit is cut short
 		cells, err := rows.Read()
+		if rows.InputOffset()-start > maxRowBytes {
+			return Problem{}, longRow(h.line + 1 + bytes.Count(body[:start], []byte("\n")))
+		}
 		if errors.Is(err, io.EOF) {
 			return p, nil
 		}
@@ -71,12 +84,19 @@ func ReadCSV(r io.Reader) (Problem, error) {
 		if first, seen := lineOf[b.ID]; err == nil && seen {
 			err = fmt.Errorf("the ID %q is already used on line %d", b.ID, first)
 		}
+		if len(p.Buffers) == maxCSVBuffers {
+			err = fmt.Errorf("the CSV has more than %d buffers", maxCSVBuffers)
+		}
 		if err != nil {
 			return Problem{}, fmt.Errorf("line %d: %w", line, err)
 		}
 		lineOf[b.ID] = line
 		p.Buffers = append(p.Buffers, b)
 	}
+}
+
+func longRow(line int) error {
+	return fmt.Errorf("line %d: the row is longer than %d MiB", line, maxRowBytes>>20)
 }
 
 func blank(cells []string) bool {
@@ -87,10 +107,12 @@ type header struct {
 	line      int
 	separator rune
 	names     []string
+	columns   []int // those that are read, so that a short row costs little under a wide header
 }
 
-func (h header) reader(data []byte) *csv.Reader {
-	r := csv.NewReader(bytes.NewReader(data))
+func (h header) reader(source io.Reader) *csv.Reader {
+	r := csv.NewReader(source)
+	r.ReuseRecord = true
 	r.Comma, r.FieldsPerRecord, r.TrimLeadingSpace = h.separator, -1, h.separator != '\t'
 	return r
 }
@@ -105,15 +127,18 @@ func findHeader(data []byte) (h header, body []byte, err error) {
 		if h.line++; len(bytes.Trim(text, ",;\t\r \"")) == 0 {
 			continue
 		}
-		titles++
+		if titles++; len(text) > maxRowBytes {
+			return h, nil, longRow(h.line)
+		}
 		for _, h.separator = range ",;\t" {
-			h.names, _ = h.reader(text).Read() // a line that is not CSV is no header
+			h.names, _ = h.reader(bytes.NewReader(text)).Read() // a line that is not CSV is no header
 			for i, name := range h.names {
 				h.names[i] = strings.ToLower(strings.TrimSpace(name))
 			}
 			missing := slices.DeleteFunc(slices.Clone(required), func(name string) bool { return slices.Contains(h.names, name) })
 			if len(missing) == 0 {
-				return h, data, h.check(append(required, "alignment"))
+				err = h.findColumns(append(required, "alignment"))
+				return h, data, err
 			}
 			if len(missing) <= len(required)/2 {
 				err = fmt.Errorf("line %d: the header lacks the column %s", h.line, strings.Join(missing, " and "))
@@ -123,11 +148,15 @@ func findHeader(data []byte) (h header, body []byte, err error) {
 	return h, nil, err
 }
 
-func (h header) check(known []string) error {
-	for _, name := range known {
-		if i := slices.Index(h.names, name); i >= 0 && slices.Contains(h.names[i+1:], name) {
+func (h *header) findColumns(known []string) error {
+	for i, name := range h.names {
+		if !slices.Contains(known, name) {
+			continue
+		}
+		if slices.Contains(h.names[:i], name) {
 			return fmt.Errorf("line %d: the header has the column %s twice", h.line, name)
 		}
+		h.columns = append(h.columns, i)
 	}
 	return nil
 }
@@ -136,8 +165,8 @@ func (h header) buffer(cells []string) (b Buffer, err error) {
 	if !blank(cells[min(len(h.names), len(cells)):]) {
 		return b, fmt.Errorf("%d cells, but the header has %d", len(cells), len(h.names))
 	}
-	for i, name := range h.names {
-		var cell string
+	for _, i := range h.columns {
+		name, cell := h.names[i], ""
 		if i < len(cells) {
 			cell = strings.TrimSpace(cells[i])
 		}

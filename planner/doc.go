@@ -11,6 +11,6 @@
 //   - [Stack] turns offsets into a [Stacking], which is valid for every size, and
 //     [Stacking.Sequence] orders the tasks that reuse memory.
 //
-// [Validate], [Stacking.Validate] and [Stacking.ValidateTasks] check the results
+// [Validate] and [Stacking.ValidateTasks] check the results
 // without using any of the code that made them.
 package planner

@@ -54,14 +54,14 @@ func ExampleConstrain() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	for t, place := range layout.Places {
-		fmt.Println(g.Tensors[t].Name, "at", place.Offset)
+	for t, location := range layout.Locations {
+		fmt.Println(g.Tensors[t].Name, "at", location.Offset)
 	}
-	fmt.Println("arena", layout.Peaks[0], "copied", c.CopiedBytes())
+	fmt.Println("arena", layout.Peaks[0], "and the cat is free:", c.Free(2))
 	// Output:
 	// a at 0
 	// b at 64
 	// both at 0
 	// relu at 0
-	// arena 192 copied 0
+	// arena 192 and the cat is free: true
 }

@@ -149,7 +149,7 @@ func (t *Tensor) check() error {
 	}
 	size := t.ElemSize
 	for _, n := range t.Shape {
-		if n < 0 || n > MaxBytes/size {
+		if n < 0 || n > maxBytes/size {
 			return fmt.Errorf("the shape %v is negative or overflows", t.Shape)
 		}
 		size *= max(n, 1)

@@ -163,7 +163,7 @@ func TestRandomGraphsGiveTheSameOutputsAtEveryLevel(t *testing.T) {
 				}
 				memories := [][]uint32{make([]uint32, l.Peaks[0]/4), make([]uint32, l.Peaks[1]/4)}
 				own, data := ownMemory(g), ownMemory(g)
-				for i, place := range l.Places {
+				for i, place := range l.Locations {
 					root, _ := c.Root(i)
 					memory := own[root]
 					if c.Planned(i) {

@@ -11,13 +11,13 @@ import (
 
 // A Layout places the tensors of a graph.
 type Layout struct {
-	Places []Place // one for each tensor
-	Peaks  []int64 // the bytes used of each memory
+	Locations []Location // one for each tensor
+	Peaks     []int64    // the bytes used of each memory
 }
 
-// A Place is where a tensor lies. If it is not planned, Memory is -1 and Offset
+// A Location is where a tensor lies. If it is not planned, Memory is -1 and Offset
 // counts from the start of its root.
-type Place struct {
+type Location struct {
 	Memory int
 	Offset int64
 }
@@ -55,9 +55,9 @@ func (c *Constraints) Solve(ctx context.Context, o Options) (Layout, error) {
 		return Layout{}, fmt.Errorf("%w: no way to share them among the memories works; %d bytes are live at time %d", ErrInfeasible, bytes, time)
 	}
 
-	l := Layout{Places: make([]Place, len(c.nodes)), Peaks: make([]int64, len(banks))}
-	for t := range l.Places {
-		l.Places[t].Memory = -1
+	l := Layout{Locations: make([]Location, len(c.nodes)), Peaks: make([]int64, len(banks))}
+	for t := range l.Locations {
+		l.Locations[t].Memory = -1
 	}
 	for i, t := range roots {
 		at, size := s.Offsets[i], p.Buffers[i].Size
@@ -65,12 +65,12 @@ func (c *Constraints) Solve(ctx context.Context, o Options) (Layout, error) {
 		if m < 0 || !c.nodes[t].allows(m) {
 			return Layout{}, invalid("%q lies in no memory that it may use", p.Buffers[i].ID)
 		}
-		l.Places[t] = Place{Memory: m, Offset: at - banks[m].Start}
+		l.Locations[t] = Location{Memory: m, Offset: at - banks[m].Start}
 		l.Peaks[m] = max(l.Peaks[m], at+size-banks[m].Start)
 	}
-	for t := range l.Places {
+	for t := range l.Locations {
 		if root, offset := c.Root(t); root != t {
-			l.Places[t] = Place{Memory: l.Places[root].Memory, Offset: l.Places[root].Offset + offset}
+			l.Locations[t] = Location{Memory: l.Locations[root].Memory, Offset: l.Locations[root].Offset + offset}
 		}
 	}
 	return l, nil
@@ -96,7 +96,7 @@ func (c *Constraints) banks(p Problem) ([]solver.Window, error) {
 		if m.Size > 0 {
 			size = min(size, m.Size)
 		}
-		if size > MaxBytes-start {
+		if size > maxBytes-start {
 			return nil, errors.New("overflow: the memories add up to more than 2^60 bytes")
 		}
 		banks = append(banks, solver.Window{Start: start, End: start + size})

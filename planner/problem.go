@@ -5,9 +5,8 @@ import (
 	"fmt"
 )
 
-// MaxBytes limits a problem: its sizes, alignments and highest pinned offset
-// must not add up to more. No sum that the planner forms can then overflow.
-const MaxBytes = 1 << 60
+// maxBytes limits a problem, so that no sum which the planner forms can overflow.
+const maxBytes = 1 << 60
 
 // A Lifetime is the half-open span of time from Lower up to Upper. A buffer that
 // is written by step 3 and last read by step 5 has the lifetime {3, 6}.
@@ -25,7 +24,8 @@ type Buffer struct {
 	Offset    int64
 }
 
-// A Problem is a set of buffers that share an arena.
+// A Problem is a set of buffers that share an arena. Their sizes, alignments and
+// highest pinned offset may add up to 2^60 at most.
 type Problem struct {
 	Buffers []Buffer
 	// Capacity is the size of the arena. With 0 there is no limit, and [Solve]
@@ -56,7 +56,7 @@ func (p Problem) check() error {
 	return nil
 }
 
-// A tally checks buffers one by one, and holds their sum to MaxBytes.
+// A tally checks buffers one by one, and holds their sum to maxBytes.
 type tally struct {
 	bytes, highestPin int64
 }
@@ -78,7 +78,7 @@ func (t *tally) add(b Buffer) error {
 		t.highestPin = max(t.highestPin, b.Offset)
 	}
 	padding := max(b.Alignment-1, 0)
-	if room := MaxBytes - t.bytes - t.highestPin; b.Size > room || padding > room-b.Size {
+	if room := maxBytes - t.bytes - t.highestPin; b.Size > room || padding > room-b.Size {
 		return errors.New("overflow: the buffers add up to more than 2^60 bytes")
 	}
 	t.bytes += b.Size + padding

@@ -20,6 +20,8 @@ import (
 	"github.com/artifactd/artifactd/planner"
 )
 
+const maxBytes = 1 << 60
+
 func buffer(id string, lower, upper, size int64) planner.Buffer {
 	return planner.Buffer{ID: id, Lifetime: planner.Lifetime{Lower: lower, Upper: upper}, Size: size}
 }
@@ -261,7 +263,7 @@ func TestSolveRefusesBadProblems(t *testing.T) {
 	for want, buffers := range map[string][]planner.Buffer{
 		`buffer 0 ("a"): the size -1 is negative`: {buffer("a", 0, 1, -1)},
 		"the lifetime [2, 2) is empty":            {buffer("a", 2, 2, 1)},
-		`buffer 1 ("b"): overflow`:                {buffer("a", 0, 1, planner.MaxBytes), buffer("b", 0, 1, math.MaxInt64)},
+		`buffer 1 ("b"): overflow`:                {buffer("a", 0, 1, maxBytes), buffer("b", 0, 1, math.MaxInt64)},
 		`buffer 0 ("a"): overflow`:                {pinned(buffer("a", 0, 1, 1), math.MaxInt64, 1)},
 		"not a multiple of the alignment 4":       {pinned(buffer("a", 0, 1, 1), 2, 4)},
 		`"a" and "b" share the byte at 3`:         {pinned(buffer("a", 0, 2, 4), 0, 1), pinned(buffer("b", 1, 3, 4), 3, 1)},
@@ -283,7 +285,7 @@ func TestTheLargestProblemDoesNotOverflow(t *testing.T) {
 	if err != nil || small.Steps == 0 {
 		t.Fatalf("got %+v, %v; want a problem that needs the search", small, err)
 	}
-	scale := planner.MaxBytes / total
+	scale := maxBytes / total
 	for i := range p.Buffers {
 		p.Buffers[i].Size *= scale
 	}

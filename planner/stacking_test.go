@@ -73,7 +73,7 @@ func TestAStackingIsValidForEverySizeAndNoHigherForItsOwn(t *testing.T) {
 			lifetimes = append(lifetimes, p.Buffers[i].Lifetime)
 			sizes = append(sizes, p.Buffers[i].Size)
 		}
-		if err := stacking.Validate(lifetimes); err != nil {
+		if err := planner.ValidateLifetimes(stacking, lifetimes); err != nil {
 			t.Fatal(err)
 		}
 		if links := len(slices.Concat(stacking...)); links > 3*len(order) {
@@ -115,7 +115,7 @@ func TestAStackingIsRefusedExactlyWhenTwoLiveBuffersAreUnordered(t *testing.T) {
 			}
 			lifetimes = append(lifetimes, b.Lifetime)
 		}
-		if err := stacking.Validate(lifetimes); (err == nil) != safe {
+		if err := planner.ValidateLifetimes(stacking, lifetimes); (err == nil) != safe {
 			t.Fatalf("Validate = %v, but safe = %v", err, safe)
 		}
 	})

@@ -62,7 +62,7 @@ func TestTheSVGCopesWithExtremes(t *testing.T) {
 	for _, buffers := range [][]planner.Buffer{
 		nil,
 		{buffer("empty", 0, 1, 0)},
-		{buffer("vast", math.MinInt64, math.MaxInt64, planner.MaxBytes)},
+		{buffer("vast", math.MinInt64, math.MaxInt64, maxBytes)},
 		{buffer("late", math.MaxInt64-2, math.MaxInt64, 1)},
 	} {
 		if text := svgText(t, "", planner.Problem{Buffers: buffers}); !strings.Contains(text, "peak") {

@@ -56,25 +56,15 @@ func Validate(p Problem, offsets []int64) error {
 	})
 }
 
-// Validate checks that s is safe whatever the sizes are: of any two buffers that
+// validate checks that s is safe whatever the sizes are: of any two buffers that
 // are live at once, one lies above the other. lifetimes is in the order of s.
-func (s Stacking) Validate(lifetimes []Lifetime) error {
-	if len(lifetimes) != len(s) {
-		return invalid("%d lifetimes for %d buffers", len(lifetimes), len(s))
-	}
+func (s Stacking) validate(lifetimes []Lifetime) error {
+	direct := map[[2]int]bool{}
 	for i, below := range s {
-		if l := lifetimes[i]; l.Lower >= l.Upper {
-			return invalid("buffer %d has the empty lifetime [%d, %d)", i, l.Lower, l.Upper)
-		}
 		for _, j := range below {
 			if j < 0 || j >= i {
 				return invalid("buffer %d rests on %d, which is not an earlier buffer", i, j)
 			}
-		}
-	}
-	direct := map[[2]int]bool{}
-	for i, below := range s {
-		for _, j := range below {
 			direct[[2]int{j, i}] = true
 		}
 	}

@@ -28,14 +28,14 @@ func Lifetimes(n int, tasks []Task) ([]Lifetime, error) {
 }
 
 // ValidateTasks checks that s is safe for all sizes and for every schedule that
-// respects the tasks' After: it passes [Stacking.Validate] for the tasks'
-// [Lifetimes], and no task can run beside one that writes to memory which it uses.
+// respects the tasks' After: of any two buffers whose [Lifetimes] meet, one lies
+// above the other, and no task can run beside one that writes to memory which it uses.
 func (s Stacking) ValidateTasks(tasks []Task) error {
 	lifetimes, err := Lifetimes(len(s), tasks)
 	if err != nil {
 		return err
 	}
-	if err := s.Validate(lifetimes); err != nil {
+	if err := s.validate(lifetimes); err != nil {
 		return err
 	}
 	for i, t := range tasks {
@@ -46,61 +46,83 @@ func (s Stacking) ValidateTasks(tasks []Task) error {
 		}
 	}
 	// Each round takes 64 tasks, one to a bit, so memory stays linear.
-	for first := 0; first < len(tasks); first += 64 {
-		if err := s.validateRaces(tasks, first); err != nil {
-			return err
+	r := raceFinder{Stacking: s, tasks: tasks, marks: make([]uint64, len(s)), safe: make([]uint64, len(s)), over: make([]uint64, len(s))}
+	for r.first = 0; r.first < len(tasks); r.first += 64 {
+		// A task may use many buffers, so these too go in rounds of 64.
+		for uses := range slices.Chunk(r.concurrentUses(), 64) {
+			if err := r.check(uses); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// validateRaces checks the 64 tasks from first against all later tasks.
-func (s Stacking) validateRaces(tasks []Task, first int) error {
-	// beside[i] marks the earlier tasks that may still run when task first+i starts.
-	var beside []uint64
+// A raceFinder checks the 64 tasks from first against all later tasks.
+type raceFinder struct {
+	Stacking
+	tasks []Task
+	first int
+	// beside[i] marks those of the 64 that may still run when task first+i starts.
+	beside []uint64
+	// These hold, for each buffer, a bit for each use of the round.
+	marks, safe, over []uint64
+}
+
+// A use is a read or write of a buffer by the task at first+task.
+type use struct {
+	task, buffer int
+	write        bool
+}
+
+// concurrentUses fills in beside, and lists the uses of the tasks that it marks.
+func (r *raceFinder) concurrentUses() (uses []use) {
 	var concurrent uint64
-	for i, t := range tasks[first:] {
+	r.beside = r.beside[:0]
+	for i, t := range r.tasks[r.first:] {
 		running := uint64(1)<<i - 1
 		for _, j := range t.After {
-			if j -= first; j >= 0 {
-				running &= (beside[j] | ^(uint64(1)<<j - 1)) &^ (1 << j)
+			if j -= r.first; j >= 0 {
+				running &= (r.beside[j] | ^(uint64(1)<<j - 1)) &^ (1 << j)
 			}
 		}
-		beside = append(beside, running)
+		r.beside = append(r.beside, running)
 		concurrent |= running
 	}
-	if concurrent == 0 {
-		return nil
-	}
-	// A task may use many buffers, so these too go in rounds of 64.
-	type use struct {
-		task, buffer int
-		write        bool
-	}
-	var uses []use
 	for ; concurrent != 0; concurrent &= concurrent - 1 {
 		k := bits.TrailingZeros64(concurrent)
-		t := tasks[first+k]
+		t := r.tasks[r.first+k]
 		for n, b := range slices.Concat(t.Writes, t.Reads) {
 			uses = append(uses, use{k, b, n < len(t.Writes)})
 		}
 	}
-	for round := range slices.Chunk(uses, 64) {
-		own := make([]uint64, len(s))
-		for k, u := range round {
-			own[u.buffer] |= 1 << k
-		}
-		safe := s.apart(own)
-		for i, running := range beside {
-			if running == 0 {
-				continue
+	return uses
+}
+
+func (r *raceFinder) check(uses []use) error {
+	r.findSafe(uses)
+	var running, active, writing uint64 // the last two have a bit for each use by the running tasks
+	for i, beside := range r.beside {
+		if beside != running {
+			running, active, writing = beside, 0, 0
+			for k, u := range uses {
+				if active |= (running >> u.task & 1) << k; u.write {
+					writing |= active & (1 << k)
+				}
 			}
-			t := tasks[first+i]
-			for n, b := range slices.Concat(t.Writes, t.Reads) {
-				for k, u := range round {
-					if running>>u.task&1 != 0 && safe[b]>>k&1 == 0 && (u.write || n < len(t.Writes)) {
-						return invalid("tasks %d and %d may run at once, and their buffers %d and %d may share memory", first+u.task, first+i, u.buffer, b)
-					}
+		}
+		if active == 0 {
+			continue
+		}
+		t := &r.tasks[r.first+i]
+		for _, side := range [...]struct {
+			buffers []int
+			against uint64
+		}{{t.Writes, active}, {t.Reads, writing}} {
+			for _, b := range side.buffers {
+				if clashes := side.against &^ r.safe[b]; clashes != 0 {
+					u := uses[bits.TrailingZeros64(clashes)]
+					return invalid("tasks %d and %d may run at once, and their buffers %d and %d may share memory", r.first+u.task, r.first+i, u.buffer, b)
 				}
 			}
 		}
@@ -108,19 +130,23 @@ func (s Stacking) validateRaces(tasks []Task, first int) error {
 	return nil
 }
 
-// apart returns, for each buffer, the marks of all buffers above and below it.
-func (s Stacking) apart(marks []uint64) []uint64 {
-	under, over := make([]uint64, len(s)), make([]uint64, len(s))
-	for i, below := range s {
+// findSafe marks in safe, for each buffer, the uses of all buffers above and below it.
+func (r *raceFinder) findSafe(uses []use) {
+	clear(r.marks)
+	clear(r.safe)
+	clear(r.over)
+	for k, u := range uses {
+		r.marks[u.buffer] |= 1 << k
+	}
+	for i, below := range r.Stacking {
 		for _, j := range below {
-			under[i] |= under[j] | marks[j]
+			r.safe[i] |= r.safe[j] | r.marks[j]
 		}
 	}
-	for i, below := range slices.Backward(s) {
+	for i, below := range slices.Backward(r.Stacking) {
 		for _, j := range below {
-			over[j] |= over[i] | marks[i]
+			r.over[j] |= r.over[i] | r.marks[i]
 		}
-		under[i] |= over[i]
+		r.safe[i] |= r.over[i]
 	}
-	return under
 }
