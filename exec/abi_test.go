@@ -37,8 +37,8 @@ func TestBlockingAwaitsDoNotDeadlock(t *testing.T) {
 		dims   []int64
 		want   int64
 	}{
-		{"nest", []int64{1, exec.MaxBlocked}, exec.MaxBlocked},
-		{"nest", []int64{2 * exec.MaxBlocked, 3}, 6 * exec.MaxBlocked}, // wide, but few are blocked at once
+		{"nest", []int64{1, native.MaxBlocked}, native.MaxBlocked},
+		{"nest", []int64{2 * native.MaxBlocked, 3}, 6 * native.MaxBlocked}, // wide, but few are blocked at once
 		{"cross", nil, 1},
 		{"dominoes", []int64{200_000}, 1}, // too deep for continuations that recurse
 	} {

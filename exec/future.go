@@ -4,32 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
 	"github.com/artifactd/artifactd/exec/internal/native"
 )
 
-// MaxBlocked is how many of a runtime's tasks may be blocked in awaits at once.
-// Each holds a thread.
-const MaxBlocked = native.MaxBlocked
-
-// ErrTooManyBlocked is matched by the error of an await that would pass
-// [MaxBlocked], or for which the system has no more threads.
-var ErrTooManyBlocked = errors.New("too many awaits are blocked at once")
+// ErrTooManyBlocked is matched by the error of an await that would block more than
+// 1,024 of a runtime's tasks at once, or for which the system has no more threads.
+var ErrTooManyBlocked = errors.New("too many awaits are blocked at once: the limit is " +
+	strconv.Itoa(native.MaxBlocked) + ", or as many as the system has threads for")
 
 // A Future is a [Token], a [Value] or a [Group]. It lives outside Go's heap until
 // its last reference is dropped, and any use after that panics.
 type Future interface {
-	// AddRef adds n references.
 	AddRef(n int)
-	// DropRef drops n references.
 	DropRef(n int)
-	// Err returns the cause of a failure, or nil while there has been none.
 	Err() error
-	// Await blocks until the future is complete or ctx ends, and returns the error.
 	Await(ctx context.Context) error
-	// AndThen runs continuation as a task, with the error, once the future is complete.
 	AndThen(continuation func(error))
 
 	subscribe(notify func(error))
@@ -43,6 +36,7 @@ type future struct {
 	refs   atomic.Int64
 }
 
+// AddRef adds n references.
 func (f *future) AddRef(n int) {
 	if n < 0 {
 		panic("exec: a negative number of references")
@@ -58,6 +52,7 @@ func (f *future) AddRef(n int) {
 	}
 }
 
+// DropRef drops n references.
 func (f *future) DropRef(n int) {
 	if n < 0 {
 		panic("exec: a negative number of references")
@@ -76,6 +71,7 @@ func (f *future) hold() (release func()) {
 	return func() { f.DropRef(1) }
 }
 
+// Err returns the cause of a failure, or nil while there has been none.
 func (f *future) Err() error {
 	defer f.hold()()
 	return f.object.Err()
@@ -86,10 +82,13 @@ func (f *future) subscribe(notify func(error)) {
 	f.object.Subscribe(notify)
 }
 
+// AndThen runs continuation as a task, with the error, once the future is complete.
 func (f *future) AndThen(continuation func(error)) {
 	f.subscribe(func(err error) { f.rt.pool.Submit(func() { continuation(err) }) })
 }
 
+// Await blocks until the future is complete or ctx ends, and returns the error.
+// A task that waits here gives its place to another.
 func (f *future) Await(ctx context.Context) (err error) {
 	done := make(chan error, 1)
 	f.subscribe(func(err error) { done <- err })

@@ -158,13 +158,13 @@ func TestNestedAwaitsRunOnOneThreadUpToTheLimit(t *testing.T) {
 	}
 	must(t, nest(t.Context(), 100))
 
-	gate, results := rt.NewToken(), make(chan error, exec.MaxBlocked+1)
+	gate, results := rt.NewToken(), make(chan error, native.MaxBlocked+1)
 	for range cap(results) {
 		rt.Execute(t.Context(), func(ctx context.Context) error { results <- gate.Await(ctx); return nil }).DropRef(1)
 	}
 	wantCause(t, <-results, exec.ErrTooManyBlocked)
 	gate.Complete(nil)
-	for range exec.MaxBlocked {
+	for range native.MaxBlocked {
 		must(t, <-results)
 	}
 	gate.DropRef(1)

@@ -17,12 +17,6 @@ var architectures = map[elf.Machine]string{
 	elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_RISCV: "riscv64", elf.EM_PPC64: "ppc64le", elf.EM_LOONGARCH: "loong64",
 }
 
-// Check makes the checks on an entry's program that [Load] makes, for any target.
-func Check(entry *artifact.Entry, program []byte) error {
-	_, _, err := checkProgram(entry, program)
-	return err
-}
-
 // Functions lists the functions that an ELF shared library or object file defines.
 // It only reads the file, and refuses one that is cut short or built for another
 // architecture than target's, or a library that needs a symbol which nothing provides.

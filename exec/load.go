@@ -1,7 +1,6 @@
 package exec
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,9 +14,6 @@ import (
 	"github.com/artifactd/artifactd/exec/internal/native"
 )
 
-// ErrDamaged is matched by a [DamagedError].
-var ErrDamaged = errors.New("damaged blob")
-
 // A DamagedError says that a file does not hold the blob it was opened as. The
 // caller can fetch that blob again.
 type DamagedError struct{ Blob artifact.Blob }
@@ -25,9 +21,6 @@ type DamagedError struct{ Blob artifact.Blob }
 func (e *DamagedError) Error() string {
 	return fmt.Sprintf("blob %s is damaged: its size or hash is wrong", e.Blob.Digest.Short())
 }
-
-// Unwrap returns [ErrDamaged].
-func (e *DamagedError) Unwrap() error { return ErrDamaged }
 
 // An Executable is an entry that is ready to run. It is safe for concurrent use.
 type Executable struct {
@@ -47,7 +40,8 @@ type opener func(artifact.Blob) (*os.File, error)
 // Load makes entry ready to run on this machine. It closes the files that open
 // returns. The program and the libraries are hashed. Constants are mapped and
 // only their size is checked, so their files must be sound and must not change
-// while the executable is open; deleting them is fine.
+// while the executable is open; deleting them is fine. A file with the wrong
+// size or hash gives a [DamagedError].
 func Load(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (*Executable, error) {
 	if err := entry.Validate(); err != nil {
 		return nil, err
@@ -63,14 +57,11 @@ func Load(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (*E
 }
 
 func (e *Executable) load(entry *artifact.Entry, open opener) error {
-	text, err := open.read(entry.Program)
+	program, fixed, err := readProgram(entry, open.stream)
 	if err != nil {
-		return fmt.Errorf("read the program: %w", err)
+		return err
 	}
-	var fixed *layout.Layout
-	if e.program, fixed, err = checkProgram(entry, text); err != nil {
-		return fmt.Errorf("invalid program: %w", err)
-	}
+	e.program = program
 	for i, blob := range entry.Constants {
 		data, err := open.mmap(blob)
 		if err != nil {
@@ -79,7 +70,7 @@ func (e *Executable) load(entry *artifact.Entry, open opener) error {
 		e.constants = append(e.constants, data)
 	}
 	for i, blob := range entry.Libraries {
-		data, err := open.read(blob)
+		data, err := readBlob(open.stream, blob, MaxLibraryBytes)
 		if err != nil {
 			return fmt.Errorf("read library %d: %w", i, err)
 		}
@@ -97,7 +88,7 @@ func (e *Executable) load(entry *artifact.Entry, open opener) error {
 		e.kernels = append(e.kernels, address)
 	}
 	if fixed != nil {
-		e.shapes.add("", &shape{fixed, native.NewGraph(fixed, e.kernels)})
+		e.addShape("", fixed)
 	}
 	return nil
 }
@@ -109,21 +100,6 @@ func openLibrary(data []byte, target artifact.Target) (*native.Library, error) {
 		}
 	}
 	return native.Open(data)
-}
-
-// checkProgram also returns the layout of a program that has only one.
-func checkProgram(entry *artifact.Entry, text []byte) (*layout.Program, *layout.Layout, error) {
-	var decoded artifact.Program
-	// A later format may not decode, and then its number is the better message.
-	if err := json.Unmarshal(text, &decoded); err != nil && decoded.Format <= artifact.ProgramFormat {
-		return nil, nil, err
-	}
-	program, err := layout.Check(entry, &decoded)
-	if err != nil || len(program.Symbols) > 0 {
-		return program, nil, err
-	}
-	fixed, err := program.Resolve(nil)
-	return program, fixed, err
 }
 
 // Close waits for the runs in progress, then frees the kernels, constants and
@@ -159,17 +135,33 @@ func (open opener) sized(blob artifact.Blob) (*os.File, error) {
 	return f, nil
 }
 
-func (open opener) read(blob artifact.Blob) ([]byte, error) {
+// stream reads from the start, wherever the file's offset is.
+func (open opener) stream(blob artifact.Blob) (io.ReadCloser, error) {
 	f, err := open.sized(blob)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	data := make([]byte, blob.Size)
-	if _, err := f.ReadAt(data, 0); err != nil && !errors.Is(err, io.EOF) {
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.NewSectionReader(f, 0, blob.Size), f}, nil
+}
+
+func readBlob(open artifact.BlobOpener, blob artifact.Blob, limit int64) ([]byte, error) {
+	if blob.Size > limit {
+		return nil, fmt.Errorf("it has %d bytes, and the limit is %d", blob.Size, limit)
+	}
+	r, err := open(blob)
+	if err != nil {
 		return nil, err
 	}
-	if artifact.Sum(data) != blob.Digest {
+	defer r.Close()
+	data := make([]byte, blob.Size)
+	n, err := io.ReadFull(r, data)
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, err
+	}
+	if artifact.BlobOf(data[:n]) != blob {
 		return nil, &DamagedError{blob}
 	}
 	return data, nil

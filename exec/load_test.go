@@ -2,8 +2,12 @@ package exec_test
 
 import (
 	"errors"
+	"io"
 	"os"
+	"slices"
 	"testing"
+
+	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
@@ -59,6 +63,47 @@ func TestTasksMayFillPartsOfAnOutputInAnyOrder(t *testing.T) {
 	}
 }
 
+func TestAnOutputIsRefusedExactlyWhenUnorderedTasksConflictInIt(t *testing.T) {
+	f := newFixture(t)
+	y := f.output(artifact.Uint8, num(8))
+	rapid.Check(t, func(r *rapid.T) {
+		type use struct {
+			task, begin, end int
+			write            bool
+		}
+		var uses []use
+		var before []uint
+		f.Tasks = nil
+		safe := true
+		for i := range rapid.IntRange(2, 6).Draw(r, "tasks") {
+			task, ended := f.task("nothing", num(1)), uint(1<<i)
+			for j := range i {
+				if rapid.Bool().Draw(r, "after") {
+					task.After, ended = append(task.After, j), ended|before[j]
+				}
+			}
+			before = append(before, ended)
+			for range rapid.IntRange(1, 2).Draw(r, "operands") {
+				u := use{task: i, begin: rapid.IntRange(0, 7).Draw(r, "begin"), write: rapid.Bool().Draw(r, "write")}
+				u.end = rapid.IntRange(u.begin+1, 8).Draw(r, "end")
+				if y.Offset, y.Size = num(int64(u.begin)), num(int64(u.end-u.begin)); u.write {
+					task.Writes = append(task.Writes, y)
+				} else {
+					task.Reads = append(task.Reads, y)
+				}
+				safe = safe && !slices.ContainsFunc(uses, func(v use) bool {
+					return (u.write || v.write) && u.begin < v.end && v.begin < u.end && ended>>v.task&1 == 0
+				})
+				uses = append(uses, u)
+			}
+		}
+		_, err := exec.ReadProgram(f.seal(), func(blob artifact.Blob) (io.ReadCloser, error) { return f.open(blob) })
+		if (err == nil) != safe {
+			r.Fatalf("got %v, but safe = %v", err, safe)
+		}
+	})
+}
+
 func TestADamagedBlobIsNamed(t *testing.T) {
 	f := expPlusBias(t)
 	entry := f.seal()
@@ -72,7 +117,7 @@ func TestADamagedBlobIsNamed(t *testing.T) {
 		for _, data := range damage {
 			must(t, os.WriteFile(f.path(blob), data, 0o600))
 			_, err := exec.Load(entry, f.open)
-			if damaged, ok := errors.AsType[*exec.DamagedError](err); !ok || damaged.Blob != blob || !errors.Is(err, exec.ErrDamaged) {
+			if damaged, ok := errors.AsType[*exec.DamagedError](err); !ok || damaged.Blob != blob {
 				t.Errorf("blob %s: got %v", blob.Digest.Short(), err)
 			}
 		}

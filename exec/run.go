@@ -1,9 +1,11 @@
 package exec
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"unsafe"
@@ -23,8 +25,8 @@ var (
 type RunOptions struct {
 	Seed    uint64 // for kernels that draw random numbers
 	Profile bool   // fill in [Result.Profile]
-	// MemoryLimit bounds the bytes of the arena and the outputs together. With 0
-	// it is the machine's physical memory.
+	// MemoryLimit bounds the bytes of the arena and the outputs together. The
+	// machine's physical memory always does, and 0 sets no other limit.
 	MemoryLimit int64
 	// Allocate, if set, gives the memory for each output in turn, so that a caller
 	// can reuse or share it. It returns at least size bytes, aligned for any dtype
@@ -59,10 +61,7 @@ func (e *Executable) Run(ctx context.Context, rt *Runtime, inputs []artifact.Ten
 	if err != nil {
 		return nil, err
 	}
-	limit := opts.MemoryLimit
-	if limit == 0 {
-		limit = physicalMemory()
-	}
+	limit := min(cmp.Or(opts.MemoryLimit, math.MaxInt64), physicalMemory())
 	if s.TotalBytes > limit {
 		return nil, fmt.Errorf("the arena and outputs need %d bytes, %w of %d", s.TotalBytes, ErrMemoryLimit, limit)
 	}

@@ -284,7 +284,8 @@ func TestHugeSizesAreRefusedBeforeAllocation(t *testing.T) {
 	}
 	must(t, try(2, 32))
 	wantError(t, try(1<<13, 0), "overflows")
-	if !errors.Is(try(2, 31), exec.ErrMemoryLimit) || !errors.Is(try(1<<10, 0), exec.ErrMemoryLimit) {
+	if !errors.Is(try(2, 31), exec.ErrMemoryLimit) || !errors.Is(try(1<<10, 0), exec.ErrMemoryLimit) ||
+		!errors.Is(try(1<<12, math.MaxInt64), exec.ErrMemoryLimit) {
 		t.Error("the memory limit was not kept")
 	}
 }

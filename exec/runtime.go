@@ -21,7 +21,8 @@ type Runtime struct {
 }
 
 // NewRuntime returns a runtime in which up to threads threads compute at once,
-// counting the one that calls Run. Less than 1 means one for each usable CPU.
+// counting the one that calls Run. Less than 1 means one for each usable CPU,
+// and more than 1,024 means 1,024.
 func NewRuntime(threads int) *Runtime {
 	if threads < 1 {
 		threads = runtime.GOMAXPROCS(0)
@@ -29,7 +30,8 @@ func NewRuntime(threads int) *Runtime {
 	return &Runtime{pool: native.NewPool(min(threads, maxThreads))}
 }
 
-// Close waits for the work in progress and ends the runtime's threads.
+// Close waits for the work in progress and ends the runtime's threads. A task
+// must not call it.
 func (rt *Runtime) Close() {
 	rt.runs.close()
 	rt.pool.Stop()

@@ -11,12 +11,16 @@ import (
 	"github.com/artifactd/artifactd/exec/internal/native"
 )
 
-// maxShapes is how many checked shapes an executable remembers.
-const maxShapes = 256
+// An executable remembers this many checked shapes, or fewer if they would have
+// more than this many tasks together.
+const (
+	maxShapes     = 256
+	maxShapeTasks = 16 * MaxTasks
+)
 
 // A shape is the program, checked and laid out for one value of its symbols.
 type shape struct {
-	*layout.Layout
+	layout.Memory
 	graph *native.Graph
 }
 
@@ -31,7 +35,7 @@ func (c *shapeCache) get(key []byte) *shape {
 	return c.shapes[string(key)]
 }
 
-func (c *shapeCache) add(key string, s *shape) {
+func (c *shapeCache) add(key string, s *shape, room int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.shapes == nil {
@@ -39,12 +43,18 @@ func (c *shapeCache) add(key string, s *shape) {
 	}
 	// A random victim, since a decoder cycles through more lengths than fit.
 	for old := range c.shapes {
-		if len(c.shapes) < maxShapes {
+		if len(c.shapes) < room {
 			break
 		}
 		delete(c.shapes, old)
 	}
 	c.shapes[key] = s
+}
+
+func (e *Executable) addShape(key string, l *layout.Layout) *shape {
+	s := &shape{l.Memory, native.NewGraph(l, e.kernels)}
+	e.shapes.add(key, s, min(maxShapes, maxShapeTasks/max(len(l.Tasks), 1)))
+	return s
 }
 
 // shapeFor checks inputs against the program and returns their shape.
@@ -72,8 +82,7 @@ func (e *Executable) shapeFor(inputs []artifact.Tensor) (*shape, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the program cannot run on inputs %v: %w", inputs, err)
 		}
-		s = &shape{l, native.NewGraph(l, e.kernels)}
-		e.shapes.add(string(key), s)
+		s = e.addShape(string(key), l)
 	}
 	for i, input := range inputs {
 		if want := s.Inputs[i].Shape; !slices.Equal(input.Shape, want) {

@@ -20,7 +20,6 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/bundle"
 	"github.com/artifactd/artifactd/internal/bundle/bundletest"
 )
 
@@ -125,14 +124,9 @@ func load(ctx context.Context, dir, function string) (*exec.Executable, error) {
 	if err := os.WriteFile(filepath.Join(dir, "bundle.json"), fmt.Appendf(nil, manifest, function, tasks), 0o600); err != nil {
 		return nil, err
 	}
-	b, err := bundle.Open(dir)
+	p, open, err := bundletest.Unpack(ctx, dir, dir)
 	if err != nil {
 		return nil, err
 	}
-	defer b.Close()
-	p, err := b.Publication(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return exec.Load(&p.Entries[0], bundletest.Files(b, dir))
+	return exec.Load(&p.Entries[0], open)
 }

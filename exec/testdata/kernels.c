@@ -1,5 +1,6 @@
 // Small kernels for the tests. Unless one says otherwise, a tile is an element.
 #include <math.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -80,5 +81,28 @@ KERNEL(await_company) {
   while (!__atomic_load_n(&flags[1], __ATOMIC_SEQ_CST)) nanosleep(&(struct timespec){.tv_nsec = 100000}, 0);
   for (int naps = 0; naps < 200 && !__atomic_load_n(&flags[2], __ATOMIC_SEQ_CST); naps++)
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, 0);
+  return 0;
+}
+
+// An MLIR function of 32 integers, which returns the last.
+#define EIGHT(a) int64_t a##0, int64_t a##1, int64_t a##2, int64_t a##3, int64_t a##4, int64_t a##5, int64_t a##6, int64_t a##7
+int32_t last_of_32(EIGHT(a), EIGHT(b), EIGHT(c), EIGHT(d)) { return d7; }
+
+// Returns once dims[0] threads have called it. It sleeps, since they may be many.
+KERNEL(gather) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static pthread_cond_t full = PTHREAD_COND_INITIALIZER;
+  static int64_t present;
+  pthread_mutex_lock(&lock);
+  if (++present == dims[0]) pthread_cond_broadcast(&full);
+  while (present < dims[0]) pthread_cond_wait(&full, &lock);
+  pthread_mutex_unlock(&lock);
+  return 0;
+}
+
+int64_t mlirAsyncRuntimGetNumWorkerThreads(void);
+
+KERNEL(count_threads) {
+  *(int64_t *)args[0] = mlirAsyncRuntimGetNumWorkerThreads();
   return 0;
 }

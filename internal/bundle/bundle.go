@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -27,7 +28,10 @@ const Backend = "bundle/1"
 const (
 	manifestName     = "bundle.json"
 	maxManifestBytes = 16 << 20
-	maxCodeBytes     = 1 << 30 // of one library or program
+	// A manifest's values are counted by commas; three bytes of JSON can decode to a whole task.
+	maxManifestValues = 1 << 20
+	// maxBuiltBytes limits the programs and guards that all of a manifest's variants come to.
+	maxBuiltBytes = 256 << 20
 )
 
 // A Bundle is an open bundle.
@@ -42,6 +46,7 @@ type Bundle struct {
 	blobs    map[string]artifact.Blob   // by path
 	paths    map[artifact.Digest]string // the reverse
 	made     map[artifact.Digest][]byte // blobs that are in no file
+	linked   map[string]*libraries      // by architecture and files, which variants often share
 }
 
 // Is reports whether name is a manifest, a folder with one, or a zip file.
@@ -62,7 +67,10 @@ func Is(name string) bool {
 
 // Open reads a bundle's manifest and works out its code.
 func Open(name string) (*Bundle, error) {
-	b := &Bundle{blobs: map[string]artifact.Blob{}, paths: map[artifact.Digest]string{}, made: map[artifact.Digest][]byte{}}
+	b := &Bundle{
+		blobs: map[string]artifact.Blob{}, paths: map[artifact.Digest]string{},
+		made: map[artifact.Digest][]byte{}, linked: map[string]*libraries{},
+	}
 	if err := b.openFiles(name); err != nil {
 		return nil, err
 	}
@@ -136,15 +144,17 @@ func (b *Bundle) OpenBlob(blob artifact.Blob) (io.ReadCloser, error) {
 	if data, ok := b.made[blob.Digest]; ok {
 		return io.NopCloser(bytes.NewReader(data)), nil
 	}
-	return b.open(cmp.Or(b.paths[blob.Digest], blobPath(blob)))
+	f, _, err := b.open(cmp.Or(b.paths[blob.Digest], blobPath(blob)), math.MaxInt64)
+	return f, err
 }
 
 // Close closes the bundle's files.
 func (b *Bundle) Close() error { return b.closer.Close() }
 
-func (b *Bundle) open(name string) (fs.File, error) {
+// open returns a file of at most limit bytes, and its size.
+func (b *Bundle) open(name string, limit int64) (fs.File, int64, error) {
 	if !fs.ValidPath(name) {
-		return nil, fmt.Errorf("the path %q leaves the bundle", name)
+		return nil, 0, fmt.Errorf("the path %q leaves the bundle", name)
 	}
 	info, err := fs.Stat(b.files, name) // first, since opening a pipe would wait forever
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
@@ -152,56 +162,54 @@ func (b *Bundle) open(name string) (fs.File, error) {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("the bundle has no file %q", name)
+		return nil, 0, fmt.Errorf("the bundle has no file %q", name)
 	case err != nil:
-		return nil, fmt.Errorf("%q leaves the bundle or cannot be read: %w", name, err)
+		return nil, 0, fmt.Errorf("%q leaves the bundle or cannot be read: %w", name, err)
 	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%q is not a regular file", name)
+		return nil, 0, fmt.Errorf("%q is not a regular file", name)
+	case info.Size() < 0 || info.Size() > limit:
+		return nil, 0, fmt.Errorf("%q has %d bytes, and the limit is %d", name, info.Size(), limit)
 	}
-	return b.files.Open(name)
+	f, err := b.files.Open(name)
+	return f, info.Size(), err
 }
 
 func (b *Bundle) read(name string, limit int64) ([]byte, error) {
-	f, err := b.open(name)
+	f, size, err := b.open(name, limit)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if info.Size() < 0 || info.Size() > limit {
-		return nil, fmt.Errorf("%q has %d bytes, and the limit is %d", name, info.Size(), limit)
-	}
-	data, err := io.ReadAll(io.LimitReader(f, limit))
-	if err != nil {
+	// A zip file's checksum is compared only at the end of the file, so this reads on to there.
+	buffer := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	if _, err := buffer.ReadFrom(io.LimitReader(f, size+1)); err != nil {
 		return nil, fmt.Errorf("read %q: %w", name, err)
 	}
+	data := buffer.Bytes()
 	if blob, hashed := b.blobs[name]; hashed && blob != artifact.BlobOf(data) {
 		return nil, fmt.Errorf("%q changed while it was read", name)
 	}
 	return data, nil
 }
 
-// hash makes a file available as a blob.
-func (b *Bundle) hash(name string) (artifact.Blob, error) {
+// hash makes a file of at most limit bytes available as a blob.
+func (b *Bundle) hash(name string, limit int64) error {
 	blob, ok := b.blobs[name]
 	if ok {
-		return blob, nil
+		return nil
 	}
-	f, err := b.open(name)
+	f, _, err := b.open(name, limit)
 	if err != nil {
-		return blob, err
+		return err
 	}
 	defer f.Close()
 	sum := sha256.New()
 	if blob.Size, err = io.Copy(sum, f); err != nil {
-		return blob, fmt.Errorf("read %q: %w", name, err)
+		return fmt.Errorf("read %q: %w", name, err)
 	}
 	blob.Digest = artifact.Digest(sum.Sum(nil))
 	b.blobs[name], b.paths[blob.Digest] = blob, name
-	return blob, nil
+	return nil
 }
 
 // keep makes data available as a blob.

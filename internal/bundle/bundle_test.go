@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -51,17 +52,23 @@ func floats(values ...float32) artifact.Tensor {
 	return artifact.NewTensor(artifact.Float32, []int64{int64(len(values))}, values)
 }
 
-func checkChain(t *testing.T, path string) artifact.Publication {
+func runEntry(t *testing.T, entry *artifact.Entry, open bundletest.Opener, x artifact.Tensor) *exec.Result {
 	t.Helper()
-	p, open, err := bundletest.Read(t, path)
-	must(t, err)
-	e, err := exec.Load(&p.Entries[0], open)
+	e, err := exec.Load(entry, open)
 	must(t, err)
 	defer e.Close()
 	rt := exec.NewRuntime(2)
 	defer rt.Close()
-	result, err := e.Run(t.Context(), rt, []artifact.Tensor{floats(10, 20, 30)}, exec.RunOptions{})
+	result, err := e.Run(t.Context(), rt, []artifact.Tensor{x}, exec.RunOptions{})
 	must(t, err)
+	return result
+}
+
+func checkChain(t *testing.T, path string) artifact.Publication {
+	t.Helper()
+	p, open, err := bundletest.Read(t, path)
+	must(t, err)
+	result := runEntry(t, &p.Entries[0], open, floats(10, 20, 30))
 	if got := artifact.Values[float32](result.Outputs[0]); !slices.Equal(got, []float32{14, 28, 42}) || result.ArenaBytes > 80 {
 		t.Errorf("got %v, in an arena of %d bytes", got, result.ArenaBytes)
 	}
@@ -115,6 +122,18 @@ func TestGuardsMeanWhatTheySay(t *testing.T) {
 	}
 }
 
+func TestADimensionMayHaveAnyNameAndATargetEveryFeatureOfThisMachine(t *testing.T) {
+	dir := chain(t)
+	manifest := string(read(t, dir, "bundle.json"))
+	for _, name := range []string{"chan", "range", "_", "größe2"} {
+		guards := fmt.Sprintf(`"target": %q, "guards": ["%s <= 4"]`, artifact.Host(), name)
+		write(t, dir, "bundle.json", []byte(strings.NewReplacer(`"n"`, `"`+name+`"`, `"guards": ["n <= 4"]`, guards).Replace(manifest)))
+		if p := checkChain(t, dir); p.Code.Inputs[0].Axes[0].Name != name {
+			t.Errorf("the inputs are %+v", p.Code.Inputs)
+		}
+	}
+}
+
 func TestObjectFilesAreLinkedToTheRuntimesAllocator(t *testing.T) {
 	dir := chain(t)
 	write(t, dir, "bundle.json", bytes.Replace(read(t, dir, "bundle.json"), []byte("kernels.so"), []byte("kernels.o"), 1))
@@ -163,6 +182,7 @@ func TestBadBundlesAreRefusedByName(t *testing.T) {
 		{`"kernels.so"`, `"kernels.o", "needy.o"`, "needy.o"},
 		{`"kernels.so"`, `"kernels.o", "kernels.so"`, `defines the symbol "add"`},
 		{`"kernels.so"`, `"kernels.so", "linked.so"`, `"linked.so" is linked against "kernels.so"`},
+		{`"kernels.so"`, `"kernels.o", "./kernels.o"`, `"kernels.o" is listed twice`},
 		{"kernels.so", "../outside.so", `"../outside.so" leaves the bundle`},
 		{"kernels.so", filepath.Join(dir, "kernels.so"), "leaves the bundle"},
 		{"kernels.so", "link.so", `"link.so" leaves the bundle`},
@@ -183,6 +203,10 @@ func TestBadBundlesAreRefusedByName(t *testing.T) {
 		{"n <= 4", "m <= 4", `no input has a dimension named "m"`},
 		{"n <= 4", "n", "one comparison"},
 		{"n <= 4", "f(n) <= 4", "only integers"},
+		{"n <= 4", "n <= 4 // 2", "one / rounds down"},
+		{`"tiles": "n"`, `"tiles": "(n + 7) // 8"`, "one / rounds down"},
+		{`"tiles": "n"`, `"tiles": "n /* 2 */"`, "only integers"},
+		{`"tiles": "n"`, `"tiles": "(n + 1"`, "it is malformed"},
 		{"n <= 4", strings.Repeat("(n+n/2+n/3+n/5)*", 25) + "n <= 4", "too long"},
 		{`["n"]`, `["n + 1"]`, `named "n"`},
 		{`["n"]`, `[-1]`, "give an open axis a name"},
@@ -190,6 +214,9 @@ func TestBadBundlesAreRefusedByName(t *testing.T) {
 		{`"guards"`, `"gaurds"`, `unknown field "gaurds"`},
 		{`"guards"`, `"Guards": [], "guards"`, "appears twice"},
 		{`"guards"`, `"target": "linux/loong64", "guards"`, "the target is loong64"},
+		{`"guards"`, `"target": "linux/amd64+avx2+fam", "guards"`, `unknown CPU feature "fam"; those of amd64 are ["avx2"`},
+		{`"guards"`, `"target": "linux/amd64+neon", "guards"`, `unknown CPU feature "neon"`},
+		{`"guards"`, `"target": "linux/arm64+", "guards"`, `unknown CPU feature ""`},
 		{`"guards"`, `"target": "avx2", "guards"`, "does not have the form"},
 		{`["n <= 4"]`, `"n <= 4"`, "line 6"},
 		{`"format": 1,`, `"format": 1`, "line 3"},
@@ -211,13 +238,7 @@ func TestAnExportLoadsAsTheSameCodeAndIsChecked(t *testing.T) {
 	other.Backend = "another"
 	state := &artifact.State{Code: p.Code, Entries: []artifact.Record{{Entry: other}, {Entry: jit}, {Entry: p.Entries[0]}}}
 	var out bytes.Buffer
-	_, err = bundle.Export(&out, "renamed", state, func(blob artifact.Blob) (io.ReadCloser, error) {
-		f, err := open(blob)
-		if err == nil {
-			_, err = f.Seek(0, io.SeekStart)
-		}
-		return f, err
-	})
+	_, err = bundle.Export(&out, "renamed", state, func(blob artifact.Blob) (io.ReadCloser, error) { return open(blob) })
 	must(t, err)
 	dir := t.TempDir()
 	write(t, dir, "export", out.Bytes())

@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"archive/zip"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -54,6 +55,13 @@ func Export(w io.Writer, name string, state *artifact.State, open artifact.BlobO
 			}
 		}
 	}
+	text, err := json.Marshal(manifest{Format: manifestFormat, Name: name, Exported: e})
+	if err == nil {
+		err = checkManifestSize(text)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("the manifest of %d entries could not be loaded: %w", len(e.Entries), err)
+	}
 	archive := zip.NewWriter(w)
 	create := func(name string) (io.Writer, error) {
 		// Stored, not deflated: weights hardly shrink.
@@ -61,7 +69,7 @@ func Export(w io.Writer, name string, state *artifact.State, open artifact.BlobO
 	}
 	f, err := create(manifestName)
 	if err == nil {
-		err = json.NewEncoder(f).Encode(manifest{Format: manifestFormat, Name: name, Exported: e})
+		_, err = f.Write(text)
 	}
 	if err != nil {
 		return 0, err
@@ -86,7 +94,7 @@ func copyBlob(w io.Writer, blob artifact.Blob, open artifact.BlobOpener) error {
 	sum := sha256.New()
 	size, err := io.Copy(io.MultiWriter(w, sum), io.LimitReader(r, blob.Size+1))
 	if err == nil && blob != (artifact.Blob{Digest: artifact.Digest(sum.Sum(nil)), Size: size}) {
-		return exec.ErrDamaged
+		return &exec.DamagedError{Blob: blob}
 	}
 	return err
 }
@@ -94,40 +102,31 @@ func copyBlob(w io.Writer, blob artifact.Blob, open artifact.BlobOpener) error {
 // checkExported holds exported entries to the checks that written ones pass.
 func (b *Bundle) checkExported(ctx context.Context) error {
 	e := b.manifest.Exported
-	for _, blob := range e.blobs() {
-		if err := context.Cause(ctx); err != nil {
-			return err
-		}
-		if err := copyBlob(io.Discard, blob, b.OpenBlob); err != nil {
-			return fmt.Errorf("%s: %w", blobPath(blob), err)
-		}
-	}
 	for i := range e.Entries {
 		e.Entries[i].Kind = artifact.Precompiled
-		if err := b.checkEntry(&e.Entries[i]); err != nil {
+		if err := cmp.Or(context.Cause(ctx), b.checkEntry(&e.Entries[i])); err != nil {
 			return fmt.Errorf("entry %d: %w", i, err)
+		}
+	}
+	for _, blob := range e.blobs() {
+		if err := cmp.Or(context.Cause(ctx), copyBlob(io.Discard, blob, b.OpenBlob)); err != nil {
+			return fmt.Errorf("%s: %w", blobPath(blob), err)
 		}
 	}
 	return nil
 }
 
 func (b *Bundle) checkEntry(entry *artifact.Entry) error {
-	if err := entry.Validate(); err != nil {
-		return err
-	}
-	if _, err := guard.Parse(entry.Guards); err != nil {
-		return err
-	}
-	text, err := b.read(blobPath(entry.Program), maxCodeBytes)
+	program, err := exec.ReadProgram(entry, b.OpenBlob)
 	if err == nil {
-		err = exec.Check(entry, text)
+		_, err = guard.Parse(entry.Guards)
 	}
 	if err != nil || entry.Target.OS != "linux" {
 		return err
 	}
 	defined := map[artifact.Kernel]bool{}
 	for i, blob := range entry.Libraries {
-		data, err := b.read(blobPath(blob), maxCodeBytes)
+		data, err := b.read(blobPath(blob), exec.MaxLibraryBytes)
 		if err != nil {
 			return err
 		}
@@ -138,10 +137,6 @@ func (b *Bundle) checkEntry(entry *artifact.Entry) error {
 		for _, name := range functions {
 			defined[artifact.Kernel{Library: i, Symbol: name}] = true
 		}
-	}
-	var program artifact.Program
-	if err := json.Unmarshal(text, &program); err != nil {
-		return err
 	}
 	for _, k := range program.Kernels {
 		if !defined[artifact.Kernel{Library: k.Library, Symbol: k.Symbol}] {

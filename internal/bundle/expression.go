@@ -7,7 +7,9 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/guard"
@@ -29,11 +31,28 @@ func (e *expression) UnmarshalJSON(data []byte) error {
 // dimensions maps the names of a signature's open axes to symbols.
 type dimensions map[string]int
 
+var (
+	namePattern   = regexp.MustCompile(`[\pL_][\pL\p{Nd}_]*`)
+	errArithmetic = errors.New("it may hold only integers, dimension names, brackets and + - * / %")
+)
+
+func (e expression) isName() bool { return e != "" && namePattern.FindString(string(e)) == string(e) }
+
+// nameMark goes before each name, so that Go's parser takes none for a keyword.
+const nameMark = "_"
+
 func parseSyntax(text string) (ast.Expr, error) {
 	if len(text) > maxExpression {
 		return nil, fmt.Errorf("it is longer than %d bytes", maxExpression)
 	}
-	return parser.ParseExpr(text)
+	if strings.Contains(text, "//") || strings.Contains(text, "/*") { // Go's parser would skip a comment
+		return nil, fmt.Errorf("%w; one / rounds down", errArithmetic)
+	}
+	node, err := parser.ParseExpr(namePattern.ReplaceAllString(text, nameMark+"$0"))
+	if err != nil {
+		return nil, fmt.Errorf("it is malformed; %w", errArithmetic)
+	}
+	return node, nil
 }
 
 func (d dimensions) parse(e expression) (dim.Expr, error) {
@@ -64,10 +83,11 @@ func (d dimensions) value(node ast.Expr) (dim.Expr, error) {
 	case *ast.ParenExpr:
 		return d.value(node.X)
 	case *ast.Ident:
-		if symbol, ok := d[node.Name]; ok {
+		name := strings.TrimPrefix(node.Name, nameMark)
+		if symbol, ok := d[name]; ok {
 			return dim.Symbol(symbol), nil
 		}
-		return dim.Expr{}, fmt.Errorf("no input has a dimension named %q", node.Name)
+		return dim.Expr{}, fmt.Errorf("no input has a dimension named %q", name)
 	case *ast.BasicLit:
 		if n, err := strconv.ParseInt(node.Value, 10, 64); err == nil {
 			return dim.Const(n), nil
@@ -86,7 +106,7 @@ func (d dimensions) value(node ast.Expr) (dim.Expr, error) {
 			return x, err
 		}
 	}
-	return dim.Expr{}, errors.New("it may hold only integers, dimension names, brackets and + - * / %")
+	return dim.Expr{}, errArithmetic
 }
 
 var operators = map[token.Token]func(x, y dim.Expr) dim.Expr{

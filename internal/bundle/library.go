@@ -22,55 +22,80 @@ import (
 //go:embed c/allocator.c
 var allocatorMap []byte
 
-// addLibraries takes shared libraries as they are, and links all the object
-// files into one more.
-func (v *builder) addLibraries(ctx context.Context) error {
-	var objects [][]byte
-	var objectNames []file
-	for _, name := range v.Libraries {
-		data, err := v.bundle.read(string(name), maxCodeBytes)
-		if err != nil {
+// libraries are what a variant's list of files comes to.
+type libraries struct {
+	blobs     []artifact.Blob
+	functions map[string][]int // the libraries that define each
+}
+
+func (l *libraries) add(blob artifact.Blob, functions []string) {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(functions))) {
+		l.functions[name] = append(l.functions[name], len(l.blobs))
+	}
+	l.blobs = append(l.blobs, blob)
+}
+
+func (v *builder) addLibraries(ctx context.Context) (err error) {
+	key := fmt.Sprintf("%s %q", v.entry.Target.Arch, v.Libraries)
+	if v.libraries = v.bundle.linked[key]; v.libraries == nil {
+		if v.libraries, err = v.bundle.readLibraries(ctx, v.Libraries, v.entry.Target); err != nil {
 			return err
 		}
-		functions, err := exec.Functions(data, v.entry.Target)
+	}
+	v.bundle.linked[key], v.entry.Libraries = v.libraries, v.libraries.blobs
+	return nil
+}
+
+// readLibraries takes shared libraries as they are, and links all the object
+// files into one more.
+func (b *Bundle) readLibraries(ctx context.Context, names []file, target artifact.Target) (*libraries, error) {
+	l := &libraries{functions: map[string][]int{}}
+	var objects [][]byte
+	var objectNames []file
+	var objectBytes int
+	for i, name := range names {
+		if slices.Contains(names[:i], name) {
+			return nil, fmt.Errorf("library %q is listed twice", name)
+		}
+		data, err := b.read(string(name), exec.MaxLibraryBytes)
 		if err != nil {
-			return fmt.Errorf("library %q: %w", name, err)
+			return nil, err
+		}
+		functions, err := exec.Functions(data, target)
+		if err != nil {
+			return nil, fmt.Errorf("library %q: %w", name, err)
 		}
 		parsed, err := elf.NewFile(bytes.NewReader(data))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if parsed.Type == elf.ET_REL {
+			if objectBytes += len(data); objectBytes > exec.MaxLibraryBytes {
+				return nil, fmt.Errorf("the object files come to more than %d bytes", exec.MaxLibraryBytes)
+			}
 			objects, objectNames = append(objects, data), append(objectNames, name)
 			continue
 		}
 		// The loader would look for the other one on the worker's disk.
 		needed, _ := parsed.ImportedLibraries()
-		if i := slices.IndexFunc(v.Libraries, func(f file) bool { return slices.Contains(needed, path.Base(string(f))) }); i >= 0 {
-			return fmt.Errorf("library %q is linked against %q; link them into one, or list their object files", name, v.Libraries[i])
+		if i := slices.IndexFunc(names, func(f file) bool { return slices.Contains(needed, path.Base(string(f))) }); i >= 0 {
+			return nil, fmt.Errorf("library %q is linked against %q; link them into one, or list their object files", name, names[i])
 		}
-		v.addLibrary(v.bundle.blobs[string(name)], functions)
+		l.add(b.blobs[string(name)], functions)
 	}
 	if len(objects) == 0 {
-		return nil
+		return l, nil
 	}
 	data, err := link(ctx, objectNames, objects)
 	if err != nil {
-		return fmt.Errorf("link %q: %w", objectNames, err)
+		return nil, fmt.Errorf("link %q: %w", objectNames, err)
 	}
-	functions, err := exec.Functions(data, v.entry.Target)
+	functions, err := exec.Functions(data, target)
 	if err != nil {
-		return fmt.Errorf("the library linked from %q: %w", objectNames, err)
+		return nil, fmt.Errorf("the library linked from %q: %w", objectNames, err)
 	}
-	v.addLibrary(v.bundle.keep(data), functions)
-	return nil
-}
-
-func (v *builder) addLibrary(blob artifact.Blob, functions []string) {
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(functions))) {
-		v.functions[name] = append(v.functions[name], len(v.entry.Libraries))
-	}
-	v.entry.Libraries = append(v.entry.Libraries, blob)
+	l.add(b.keep(data), functions)
+	return l, nil
 }
 
 func link(ctx context.Context, names []file, objects [][]byte) ([]byte, error) {
@@ -95,11 +120,17 @@ func link(ctx context.Context, names []file, objects [][]byte) ([]byte, error) {
 		return nil, err
 	}
 	messages, err := osexec.CommandContext(ctx, cc[0], append(args, "-lm")...).CombinedOutput()
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	if _, ran := errors.AsType[*osexec.ExitError](err); ran {
 		return nil, fmt.Errorf("%s failed: %s", cc[0], strings.NewReplacer(realNames...).Replace(strings.TrimSpace(string(messages))))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("object files need a C compiler; set CC: %w", err)
+	}
+	if info, err := os.Stat(output); err == nil && info.Size() > exec.MaxLibraryBytes {
+		return nil, fmt.Errorf("the result has %d bytes, and the limit is %d", info.Size(), exec.MaxLibraryBytes)
 	}
 	return os.ReadFile(output)
 }

@@ -2,13 +2,16 @@ package bundle
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
+	"strconv"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/exec"
 )
 
 const manifestFormat = 1
@@ -39,6 +42,9 @@ type variant struct {
 	Buffers   []buffer   `json:"buffers,omitempty"`
 	Tasks     []task     `json:"tasks"`
 }
+
+// name is what errors call the variant at index i.
+func (v *variant) name(i int) string { return cmp.Or(v.Label, strconv.Itoa(i+1)) }
 
 type constant struct {
 	tensor
@@ -71,6 +77,9 @@ func (f *file) UnmarshalText(text []byte) error {
 func parseManifest(text []byte) (manifest, error) {
 	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
 	var m manifest
+	if err := checkManifestSize(text); err != nil {
+		return m, err
+	}
 	var version struct{ Format int }
 	if err := json.Unmarshal(text, &version); err != nil {
 		return m, withLine(text, err)
@@ -89,7 +98,22 @@ func parseManifest(text []byte) (manifest, error) {
 	if (m.Exported == nil) == (len(m.Variants) == 0) {
 		return m, errors.New(`it needs either "variants" or "exported"`)
 	}
+	for i, v := range m.Variants {
+		if len(v.Tasks) > exec.MaxTasks {
+			return m, fmt.Errorf("variant %s: it has %d tasks, and the limit is %d", v.name(i), len(v.Tasks), exec.MaxTasks)
+		}
+	}
 	return m, nil
+}
+
+func checkManifestSize(text []byte) error {
+	if len(text) > maxManifestBytes {
+		return fmt.Errorf("it has %d bytes, and the limit is %d", len(text), maxManifestBytes)
+	}
+	if values := bytes.Count(text, []byte(",")) + 1; values > maxManifestValues {
+		return fmt.Errorf("it has %d values, and the limit is %d", values, maxManifestValues)
+	}
+	return nil
 }
 
 func withLine(text []byte, err error) error {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storedplan"
 	"github.com/artifactd/artifactd/planner"
 )
 
@@ -24,11 +25,10 @@ func (v *builder) plan(ctx context.Context) error {
 		return err
 	}
 	order, stacking := planner.Stack(problem, solution.Offsets)
-	place := make([]int, len(order))
+	place, listed := make([]int, len(order)), slices.Clone(v.program.Plan)
 	for i, b := range order {
-		name := v.Buffers[b].Name
-		place[b] = i
-		v.program.Plan = append(v.program.Plan, artifact.Buffer{Name: name, Size: v.operands[name].Size, Below: stacking[i]})
+		place[b], v.program.Plan[i] = i, listed[b]
+		v.program.Plan[i].Below = stacking[i]
 	}
 	for _, task := range v.program.Tasks {
 		for _, operands := range [][]artifact.Operand{task.Reads, task.Writes} {
@@ -47,7 +47,7 @@ func (v *builder) plan(ctx context.Context) error {
 		}
 		stacking = append(stacking, below)
 	}
-	tasks := v.uses(true)
+	tasks := storedplan.Uses(&v.program)
 	stacking.Sequence(tasks)
 	for i, task := range tasks {
 		v.program.Tasks[i].After = task.After
@@ -55,35 +55,16 @@ func (v *builder) plan(ctx context.Context) error {
 	return nil
 }
 
-// uses lists each task's buffers. Outputs, if wanted, are numbered after them.
-func (v *builder) uses(withOutputs bool) []planner.Task {
-	indexes := func(operands []artifact.Operand) (list []int) {
-		for _, operand := range operands {
-			if operand.Space == artifact.ArenaSpace {
-				list = append(list, operand.Index)
-			} else if operand.Space == artifact.OutputSpace && withOutputs {
-				list = append(list, len(v.Buffers)+operand.Index)
-			}
-		}
-		return list
-	}
-	tasks := make([]planner.Task, len(v.program.Tasks))
-	for i, task := range v.program.Tasks {
-		tasks[i] = planner.Task{Reads: indexes(task.Reads), Writes: indexes(task.Writes)}
-	}
-	return tasks
-}
-
 func (v *builder) problem() (planner.Problem, error) {
 	var all, pinned planner.Problem
 	var offsets []int64
-	lifetimes, err := planner.Lifetimes(len(v.Buffers), v.uses(false))
+	lifetimes, err := storedplan.Lifetimes(&v.program)
 	if err != nil {
 		return all, err
 	}
 	typical := slices.Repeat([]int64{typicalSize}, len(v.symbols))
 	for i, buffer := range v.Buffers {
-		size := v.operands[buffer.Name].Size
+		size := v.program.Plan[i].Size
 		bytes, _ := size.Eval(typical)
 		b := planner.Buffer{ID: buffer.Name, Lifetime: lifetimes[i], Size: max(bytes, 0), Alignment: artifact.Alignment}
 		if buffer.Offset != nil {

@@ -4,11 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"go/token"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/guard"
 )
 
@@ -39,7 +40,7 @@ func newSignature(m *manifest) (*signature, error) {
 
 func (s *signature) addInput(i int, input tensor) error {
 	for axis, size := range input.Shape {
-		if _, known := s.dimensions[string(size)]; !known && token.IsIdentifier(string(size)) {
+		if _, known := s.dimensions[string(size)]; !known && size.isName() {
 			s.dimensions[string(size)] = len(s.symbols)
 			s.symbols = append(s.symbols, artifact.Symbol{Input: i, Axis: axis})
 		}
@@ -100,12 +101,13 @@ func (b *Bundle) describe() error {
 		return err
 	}
 	for _, v := range m.Variants {
-		files := slices.Clone(v.Libraries)
-		for _, c := range v.Constants {
-			files = append(files, c.File)
+		for _, name := range v.Libraries {
+			if err := b.hash(string(name), exec.MaxLibraryBytes); err != nil {
+				return err
+			}
 		}
-		for _, name := range files {
-			if _, err := b.hash(string(name)); err != nil {
+		for _, c := range v.Constants {
+			if err := b.hash(string(c.File), math.MaxInt64); err != nil {
 				return err
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -23,6 +22,7 @@ func (b *Bundle) build(ctx context.Context) ([]artifact.Entry, error) {
 		return nil, err
 	}
 	var entries []artifact.Entry
+	var built int64
 	ids := map[artifact.Digest]bool{}
 	for i := range b.manifest.Variants {
 		v := &builder{bundle: b, signature: s, variant: &b.manifest.Variants[i]}
@@ -31,7 +31,10 @@ func (b *Bundle) build(ctx context.Context) ([]artifact.Entry, error) {
 			err = errors.New("an earlier variant has the same target and guards, so it would never run")
 		}
 		if err != nil {
-			return nil, fmt.Errorf("variant %s: %w", cmp.Or(v.Label, strconv.Itoa(i+1)), err)
+			return nil, fmt.Errorf("variant %s: %w", v.name(i), err)
+		}
+		if built += v.entry.Program.Size + int64(len(v.entry.Guards)); built > maxBuiltBytes {
+			return nil, fmt.Errorf("the variants' programs and guards come to more than %d bytes", maxBuiltBytes)
 		}
 		entries, ids[v.entry.ID()] = append(entries, v.entry), true
 	}
@@ -46,10 +49,12 @@ type builder struct {
 
 	entry     artifact.Entry
 	program   artifact.Program
-	functions map[string][]int // the libraries that define each
+	libraries *libraries
 	kernels   map[artifact.Kernel]int
 	operands  map[string]artifact.Operand
 	written   map[string]bool
+
+	operandBytes int // in the program's text so far
 }
 
 func (v *builder) build(ctx context.Context) error {
@@ -58,8 +63,7 @@ func (v *builder) build(ctx context.Context) error {
 		Backend: Backend, Annotation: cmp.Or(v.Label, strings.Join(v.Guards, ", ")),
 	}
 	v.program = artifact.Program{Format: artifact.ProgramFormat, Symbols: v.symbols, Inputs: v.inputs, Outputs: v.outputs}
-	v.functions, v.kernels = map[string][]int{}, map[artifact.Kernel]int{}
-	v.operands, v.written = map[string]artifact.Operand{}, map[string]bool{}
+	v.kernels, v.operands, v.written = map[artifact.Kernel]int{}, map[string]artifact.Operand{}, map[string]bool{}
 	for _, step := range []func(context.Context) error{v.addTarget, v.addGuards, v.addOperands, v.addLibraries, v.addTasks, v.plan} {
 		if err := step(ctx); err != nil {
 			return err
@@ -70,7 +74,15 @@ func (v *builder) build(ctx context.Context) error {
 		return err
 	}
 	v.entry.Program = v.bundle.keep(text)
-	return exec.Check(&v.entry, text)
+	_, err = exec.ReadProgram(&v.entry, v.bundle.OpenBlob)
+	return err
+}
+
+// knownFeatures lists, by architecture, what [artifact.Host] can report. A target
+// that needed anything else would fit no machine.
+var knownFeatures = map[string][]string{
+	"amd64": {"avx2", "avx512bw", "avx512dq", "avx512f", "avx512vl", "fma"},
+	"arm64": {"neon"},
 }
 
 func (v *builder) addTarget(context.Context) error {
@@ -81,6 +93,11 @@ func (v *builder) addTarget(context.Context) error {
 		return fmt.Errorf(`the target %q does not have the form "linux/amd64+avx2+fma"`, v.Target)
 	}
 	features := slices.Compact(slices.Sorted(slices.Values(parts[1:])))
+	for _, feature := range features {
+		if !slices.Contains(knownFeatures[arch], feature) {
+			return fmt.Errorf("the target %q has the unknown CPU feature %q; those of %s are %q", v.Target, feature, arch, knownFeatures[arch])
+		}
+	}
 	v.entry.Target = artifact.Target{OS: "linux", Arch: arch, ABI: artifact.KernelABI, Features: features}
 	return nil
 }
@@ -120,6 +137,7 @@ func (v *builder) addOperands(context.Context) error {
 			return fmt.Errorf("buffer %q: %w", buffer.Name, err)
 		}
 		errs = append(errs, v.addOperand(port, artifact.ArenaSpace, i))
+		v.program.Plan = append(v.program.Plan, artifact.Buffer{Name: buffer.Name, Size: v.operands[buffer.Name].Size})
 	}
 	return cmp.Or(errs...)
 }
@@ -195,6 +213,11 @@ func (v *builder) addTask(t task) (err error) {
 		default:
 			task.Reads = append(task.Reads, operand)
 		}
+		// A short name can stand for a long operand, so the program's limit is kept as it grows.
+		text, _ := json.Marshal(operand)
+		if v.operandBytes += len(text); v.operandBytes > exec.MaxProgramBytes {
+			return fmt.Errorf("the program grows past %d bytes", exec.MaxProgramBytes)
+		}
 	}
 	v.program.Tasks = append(v.program.Tasks, task)
 	return nil
@@ -206,7 +229,7 @@ func (v *builder) kernel(t task) (int, error) {
 	if strings.HasPrefix(string(t.Convention), string(artifact.MLIR)) {
 		kernel.Symbol, hint = "_mlir_ciface_"+t.Entry, "; does it have the attribute llvm.emit_c_interface?"
 	}
-	switch libraries := v.functions[kernel.Symbol]; len(libraries) {
+	switch libraries := v.libraries.functions[kernel.Symbol]; len(libraries) {
 	case 0:
 		return 0, fmt.Errorf("the symbol %q is missing from %q%s", kernel.Symbol, v.Libraries, hint)
 	case 1:

@@ -4,7 +4,6 @@ package storedplan
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"reflect"
@@ -69,23 +68,7 @@ func Find(ctx context.Context, store Store, state *artifact.State, prefix string
 
 // Fetch reads and checks an entry's program.
 func Fetch(ctx context.Context, store Store, entry *artifact.Entry) (*artifact.Program, error) {
-	r, err := store.OpenBlob(ctx, entry.Program)
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	text, err := io.ReadAll(io.LimitReader(r, entry.Program.Size))
-	if err != nil {
-		return nil, err
-	}
-	if artifact.BlobOf(text) != entry.Program {
-		return nil, fmt.Errorf("its program %s is damaged", entry.Program.Digest.Short())
-	}
-	if err := exec.Check(entry, text); err != nil {
-		return nil, err
-	}
-	program := new(artifact.Program)
-	return program, json.Unmarshal(text, program)
+	return exec.ReadProgram(entry, func(blob artifact.Blob) (io.ReadCloser, error) { return store.OpenBlob(ctx, blob) })
 }
 
 // bind returns the values of a program's symbols for a shape, and whether its entry takes that shape.
@@ -134,7 +117,7 @@ func sizes(port artifact.Port, symbols []int64) []int64 {
 
 // Resolve evaluates the plan of a program for the given values of its symbols.
 func Resolve(ctx context.Context, program *artifact.Program, symbols []int64) (*Plan, error) {
-	lifetimes, err := planner.Lifetimes(len(program.Plan), arenaUses(program))
+	lifetimes, err := Lifetimes(program)
 	if err != nil {
 		return nil, err
 	}
@@ -168,14 +151,32 @@ func Resolve(ctx context.Context, program *artifact.Program, symbols []int64) (*
 	return p, nil
 }
 
-func arenaUses(program *artifact.Program) []planner.Task {
-	tasks := make([]planner.Task, len(program.Tasks))
-	for i, task := range program.Tasks {
-		for _, operand := range slices.Concat(task.Reads, task.Writes) {
-			if operand.Space == artifact.ArenaSpace {
-				tasks[i].Reads = append(tasks[i].Reads, operand.Index) // to a lifetime, a write is the same
+// Lifetimes returns when each buffer of a program's plan is live.
+func Lifetimes(program *artifact.Program) ([]planner.Lifetime, error) {
+	lifetimes, err := planner.Lifetimes(len(program.Plan)+len(program.Outputs), Uses(program))
+	if err != nil {
+		return nil, err
+	}
+	return lifetimes[:len(program.Plan)], nil
+}
+
+// Uses lists the buffers that each task reads and writes. The outputs count as
+// buffers, numbered after those of the plan.
+func Uses(program *artifact.Program) []planner.Task {
+	buffers := func(operands []artifact.Operand) (indexes []int) {
+		for _, operand := range operands {
+			switch operand.Space {
+			case artifact.ArenaSpace:
+				indexes = append(indexes, operand.Index)
+			case artifact.OutputSpace:
+				indexes = append(indexes, len(program.Plan)+operand.Index)
 			}
 		}
+		return indexes
+	}
+	tasks := make([]planner.Task, len(program.Tasks))
+	for i, task := range program.Tasks {
+		tasks[i] = planner.Task{Reads: buffers(task.Reads), Writes: buffers(task.Writes)}
 	}
 	return tasks
 }

@@ -12,9 +12,6 @@ import (
 	"github.com/artifactd/artifactd/planner"
 )
 
-// MaxTasks bounds the time and memory that checking a program takes.
-const MaxTasks = 1 << 15
-
 // MaxMLIRArguments is the most arguments that an MLIR function may take.
 const MaxMLIRArguments = 32
 
@@ -32,9 +29,6 @@ type Program struct {
 func Check(entry *artifact.Entry, program *artifact.Program) (*Program, error) {
 	if program.Format != artifact.ProgramFormat {
 		return nil, fmt.Errorf("program format %d is unknown; this build reads format %d", program.Format, artifact.ProgramFormat)
-	}
-	if len(program.Tasks) > MaxTasks {
-		return nil, fmt.Errorf("it has %d tasks, and the limit is %d", len(program.Tasks), MaxTasks)
 	}
 	p := &Program{Program: program, constants: entry.Constants, followers: make([][]int, len(program.Tasks))}
 	for i, s := range p.Symbols {

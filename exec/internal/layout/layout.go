@@ -10,11 +10,16 @@ import (
 	"github.com/artifactd/artifactd/artifact/dim"
 )
 
-// A Layout is a program at one value of its symbols. Its memory is a list of
-// regions: the arena, then the inputs, the outputs and the constants.
+// A Layout is a program at one value of its symbols.
 type Layout struct {
+	Memory
+	Tasks []Task
+}
+
+// Memory is a layout's list of regions: the arena, then the inputs, the outputs
+// and the constants.
+type Memory struct {
 	Inputs, Outputs []Port
-	Tasks           []Task
 	ArenaBytes      int64
 	TotalBytes      int64 // the arena and the outputs
 }

@@ -2,13 +2,16 @@ package layout
 
 import (
 	"fmt"
+	"iter"
 	"slices"
+	"sync"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/planner"
 )
 
 // checkPlan proves for all sizes that no schedule lets two tasks conflict in the arena.
+// It shares no code with those who make plans, so that one mistake cannot do both.
 func (p *Program) checkPlan() error {
 	buffers := func(operands []artifact.Operand) (indexes []int) {
 		for _, operand := range operands {
@@ -43,20 +46,41 @@ func (p *Program) checkOutputs(l *Layout) error {
 			}
 		}
 	}
-	var before ancestry
+	before := sync.OnceValue(p.ancestry)
 	for out, uses := range uses {
-		for i, a := range uses {
-			for _, b := range uses[:i] {
-				apart := a.Offset >= b.Offset+b.Size || b.Offset >= a.Offset+a.Size
-				if apart || a.task == b.task || !a.write && !b.write {
-					continue
+		if err := eachConflict(uses, func(earlier, later int) error {
+			if earlier == later || before().has(later, earlier) {
+				return nil
+			}
+			return fmt.Errorf("tasks %d (%q) and %d (%q) may run at once, and they conflict in output %q",
+				earlier, p.Tasks[earlier].Name, later, p.Tasks[later].Name, p.Outputs[out].Name)
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachConflict pairs every use with the writes of its bytes just before and just
+// after it. If those pairs are ordered, then so are all that conflict.
+func eachConflict(uses []outputUse, visit func(earlier, later int) error) error {
+	var cuts []int64
+	for _, use := range uses {
+		cuts = append(cuts, use.Offset, use.Offset+use.Size)
+	}
+	slices.Sort(cuts)
+	cuts = slices.Compact(cuts)
+	for _, sweep := range []iter.Seq2[int, outputUse]{slices.All(uses), slices.Backward(uses)} {
+		writers := slices.Repeat([]int{-1}, len(cuts)) // the latest, from each cut to the next
+		for _, use := range sweep {
+			for k, _ := slices.BinarySearch(cuts, use.Offset); cuts[k] < use.Offset+use.Size; k++ {
+				if other := writers[k]; other >= 0 {
+					if err := visit(min(other, use.task), max(other, use.task)); err != nil {
+						return err
+					}
 				}
-				if before == nil {
-					before = p.ancestry()
-				}
-				if !before.has(a.task, b.task) {
-					return fmt.Errorf("tasks %d (%q) and %d (%q) may run at once, and they conflict in output %q",
-						b.task, p.Tasks[b.task].Name, a.task, p.Tasks[a.task].Name, p.Outputs[out].Name)
+				if use.write {
+					writers[k] = use.task
 				}
 			}
 		}

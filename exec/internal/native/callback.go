@@ -11,7 +11,7 @@ import (
 	"runtime/cgo"
 )
 
-var errDropped = errors.New("the group was dropped before all its tokens were added")
+var errDropped = errors.New("the future lost its last reference before it was complete")
 
 //export axGoRun
 func axGoRun(handle C.uintptr_t) { take(handle).(func())() }

@@ -3,6 +3,8 @@ package bundletest
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -37,29 +39,51 @@ func Build(t testing.TB, source string) string {
 	return dir
 }
 
-// Read returns a bundle's publication, and its blobs as files.
-func Read(t testing.TB, path string) (artifact.Publication, func(artifact.Blob) (*os.File, error), error) {
+// An Opener gives a blob as a file.
+type Opener = func(artifact.Blob) (*os.File, error)
+
+// Read is [Unpack] into a temporary folder.
+func Read(t testing.TB, path string) (artifact.Publication, Opener, error) {
+	return Unpack(t.Context(), path, t.TempDir())
+}
+
+// Unpack returns a bundle's publication, and copies its blobs to dir.
+func Unpack(ctx context.Context, path, dir string) (artifact.Publication, Opener, error) {
 	b, err := bundle.Open(path)
 	if err != nil {
 		return artifact.Publication{}, nil, err
 	}
-	t.Cleanup(func() { b.Close() })
-	p, err := b.Publication(t.Context())
-	return p, Files(b, t.TempDir()), err
+	defer b.Close()
+	p, err := b.Publication(ctx)
+	if err != nil {
+		return p, nil, err
+	}
+	var blobs []artifact.Blob
+	for _, source := range p.Code.Source {
+		blobs = append(blobs, source.Blob)
+	}
+	for _, entry := range p.Entries {
+		blobs = append(blobs, entry.Blobs()...)
+	}
+	name := func(blob artifact.Blob) string { return filepath.Join(dir, blob.Digest.String()) }
+	for _, blob := range blobs {
+		if err := save(b, blob, name(blob)); err != nil {
+			return p, nil, err
+		}
+	}
+	return p, func(blob artifact.Blob) (*os.File, error) { return os.Open(name(blob)) }, nil
 }
 
-// Files opens a bundle's blobs as files, by copying them to dir.
-func Files(b *bundle.Bundle, dir string) func(artifact.Blob) (*os.File, error) {
-	return func(blob artifact.Blob) (*os.File, error) {
-		r, err := b.OpenBlob(blob)
-		if err != nil {
-			return nil, err
-		}
-		defer r.Close()
-		f, err := os.CreateTemp(dir, "")
-		if err == nil {
-			_, err = io.Copy(f, r)
-		}
-		return f, err
+func save(b *bundle.Bundle, blob artifact.Blob, name string) error {
+	r, err := b.OpenBlob(blob)
+	if err != nil {
+		return err
 	}
+	defer r.Close()
+	f, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, r)
+	return errors.Join(err, f.Close())
 }
