@@ -65,14 +65,15 @@ func (m *Manager) explainLeaves(f *Frame) ([]Failure, error) {
 	return failures, nil
 }
 
-// within reports whether p is one of the paths, or leads through one.
+// within reports whether p, which is valid, is one of the paths, or leads through one.
 func within(p Path, paths map[Path]bool) bool {
-	for i := range len(p) {
-		if (p[i] == '.' || p[i] == '[') && paths[p[:i]] {
+	for end := strings.IndexByte(string(p), '['); end < len(p); {
+		_, step := nextAccessor(string(p[end:]))
+		if end += len(step); paths[p[:end]] {
 			return true
 		}
 	}
-	return paths[p]
+	return false
 }
 
 func (m *Manager) explainAliasing(f *Frame) ([]Failure, error) {
@@ -90,7 +91,7 @@ func (m *Manager) explainAliasing(f *Frame) ([]Failure, error) {
 			failure.Guard, failure.Seen = "aliased", "other memory than at "+string(a.paths[second])
 		}
 		if first == second {
-			failure.Seen = "nothing"
+			failure.Seen = "nothing, or a tensor without its data"
 		}
 		failures = append(failures, failure)
 	}
@@ -108,7 +109,7 @@ func (m *Manager) explainShapes(f *Frame) ([]Failure, error) {
 		case !found:
 			return append(failures, Failure{"symbol", axis.at, fmt.Sprint("a tensor with an axis ", axis.Axis), "none"}), nil
 		case axis.defines:
-			symbols[axis.Index], origins[axis.Index] = size, fmt.Sprintf("%d (axis %d of %s)", size, axis.Axis, axis.at)
+			symbols[axis.Index], origins[axis.Index] = size, fmt.Sprintf("%d (axis %d of %.200s)", size, axis.Axis, axis.at)
 		case size != symbols[axis.Index]:
 			expected := fmt.Sprintf("axis %d to be %s", axis.Axis, origins[axis.Index])
 			failures = append(failures, Failure{"symbol", axis.at, expected, strconv.FormatInt(size, 10)})

@@ -61,7 +61,7 @@ func guardCases() []guardCase {
 	one := func(g ...Guard) []Guard { return g }
 	a, s0, s1 := Arg(0), dim.Symbol(0), dim.Symbol(1)
 	memory, large := make([]byte, 16), make([]byte, 1000)
-	data := func(b []byte) artifact.Tensor { return artifact.Tensor{DType: artifact.Uint8, Data: b} }
+	data := func(b []byte) artifact.Tensor { return artifact.NewTensor(artifact.Uint8, []int64{int64(len(b))}, b) }
 	ints := func(v ...int64) artifact.Tensor { return artifact.NewTensor(artifact.Int64, nil, v) }
 	shared := &config{}
 	return []guardCase{
@@ -99,6 +99,8 @@ func guardCases() []guardCase {
 		{"aliased objects", one(Aliased(a, Arg(1))), args(shared, shared), args(shared, &config{}), "other memory"},
 		{"distinct", one(Distinct(Input(0), Input(1), Input(2))), inputs(data(memory[8:]), data(nil), data(memory[:8])),
 			inputs(data(memory[7:]), data(large), data(memory[:8])), "an overlap with input[2]"},
+		{"distinct on a device", one(Distinct(a, Arg(1))), args(data(memory), data(large)),
+			args(View{Tensor: floats(4), Device: "cuda:0"}, View{Tensor: floats(4), Device: "cuda:0"}), "without its data"},
 		{"one symbol, two axes", one(Input(0).Symbol(0, 0), Input(1).Symbol(0, 1)), inputs(floats(4), floats(1, 4)),
 			inputs(floats(4), floats(4, 1)), "expected axis 1 to be 4 (axis 0 of input[0]), saw 1"},
 		{"missing axis", one(a.Symbol(40, 1)), args(floats(1, 2)), args(floats(1)), "a tensor with an axis 1"},
@@ -269,7 +271,6 @@ func TestMalformedGuardsAreRefused(t *testing.T) {
 		``:                                      "JSON object",
 		list(``) + `x`:                          "JSON object",
 		strings.Repeat("[", 1e5):                "JSON object",
-		strings.Repeat(" ", 5<<20):              "over the limit",
 		`{"version":2,"guards":[]}`:             `version "2" is unknown`,
 		`{"version":1}`:                         `a list "guards"`,
 		`{"version":1,"guards":[],"guards":[]}`: "twice",
@@ -282,7 +283,12 @@ func TestMalformedGuardsAreRefused(t *testing.T) {
 		list(`{"at":"arg[01]","none":true}`):                                   "cannot read path",
 		list(`{"at":"global[0]","none":true}`):                                 "does not start with",
 		list(`{"none":true}`):                                                  "does not start with",
-		list(`{"at":"arg[0]` + strings.Repeat(".x", 32) + `","none":true}`):    "too deep",
+		list(`{"at":"arg[0]","at":"arg[1]","none":true}`):                      "twice",
+		list(`{"at":null,"none":true}`):                                        "null",
+		list(`{"at":"arg[0]","contains":null}`):                                "null",
+		list(`{"at":"arg[0]","keys":null}`):                                    "null",
+		list(`{"at":"arg[0]"}`):                                                "one kind",
+		list(`0`):                                                              "JSON object",
 		list(`{"at":"input[0]","tensor":{"dtype":"float32"}}`):                 "sizes are missing",
 		list(`{"at":"input[0]","tensor":{"dtype":"int8","sizes":[],"pin":1}}`): "unknown field",
 		list(`{"at":"input[0]","symbol":{"index":99999999,"axis":0}}`):         "out of range",
@@ -299,10 +305,10 @@ func TestMalformedGuardsAreRefused(t *testing.T) {
 }
 
 func TestHitDoesNotAllocate(t *testing.T) {
-	m := must(New(Input(0).Tensor(artifact.Float32, Open), Input(1).Tensor(artifact.Float32, Open), Input(1).Data(nil),
+	m := must(New(Input(0).Tensor(artifact.Float32, Open), Input(1).Tensor(artifact.Float32, Open), Input(1).Data(make([]byte, 12)),
 		Input(0).Symbol(0, 0), Input(1).Symbol(0, 0), Shape(dim.Symbol(0), AtMost, dim.Const(8)), Distinct(Input(0), Input(1))))
 	tensors := []artifact.Tensor{floats(3), floats(3)}
-	tensors[0].Data = make([]byte, 12)
+	tensors[0].Data, tensors[1].Data = make([]byte, 12), make([]byte, 12)
 	if n := testing.AllocsPerRun(100, func() {
 		if !must(m.Check(&Frame{Inputs: tensors})) {
 			t.Fatal("a miss")

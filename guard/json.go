@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -34,6 +32,8 @@ func tooLarge(data []byte) error {
 	return fmt.Errorf("guards of %d bytes are over the limit of %d", len(data), maxBytes)
 }
 
+func tooMany() error { return fmt.Errorf("the guards are over the limit of %d", maxGuards) }
+
 func (g Guard) encode() (string, error) {
 	if g.kind == "func" {
 		return "", nil
@@ -58,43 +58,57 @@ func Parse(data []byte) (*Manager, error) {
 	if v := string(fields["version"]); v != strconv.Itoa(version) {
 		return nil, fmt.Errorf("guard version %.20q is unknown; this build reads version %d", v, version)
 	}
-	var list []json.RawMessage
-	if len(fields) != 2 || strict(fields["guards"], &list) != nil {
+	d := json.NewDecoder(bytes.NewReader(fields["guards"]))
+	d.DisallowUnknownFields()
+	if open, _ := d.Token(); len(fields) != 2 || open != json.Delim('[') {
 		return nil, errors.New(`malformed guards: expected only "version" and a list "guards"`)
 	}
-	guards := make([]Guard, len(list))
-	for i, raw := range list {
-		if guards[i], err = decode(raw); err != nil {
-			return nil, fmt.Errorf("malformed guard %d: %w", i, err)
+	var guards []Guard
+	for d.More() {
+		if len(guards) == maxGuards {
+			return nil, tooMany()
 		}
+		g, err := decode(d)
+		if err != nil {
+			return nil, fmt.Errorf("malformed guard %d: %.200w", len(guards), err)
+		}
+		guards = append(guards, g)
 	}
 	return New(guards...)
 }
 
-func decode(raw []byte) (Guard, error) {
-	fields, err := object(raw)
-	if err != nil {
-		return Guard{}, err
+// decode reads the next guard of a list that is valid JSON.
+func decode(d *json.Decoder) (g Guard, err error) {
+	if open, _ := d.Token(); open != json.Delim('{') {
+		return g, errors.New("expected a JSON object")
 	}
-	var g Guard
-	if at, ok := fields["at"]; ok {
-		if err := strict(at, &g.at); err != nil {
-			return Guard{}, fmt.Errorf(`"at": %w`, err)
+	for placed := false; d.More(); {
+		token, _ := d.Token()
+		var into any
+		switch key, _ := token.(string); {
+		case key == "at" && placed, key == g.kind && g.test != nil:
+			return g, fmt.Errorf("%q appears twice", key)
+		case key == "at":
+			into, placed = &g.at, true
+		case g.test != nil:
+			return g, errors.New("a guard has one kind, and this has more")
+		default:
+			if g.kind, g.test = key, emptyTest(key); g.test == nil {
+				return g, fmt.Errorf("the kind %.40q is unknown", key)
+			}
+			into = g.test
 		}
-		delete(fields, "at")
+		if err := d.Decode(&into); err != nil {
+			return g, fmt.Errorf("%s: %w", token, err)
+		} else if into == nil {
+			return g, fmt.Errorf("%s: the value is null", token)
+		}
 	}
-	kinds := slices.Sorted(maps.Keys(fields))
-	if len(kinds) != 1 {
-		return Guard{}, fmt.Errorf("a guard has one kind, and this has %d", len(kinds))
+	if g.test == nil {
+		return g, errors.New("a guard has one kind, and this has none")
 	}
-	g.kind = kinds[0]
-	if g.test = emptyTest(g.kind); g.test == nil {
-		return Guard{}, fmt.Errorf("the kind %.40q is unknown", g.kind)
-	}
-	if err := strict(fields[g.kind], g.test); err != nil {
-		return Guard{}, fmt.Errorf("%s: %w", g.kind, err)
-	}
-	return g, nil
+	_, err = d.Token()
+	return g, err
 }
 
 func emptyTest(kind string) test {
@@ -146,15 +160,6 @@ func object(data []byte) (map[string]json.RawMessage, error) {
 		fields[key] = value
 	}
 	return fields, nil
-}
-
-func strict(data []byte, into any) error {
-	if string(data) == "null" {
-		return errors.New("the value is null")
-	}
-	d := json.NewDecoder(bytes.NewReader(data))
-	d.DisallowUnknownFields()
-	return d.Decode(into)
 }
 
 func (m *membership) MarshalJSON() ([]byte, error)    { return json.Marshal(m.key) }

@@ -37,7 +37,8 @@ func (p Path) Type(example any) Guard { return Guard{p, "type", new(typeIs(typeN
 
 // Equals requires a boolean, integer, float or string equal to value, whatever
 // its width. Floats compare by their bits, so NaN equals NaN and 0 is not -0.
-// A value of any other type is compared deeply, and cannot be serialized.
+// A value of any other type is compared deeply. It is not copied, so it must not
+// change afterwards, and the guard cannot be serialized.
 func (p Path) Equals(value any) Guard {
 	if s := scalarOf(value); s.kind != "" {
 		return Guard{p, "equals", &s}

@@ -18,7 +18,8 @@ func Aliased(paths ...Path) Guard {
 	return Guard{kind: "aliased", test: &aliasing{paths: slices.Clone(paths), same: true}}
 }
 
-// Distinct requires that no two of the values overlap in memory.
+// Distinct requires that no two of the values overlap in memory. A tensor that has
+// elements but no Data, as one on another device may, could be anywhere, and fails.
 func Distinct(paths ...Path) Guard {
 	return Guard{kind: "distinct", test: &aliasing{paths: slices.Clone(paths)}}
 }
@@ -103,13 +104,19 @@ func spanOf(value any) (start, end uintptr) {
 	return 0, 0
 }
 
+// hidden reports whether a value is a tensor whose memory is unknown.
+func hidden(value any) bool {
+	t, ok := viewOf(value)
+	return ok && len(t.Data) == 0 && !slices.Contains(t.Shape, 0)
+}
+
 // conflict returns the indexes of two paths that break the guard, equal if that
-// path leads nowhere, or -1.
+// path alone does, or -1.
 func (a *aliasing) conflict(f *Frame) (first, second int, err error) {
 	spans := make([]span, 0, 8)
 	for i, chain := range a.chains {
 		value, found, err := follow(f, chain)
-		if !found {
+		if !found || hidden(value) {
 			return i, i, err
 		}
 		if start, end := spanOf(value); a.same || start != end {
@@ -133,8 +140,11 @@ type binding struct {
 }
 
 func (b *binding) validate() error {
-	if b.Index < 0 || b.Index >= maxSymbols || b.Axis < 0 {
-		return fmt.Errorf("symbol %d or axis %d is out of range", b.Index, b.Axis)
+	if b.Index < 0 || b.Index >= maxSymbols {
+		return fmt.Errorf("symbol %d is out of range: the limit is %d symbols", b.Index, maxSymbols)
+	}
+	if b.Axis < 0 {
+		return fmt.Errorf("axis %d is negative", b.Axis)
 	}
 	return nil
 }
