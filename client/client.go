@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -64,7 +65,7 @@ func New(servers []string, options ...Option) (*Client, error) {
 			full = "http://" + server
 		}
 		u, err := url.Parse(full)
-		if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery+u.Fragment != "" {
+		if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery+u.Fragment != "" || !validPort(u.Port()) {
 			return nil, fmt.Errorf("server %q is not a URL such as http://127.0.0.1:7420", server)
 		}
 		if u.User != nil { // messages name the servers
@@ -79,6 +80,11 @@ func New(servers []string, options ...Option) (*Client, error) {
 		option(c)
 	}
 	return c, nil
+}
+
+func validPort(port string) bool {
+	_, err := strconv.ParseUint(port, 10, 16)
+	return port == "" || err == nil
 }
 
 // Close closes the idle connections.

@@ -3,13 +3,19 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 )
+
+// maxSilence is when a stream counts as broken. A server sends progress every two
+// seconds, and a connection may be lost on the way while the server answers on others.
+const maxSilence = 10 * time.Second
 
 // Watch yields the changes to codes after since, in order and once each; the
 // zero cursor means from now on. It resumes by itself after a disconnect.
@@ -52,14 +58,18 @@ type watcher struct {
 
 // follow reads one stream to its end. That is an error only if it brought nothing.
 func (w *watcher) follow(ctx context.Context, server string) error {
-	path := "/v1/watch?feed=" + w.feed
+	query := url.Values{"feed": {w.feed}}
 	if w.since != (artifact.Cursor{}) {
-		path += fmt.Sprintf("&since=%d", w.since.Revision)
+		query.Set("since", fmt.Sprint(w.since.Revision))
 	}
 	if w.since.History != "" {
-		path += "&history=" + url.QueryEscape(string(w.since.History))
+		query.Set("history", string(w.since.History))
 	}
-	response, err := w.client.send(ctx, server, request{method: http.MethodGet, path: path})
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(maxSilence, func() { cancel(errors.New("its watch has gone silent")) })
+	defer silence.Stop()
+	response, err := w.client.send(ctx, server, request{method: http.MethodGet, path: "/v1/watch?" + query.Encode()})
 	if err != nil {
 		return err
 	}
@@ -69,7 +79,9 @@ func (w *watcher) follow(ctx context.Context, server string) error {
 	var batch []artifact.Event
 	for {
 		var event artifact.Event
-		if err := decoder.Decode(&event); err != nil && !heard {
+		silence.Reset(maxSilence)
+		err := decoder.Decode(&event)
+		if silence.Stop(); err != nil && !heard {
 			return unreachableError{err}
 		} else if err != nil {
 			w.server = server

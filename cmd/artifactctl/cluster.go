@@ -4,7 +4,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/ctl"
 )
 
 func clusterCommand() *cli.Command {
@@ -31,20 +30,14 @@ func clusterCommand() *cli.Command {
 
 // memberAction makes a change to the node that its argument names, and shows the cluster after it.
 func memberAction(change func(*invocation, *client.Client, string) error) cli.ActionFunc {
-	return action(1, func(inv *invocation) error {
-		if inv.String("server") == "" || inv.Args().First() == "" {
-			return usagef("this command needs a node's ID, and a cluster in --server or ARTIFACT_SERVER")
+	return clientAction(1, func(inv *invocation, c *client.Client) error {
+		if inv.Args().First() == "" {
+			return usagef("this command needs a node's ID")
 		}
-		return inv.withSession(func(s *ctl.Session) error {
-			c, isCluster := s.Store.(*client.Client)
-			if !isCluster {
-				return usagef("--server names no server")
-			}
-			inv.printer.Progress("changing the cluster", 0, 0)
-			if err := change(inv, c, inv.Args().First()); err != nil {
-				return err
-			}
-			return status(inv, s)
-		})
+		inv.printer.Progress("changing the cluster", 0, 0)
+		if err := change(inv, c, inv.Args().First()); err != nil {
+			return err
+		}
+		return printStatus(inv, c)
 	})
 }

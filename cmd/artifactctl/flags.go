@@ -1,8 +1,11 @@
 package main
 
 import (
+	"math"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 )
@@ -23,7 +26,7 @@ func globalFlags() []cli.Flag {
 // flagsFirst reorders a command line into command, flags and arguments, the only
 // order that urfave/cli reads.
 func flagsFirst(app *cli.App, args []string) ([]string, error) {
-	path, known, choices := args[:1:1], app.Flags, app.Commands
+	path, known, choices := args[:1:1], everyFlag(app.Commands), app.Commands
 	var flags, positional []string
 	for i := 1; i < len(args); i++ {
 		arg := args[i]
@@ -42,15 +45,25 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 		case arg == "help" && len(path) == 1 && len(positional) == 0:
 			flags = append(flags, "--help")
 		case command >= 0 && len(positional) == 0:
-			path, known, choices = append(path, arg), choices[command].Flags, choices[command].Subcommands
+			path, known, choices = append(path, arg), everyFlag(choices[command:command+1]), choices[command].Subcommands
 		default:
 			positional = append(positional, arg)
 		}
 	}
-	if slices.Contains(flags, "--help") || slices.Contains(flags, "-h") {
+	if len(choices) > 0 && len(positional) > 0 {
+		flags = nil // the command is misspelt, which is the thing to say
+	} else if slices.Contains(flags, "--help") || slices.Contains(flags, "-h") {
 		return append(path, "--help"), nil
 	}
 	return slices.Concat(path, flags, []string{"--"}, positional), nil
+}
+
+// everyFlag lists the flags of commands and their subcommands, since a flag may come before its command.
+func everyFlag(commands []*cli.Command) (flags []cli.Flag) {
+	for _, c := range commands {
+		flags = slices.Concat(flags, c.Flags, everyFlag(c.Subcommands))
+	}
+	return flags
 }
 
 func takesValue(flags []cli.Flag, name string) bool {
@@ -76,3 +89,14 @@ func repeatedFlag(name, usage string) cli.Flag {
 
 // all returns the values of a repeated flag.
 func (inv *invocation) all(name string) []string { return *inv.Generic(name).(*repeated) }
+
+// parseDuration is like [time.ParseDuration], but also reads whole days, as in "30d".
+func parseDuration(text string) (time.Duration, error) {
+	const day = 24 * time.Hour
+	count, inDays := strings.CutSuffix(text, "d")
+	if !inDays {
+		return time.ParseDuration(text)
+	}
+	days, err := strconv.ParseUint(count, 10, 64)
+	return time.Duration(min(days, uint64(math.MaxInt64/day))) * day, err
+}

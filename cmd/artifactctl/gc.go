@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -12,7 +14,7 @@ func gcCommand() *cli.Command {
 		Name:  "gc",
 		Usage: "free the blobs that nothing refers to",
 		Flags: []cli.Flag{
-			&cli.DurationFlag{Name: "retention", Value: artifact.Retention, Usage: "keep entries that were reset or invalidated within `DURATION`, for pinned jobs"},
+			&cli.StringFlag{Name: "retention", Value: fmt.Sprintf("%.0fh", artifact.Retention.Hours()), Usage: "keep entries that were reset or invalidated within `DURATION`, for pinned jobs"},
 			&cli.BoolFlag{Name: "compact", Usage: "also rewrite the database files without their free pages", DisableDefaultText: true},
 		},
 		Action: storeAction(0, gc),
@@ -24,9 +26,9 @@ func gc(inv *invocation, s *ctl.Session) (err error) {
 		Entries int `json:"entries"`
 		artifact.Collection
 	}
-	retention := inv.Duration("retention")
-	if retention < 0 {
-		return usagef("--retention cannot be negative")
+	retention, err := parseDuration(inv.String("retention"))
+	if err != nil || retention < 0 {
+		return usagef("--retention is a duration such as 0, 12h or 2d, not %q", inv.String("retention"))
 	}
 	inv.printer.Progress("collecting", 0, 0)
 	if result.Entries, err = s.Store.Expire(inv.ctx, retention); err != nil {

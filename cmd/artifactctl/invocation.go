@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/ctl"
 	"github.com/artifactd/artifactd/internal/terminal"
 )
@@ -28,7 +29,7 @@ type invocation struct {
 func action(n int, do func(*invocation) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		if c.NArg() != n {
-			return usagef("usage: %s", strings.TrimSpace(c.Command.HelpName+" [flags] "+c.Command.ArgsUsage))
+			return usagef("usage: %s; see %s --help", strings.TrimSpace(c.Command.HelpName+" [flags] "+c.Command.ArgsUsage), c.Command.HelpName)
 		}
 		inv := &invocation{c, c.Context, terminal.NewPrinter(c.App.ErrWriter)}
 		defer inv.printer.Clear()
@@ -43,9 +44,27 @@ func storeAction(n int, do func(*invocation, *ctl.Session) error) cli.ActionFunc
 	})
 }
 
+// clientAction is like storeAction, for a command that needs a cluster.
+func clientAction(n int, do func(*invocation, *client.Client) error) cli.ActionFunc {
+	return action(n, func(inv *invocation) error {
+		if len(inv.servers()) == 0 {
+			return usagef("this command needs a cluster in --server or ARTIFACT_SERVER")
+		}
+		return inv.withSession(func(s *ctl.Session) error { return do(inv, s.Store.(*client.Client)) })
+	})
+}
+
+func (inv *invocation) servers() []string {
+	return strings.Fields(strings.ReplaceAll(inv.String("server"), ",", " "))
+}
+
 func (inv *invocation) withSession(do func(*ctl.Session) error) error {
 	opts := ctl.Options{Token: inv.String("token"), CA: inv.String("ca"), Data: inv.String("data"), Cache: inv.String("cache")}
-	opts.Servers = strings.Fields(strings.ReplaceAll(inv.String("server"), ",", " "))
+	if opts.Servers = inv.servers(); len(opts.Servers) > 0 {
+		if _, err := client.New(opts.Servers); err != nil {
+			return usageError{err}
+		}
+	}
 	if text := inv.String("cache-size"); text != "" {
 		size, err := humanize.ParseBytes(text)
 		if err != nil || size == 0 || size > math.MaxInt64 {

@@ -61,6 +61,9 @@ func run(inv *invocation, s *ctl.Session) error {
 	opts := ctl.RunOptions{Threads: inv.Int("threads"), Repeat: inv.Int("repeat"), Output: inv.String("output")}
 	execute := s.Run
 	if inv.Bool("remote") {
+		if len(inv.servers()) == 0 {
+			return usagef("--remote needs a daemon in --server or ARTIFACT_SERVER")
+		}
 		execute = s.RunRemote
 		for _, name := range []string{"threads", "allow-stale", "recompile-limit"} {
 			if inv.IsSet(name) {

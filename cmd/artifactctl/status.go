@@ -10,8 +10,10 @@ func statusCommand() *cli.Command {
 	return &cli.Command{Name: "status", Usage: "show the leader, the revision and the nodes", Action: storeAction(0, status)}
 }
 
-func status(inv *invocation, s *ctl.Session) error {
-	st, err := s.Store.Status(inv.ctx)
+func status(inv *invocation, s *ctl.Session) error { return printStatus(inv, s.Store) }
+
+func printStatus(inv *invocation, store ctl.Store) error {
+	st, err := store.Status(inv.ctx)
 	if err != nil {
 		return err
 	}

@@ -2,8 +2,6 @@ package main
 
 import (
 	"cmp"
-	"math"
-	"strconv"
 	"strings"
 	"time"
 
@@ -11,7 +9,6 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/ctl"
 )
 
 func tokenCommand() *cli.Command {
@@ -32,16 +29,6 @@ func tokenCommand() *cli.Command {
 			Name: "revoke", Usage: "remove a token from every node", ArgsUsage: "NAME", Action: clientAction(1, revokeToken),
 		}},
 	}
-}
-
-// clientAction is like storeAction, for a command that needs a cluster.
-func clientAction(n int, do func(*invocation, *client.Client) error) cli.ActionFunc {
-	return action(n, func(inv *invocation) error {
-		if strings.Trim(inv.String("server"), ", \t\r\n") == "" {
-			return usagef("this command needs a cluster in --server or ARTIFACT_SERVER")
-		}
-		return inv.withSession(func(s *ctl.Session) error { return do(inv, s.Store.(*client.Client)) })
-	})
 }
 
 func createToken(inv *invocation, c *client.Client) error {
@@ -72,16 +59,10 @@ func createToken(inv *invocation, c *client.Client) error {
 
 // parseLifetime gives 0 only for "never".
 func parseLifetime(text string) (time.Duration, error) {
-	const day = 24 * time.Hour
 	if text == "never" {
 		return 0, nil
 	}
-	lifetime, err := time.ParseDuration(text)
-	if count, inDays := strings.CutSuffix(text, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(count, 10, 64)
-		lifetime = time.Duration(min(days, uint64(math.MaxInt64/day))) * day
-	}
+	lifetime, err := parseDuration(text)
 	if err != nil || lifetime < time.Second {
 		return 0, usagef("--expires is a duration such as 12h or 30d, or never, not %q", text)
 	}

@@ -2,25 +2,16 @@ package ctl
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
 	"github.com/artifactd/artifactd/store"
 )
-
-// An Operated is a store as its operator sees it.
-type Operated interface {
-	Verify(ctx context.Context) ([]artifact.Verification, error)
-	Expire(ctx context.Context, age time.Duration) (int, error)
-	Collect(ctx context.Context, compact bool) (artifact.Collection, error)
-	Backup(ctx context.Context, w io.Writer) error
-	Restore(ctx context.Context, backup io.ReaderAt, size int64) (artifact.Backup, error)
-}
 
 // Backup writes a backup to path, which changes only once the backup has been read back and checked.
 func (s *Session) Backup(ctx context.Context, path string) (about artifact.Backup, size int64, err error) {
@@ -29,7 +20,7 @@ func (s *Session) Backup(ctx context.Context, path string) (about artifact.Backu
 	}
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".partial-")
 	if err != nil {
-		return about, 0, fmt.Errorf("writing %s: %w", path, err)
+		return about, 0, fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
 	}
 	defer os.Remove(file.Name())
 	defer file.Close()

@@ -61,7 +61,7 @@ func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bund
 	if err != nil {
 		return nil, err
 	}
-	depends, err := s.Edges(ctx, b.Depends)
+	depends, err := s.edges(ctx, b.Depends)
 	if err != nil {
 		return nil, err
 	}

@@ -104,9 +104,9 @@ func (s *Session) State(ctx context.Context, ref string) (*artifact.State, error
 // entryPrefix marks a DEP that is an entry's ID.
 const entryPrefix = "entry:"
 
-// Edges reads DEP arguments. A model file or a prefix of a hash gives an edge on
+// edges reads DEP arguments. A model file or a prefix of a hash gives an edge on
 // that code. Anything else is a name, whether a code has it or not.
-func (s *Session) Edges(ctx context.Context, deps []string) ([]artifact.Edge, error) {
+func (s *Session) edges(ctx context.Context, deps []string) ([]artifact.Edge, error) {
 	var edges []artifact.Edge
 	for _, dep := range deps {
 		edge, err := s.edge(ctx, dep)
@@ -121,7 +121,10 @@ func (s *Session) Edges(ctx context.Context, deps []string) ([]artifact.Edge, er
 func (s *Session) edge(ctx context.Context, dep string) (artifact.Edge, error) {
 	if text, ok := strings.CutPrefix(dep, entryPrefix); ok {
 		id, err := artifact.ParseDigest(text)
-		return artifact.Edge{Kind: artifact.OnEntry, To: id.String()}, err
+		if err != nil {
+			return artifact.Edge{}, fmt.Errorf("%s needs an entry's whole ID, which show --json gives: %w", dep, err)
+		}
+		return artifact.Edge{Kind: artifact.OnEntry, To: id.String()}, nil
 	}
 	// Other files, such as the header that a dependency is named after, are not codes.
 	if hasModelExtension(dep) {

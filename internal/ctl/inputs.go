@@ -14,9 +14,9 @@ import (
 	"github.com/artifactd/artifactd/internal/npy"
 )
 
-// ReadInputs reads [NAME=]FILE arguments into a code's order. Those without a
+// readInputs reads [NAME=]FILE arguments into a code's order. Those without a
 // name fill the places that the others leave.
-func ReadInputs(params []artifact.Param, args []string) ([]artifact.Tensor, error) {
+func readInputs(params []artifact.Param, args []string) ([]artifact.Tensor, error) {
 	paths := make([]string, len(params))
 	var unnamed []string
 	for _, arg := range args {
@@ -96,8 +96,8 @@ func readTensor(path string) (t artifact.Tensor, err error) {
 	return t, nil
 }
 
-// WriteOutputs writes dir/output_0.npy and so on, and returns their paths.
-func WriteOutputs(dir string, outputs []artifact.Tensor) ([]string, error) {
+// writeOutputs writes dir/output_0.npy and so on, and returns their paths.
+func writeOutputs(dir string, outputs []artifact.Tensor) ([]string, error) {
 	paths := make([]string, len(outputs))
 	for i, t := range outputs {
 		paths[i] = filepath.Join(dir, fmt.Sprintf("output_%d.npy", i))

@@ -32,6 +32,12 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 		// A dependency such as "cafe" may have been declared before a hash began so.
 		roots = append(roots, artifact.Edge{Kind: artifact.OnName, To: dep})
 	}
+	if root.Kind == artifact.OnName && (isBundlePath(dep) || isFile(dep)) {
+		// A bundle, or a model under another extension, is a CODE. Any other file is only a name.
+		if code, err := s.Resolve(ctx, dep); err == nil {
+			roots = append(roots, artifact.Edge{Kind: artifact.OnCode, To: code.String()})
+		}
+	}
 	fallout, err := s.Store.Invalidate(ctx, artifact.Invalidation{Roots: roots, DryRun: dryRun})
 	if err != nil {
 		return nil, err

@@ -36,8 +36,8 @@ type Loaded struct {
 	Annotation string          `json:"annotation"`
 }
 
-// DefaultName returns a file's base name without its extension.
-func DefaultName(path string) string {
+// defaultName returns a file's base name without its extension.
+func defaultName(path string) string {
 	base := filepath.Base(path)
 	return cmp.Or(strings.TrimSuffix(base, filepath.Ext(base)), base)
 }
@@ -58,7 +58,7 @@ func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*Loa
 	if len(opts.Targets) == 0 {
 		opts.Targets = []artifact.Target{artifact.Host()}
 	}
-	load := precompile.LoadOptions{Name: cmp.Or(opts.Name, DefaultName(path))}
+	load := precompile.LoadOptions{Name: cmp.Or(opts.Name, defaultName(path))}
 	for _, sh := range opts.Shapes {
 		variant, err := sh.Variant(source.Code().Inputs)
 		if err != nil {
@@ -68,16 +68,11 @@ func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*Loa
 			load.Variants = append(load.Variants, variant)
 		}
 	}
-	if load.Depends, err = s.Edges(ctx, opts.Depends); err != nil {
+	if load.Depends, err = s.edges(ctx, opts.Depends); err != nil {
 		return nil, err
 	}
-	return s.Publish(ctx, source, load)
-}
-
-// Publish precompiles and publishes the variants of an open source.
-func (s *Session) Publish(ctx context.Context, source precompile.Source, load precompile.LoadOptions) (*LoadReport, error) {
 	defer s.Cache.Trim() // the compile adds kernels to it
-	loaded, err := s.Dispatcher(precompile.Config{}).Load(ctx, source, load)
+	loaded, err := s.dispatcher(precompile.Config{}).Load(ctx, source, load)
 	if err != nil {
 		return nil, err
 	}

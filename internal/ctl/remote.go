@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -13,17 +12,13 @@ import (
 	"github.com/artifactd/artifactd/precompile"
 )
 
-// RunRemote is like Run, on a daemon. Its times are those of whole round trips.
+// RunRemote is like Run, on a daemon of the session's cluster.
+// Its times are those of whole round trips.
 func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*RunReport, error) {
 	began := time.Now()
-	daemon, ok := s.Store.(*client.Client)
-	if !ok {
-		return nil, errors.New("--remote needs a daemon: set --server or ARTIFACT_SERVER")
-	}
-	if opts.Output != "" {
-		if err := os.MkdirAll(opts.Output, 0o777); err != nil {
-			return nil, fmt.Errorf("make the output folder: %w", err)
-		}
+	daemon := s.Store.(*client.Client)
+	if err := opts.makeFolder(); err != nil {
+		return nil, err
 	}
 	code, err := s.storedCode(ctx, call)
 	if err != nil {
@@ -33,11 +28,11 @@ func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*R
 		Code: code.Hash.String(), Revision: call.Config.Revision,
 		RunOnly: call.Options.RunOnly, Seed: call.Options.Seed, Profile: call.Options.Profile,
 	}
-	if request.Inputs, err = ReadInputs(code.Inputs, call.Inputs); err != nil {
+	if request.Inputs, err = readInputs(code.Inputs, call.Inputs); err != nil {
 		return nil, err
 	}
 	report := new(RunReport)
-	err = report.Measure(began, opts.Repeat, s.Printer.Progress, func() (*precompile.Result, error) {
+	err = report.measure(began, opts.Repeat, s.Printer.Progress, func() (*precompile.Result, error) {
 		sent := time.Now()
 		answer, err := daemon.Run(ctx, request)
 		if errors.Is(err, artifact.Miss) {
@@ -53,7 +48,7 @@ func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*R
 	if err != nil {
 		return nil, err
 	}
-	return report, report.Describe(code, opts.Output)
+	return report, report.describe(code, opts.Output)
 }
 
 // remoteMiss is a daemon's miss, in the daemon's words.

@@ -26,7 +26,7 @@ type Call struct {
 // withFunction hydrates the call's code for the time of use.
 func (s *Session) withFunction(ctx context.Context, call Call, use func(*precompile.Function) error) error {
 	call.Config.Compiler = s.compiler(compiler.DefaultOptLevel)
-	d := s.Dispatcher(call.Config)
+	d := s.dispatcher(call.Config)
 	defer d.Close()
 	var file *modelFile
 	defer func() { file.close() }()
@@ -49,6 +49,16 @@ type RunOptions struct {
 	Threads int
 	Repeat  int
 	Output  string // a folder; "" for none
+}
+
+func (opts RunOptions) makeFolder() error {
+	if opts.Output == "" {
+		return nil
+	}
+	if err := os.MkdirAll(opts.Output, 0o777); err != nil {
+		return fmt.Errorf("make the output folder: %w", err)
+	}
+	return nil
 }
 
 // A RunReport is the result of the run command.
@@ -80,10 +90,8 @@ type Output struct {
 // Run makes a call one or more times.
 func (s *Session) Run(ctx context.Context, call Call, opts RunOptions) (*RunReport, error) {
 	began := time.Now()
-	if opts.Output != "" {
-		if err := os.MkdirAll(opts.Output, 0o777); err != nil {
-			return nil, fmt.Errorf("make the output folder: %w", err)
-		}
+	if err := opts.makeFolder(); err != nil {
+		return nil, err
 	}
 	call.Config.Runtime = exec.NewRuntime(opts.Threads)
 	defer call.Config.Runtime.Close()
@@ -93,18 +101,18 @@ func (s *Session) Run(ctx context.Context, call Call, opts RunOptions) (*RunRepo
 	defer s.isolateBundles(ctx, &call.Config, opts.Threads)()
 	report := new(RunReport)
 	err := s.withFunction(ctx, call, func(f *precompile.Function) error {
-		inputs, err := ReadInputs(f.Code().Inputs, call.Inputs)
+		inputs, err := readInputs(f.Code().Inputs, call.Inputs)
 		if err != nil {
 			return err
 		}
-		err = report.Measure(began, opts.Repeat, s.Printer.Progress, func() (*precompile.Result, error) {
+		err = report.measure(began, opts.Repeat, s.Printer.Progress, func() (*precompile.Result, error) {
 			call.Options.Allocate = report.reuseOutputs()
 			return f.Run(ctx, inputs, call.Options)
 		})
 		if err != nil {
 			return err
 		}
-		return report.Describe(f.Code(), opts.Output)
+		return report.describe(f.Code(), opts.Output)
 	})
 	if errors.Is(err, precompile.ErrMiss) {
 		err = fmt.Errorf("%w; artifactctl explain says why", err)
@@ -112,8 +120,8 @@ func (s *Session) Run(ctx context.Context, call Call, opts RunOptions) (*RunRepo
 	return report, err
 }
 
-// Measure calls run repeat times, and records how it went.
-func (r *RunReport) Measure(began time.Time, repeat int, progress func(string, int64, int64), run func() (*precompile.Result, error)) (err error) {
+// measure calls run repeat times, and records how it went.
+func (r *RunReport) measure(began time.Time, repeat int, progress func(string, int64, int64), run func() (*precompile.Result, error)) (err error) {
 	var times []float64
 	for i := range max(repeat, 1) {
 		if r.Last, err = run(); err != nil {
@@ -133,8 +141,8 @@ func (r *RunReport) Measure(began time.Time, repeat int, progress func(string, i
 	return nil
 }
 
-// Describe records the last result's outputs, and writes them to a folder unless that is "".
-func (r *RunReport) Describe(code artifact.Code, folder string) (err error) {
+// describe records the last result's outputs, and writes them to a folder unless that is "".
+func (r *RunReport) describe(code artifact.Code, folder string) (err error) {
 	r.Code, r.ArenaBytes, r.Outputs = code.Hash, r.Last.ArenaBytes, []Output{}
 	if r.Last.Entry != nil {
 		r.Entry = r.Last.Entry.ID()
@@ -144,7 +152,7 @@ func (r *RunReport) Describe(code artifact.Code, folder string) (err error) {
 	}
 	files := make([]string, len(r.Last.Outputs))
 	if folder != "" {
-		if files, err = WriteOutputs(folder, r.Last.Outputs); err != nil {
+		if files, err = writeOutputs(folder, r.Last.Outputs); err != nil {
 			return err
 		}
 	}
@@ -172,7 +180,7 @@ func (s *Session) Explain(ctx context.Context, call Call) (*Explanation, error) 
 		e.Code, e.Inputs = f.Code().Hash, f.Code().Inputs
 		var inputs []artifact.Tensor
 		if len(call.Inputs) > 0 || len(e.Inputs) == 0 {
-			if inputs, err = ReadInputs(e.Inputs, call.Inputs); err != nil {
+			if inputs, err = readInputs(e.Inputs, call.Inputs); err != nil {
 				return err
 			}
 		}

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/embedded"
@@ -32,12 +34,16 @@ type Options struct {
 // A Store is what the embedded store and a cluster's client have in common.
 type Store interface {
 	precompile.Store
-	Operated
 	Reset(ctx context.Context, code artifact.Digest, all bool) (int, artifact.Revision, error)
 	Invalidate(ctx context.Context, inv artifact.Invalidation) (*artifact.Fallout, error)
 	SetStrategy(ctx context.Context, code artifact.Digest, strategy artifact.Strategy) (artifact.Revision, error)
 	List(ctx context.Context) ([]artifact.Summary, error)
 	Status(ctx context.Context) (*artifact.Status, error)
+	Verify(ctx context.Context) ([]artifact.Verification, error)
+	Expire(ctx context.Context, age time.Duration) (int, error)
+	Collect(ctx context.Context, compact bool) (artifact.Collection, error)
+	Backup(ctx context.Context, w io.Writer) error
+	Restore(ctx context.Context, backup io.ReaderAt, size int64) (artifact.Backup, error)
 	Close() error
 }
 
@@ -108,8 +114,8 @@ func (s *Session) compiler(optLevel int) *onnxbackend.Compiler {
 	return onnxbackend.New(s.Cache, optLevel, s.Printer.Progress)
 }
 
-// Dispatcher fills in config with the session's store, cache and printer.
-func (s *Session) Dispatcher(config precompile.Config) *precompile.Dispatcher {
+// dispatcher fills in config with the session's store, cache and printer.
+func (s *Session) dispatcher(config precompile.Config) *precompile.Dispatcher {
 	config.Store, config.Cache, config.StoreName = s.Store, s.Cache, s.cluster
 	config.Log, config.Progress = s.Printer.Logger(), s.Printer.Progress
 	return precompile.New(config)

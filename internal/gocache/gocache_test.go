@@ -3,7 +3,9 @@ package gocache
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -61,13 +63,41 @@ func TestBrokenInputIsNamed(t *testing.T) {
 	for input, cause := range map[string]string{
 		"hello\n":                            "not a request",
 		`{"Command":"other"}` + "\n":         `"other" is not get`,
-		strings.Repeat("x", maxLine+1):       "over 65536 bytes",
 		whole[:len(whole)-4]:                 "unexpected EOF",
 		whole[:strings.Index(whole, "\n")+1]: "not followed by its body",
 	} {
 		if _, err := converse(t, Config{Dir: t.TempDir()}, input); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%.40q gave %v, want %q", input, err, cause)
 		}
+	}
+}
+
+// endless counts the bytes read from a line that has no end.
+type endless struct{ read int }
+
+func (e *endless) Read(p []byte) (int, error) {
+	if e.read += len(p); e.read > 100*maxLine {
+		return 0, errors.New("the line was read far past the limit")
+	}
+	return copy(p, bytes.Repeat([]byte("x"), len(p))), nil
+}
+
+func TestARequestLineIsReadUpToItsLimitAndNoFurther(t *testing.T) {
+	line := func(size int) string {
+		const start, end = `{"ID":1,"Command":"get"`, "}\n"
+		return start + strings.Repeat(" ", size-len(start)-len(end)) + end
+	}
+	if got, err := converse(t, Config{Dir: t.TempDir()}, line(maxLine), line(maxLine)); err != nil || len(got) != 2 || !got[0].Miss {
+		t.Errorf("at the limit: got %+v, %v", got, err)
+	}
+	far := new(endless)
+	for _, input := range []io.Reader{strings.NewReader(line(maxLine + 1)), far} {
+		if err := Serve(t.Context(), input, io.Discard, Config{Dir: t.TempDir()}); err == nil || !strings.Contains(err.Error(), "over 65536 bytes") {
+			t.Errorf("over the limit: got %v", err)
+		}
+	}
+	if far.read > maxLine {
+		t.Errorf("%d bytes were read", far.read)
 	}
 }
 
