@@ -121,7 +121,7 @@ func TestACrashAtAnyStepOfCatchingUpLosesNothing(t *testing.T) {
 	replica := c.Add("--replica", "--join", leader.Address)
 	c.StartAll()
 	stored, to := fill(t, leader.Client()), leader.Client()
-	for _, point := range around("database.", "snapshot.", "log.remove", "mend.") {
+	for _, point := range around("database.", "snapshot.", "log.remove", "log.sync", "mend.") {
 		// The leader may be sending the last snapshot again; the next must find a log to replace.
 		testcluster.Eventually(t, func() error {
 			stored.put(t, replica.Client(), "before "+point, 0)
@@ -138,7 +138,7 @@ func TestACrashAtAnyStepOfCatchingUpLosesNothing(t *testing.T) {
 			stored.put(t, to, fmt.Sprint(point, i), 20<<10)
 		}
 		waitTrimmed(t, leader)
-		trip(t, replica, point, "crash", func() {})
+		trip(t, replica, point, "crash", func() { stored.put(t, to, "during "+point, 0) })
 		c.StartAll()
 	}
 	stored.check(t, replica)

@@ -30,7 +30,7 @@ type consensus struct {
 	transport *transport
 	ctx       context.Context // ends with the run
 	cancel    context.CancelFunc
-	watcher   sync.WaitGroup
+	workers   sync.WaitGroup
 }
 
 func (c *Cluster) raft() *consensus { return c.consensus.Load() }
@@ -53,7 +53,8 @@ func (c *Cluster) startRaft() error {
 		return isLeader
 	}))
 	c.consensus.Store(run)
-	run.watcher.Go(func() {
+	run.workers.Go(run.transport.receive)
+	run.workers.Go(func() {
 		for run.ctx.Err() == nil {
 			c.leadership.changed()
 			select {
@@ -99,7 +100,7 @@ func (c *Cluster) stopRaft() {
 	run := c.raft()
 	run.cancel() // cuts every connection, so that no call holds the shutdown up
 	_ = run.Shutdown().Error()
-	run.watcher.Wait()
+	run.workers.Wait()
 }
 
 // restartRaft stops Raft, calls between, and starts it again from its files.
@@ -127,6 +128,7 @@ func (c *Cluster) snapshotInstalled(index, term uint64) error {
 	last, _ := c.log.LastIndex()
 	superseded := c.snapshots.Latest().Index > index
 	if superseded || last >= index {
+		c.raft().transport.outdated.Store(true)
 		select {
 		case c.restarts <- struct{}{}:
 		default:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -15,14 +16,20 @@ import (
 const (
 	rpcTimeout  = 5 * time.Second
 	redialEvery = 50 * time.Millisecond
+	// maxBatch bounds the entries of one request, which Raft only counts, to what can cross a network in rpcTimeout.
+	maxBatch = 4 << 20
 )
 
-// A transport is Raft's own, with a leader's additions. Embedding it keeps pre-vote on.
+// A transport is Raft's own, with a leader's additions here and a follower's in
+// inbox.go. Embedding it keeps pre-vote on.
 type transport struct {
 	*raft.NetworkTransport
 	streams *streams
 	cluster *Cluster
 	ctx     context.Context
+
+	inbox    chan raft.RPC
+	outdated atomic.Bool // Raft's idea of the files is wrong, and it is about to be restarted
 
 	mu        sync.Mutex
 	followers map[raft.ServerID]*follower
@@ -42,12 +49,17 @@ type follower struct {
 }
 
 func (c *Cluster) newTransport(ctx context.Context, logger hclog.Logger) *transport {
-	t := &transport{streams: newStreams(ctx, c), cluster: c, ctx: ctx, followers: map[raft.ServerID]*follower{}}
+	t := &transport{streams: newStreams(ctx, c), cluster: c, ctx: ctx, inbox: make(chan raft.RPC, 1), followers: map[raft.ServerID]*follower{}}
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: t.streams, Logger: logger, MaxPool: 4, Timeout: rpcTimeout, MsgpackUseNewTimeFormat: true,
 		MaxRPCsInFlight: 1, // no pipeline: entries gather into batches while one is on its way
 	})
+	t.NetworkTransport.SetHeartbeatHandler(t.heartbeat)
 	return t
+}
+
+func (t *transport) header() raft.RPCHeader {
+	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(t.cluster.self().ID), Addr: []byte(t.LocalAddr())}
 }
 
 // AppendEntries keeps trying a follower that is away. Were it to fail, Raft
@@ -56,6 +68,7 @@ func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, r
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 { // a heartbeat
 		return t.NetworkTransport.AppendEntries(id, target, request, response)
 	}
+	request.Entries = firstBatch(request.Entries) // Raft looks at the request again, and goes on from there
 	matched := *request
 	matched.Entries = nil
 	if n := len(request.Entries); n > 0 {
@@ -81,6 +94,17 @@ func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, r
 	return err
 }
 
+// firstBatch returns the entries that fit in maxBatch, or else the first alone.
+func firstBatch(entries []*raft.Log) []*raft.Log {
+	size := 0
+	for i, entry := range entries {
+		if size += len(entry.Data); size > maxBatch && i > 0 {
+			return entries[:i]
+		}
+	}
+	return entries
+}
+
 // awaits pauses, and reports whether this node still leads the peer in the given term.
 func (t *transport) awaits(id raft.ServerID, term uint64) bool {
 	if !pause(t.ctx, redialEvery) {
@@ -96,6 +120,9 @@ func (t *transport) InstallSnapshot(id raft.ServerID, target raft.ServerAddress,
 	t.cluster.sending.begin()
 	err := t.NetworkTransport.InstallSnapshot(id, target, request, response, data)
 	t.cluster.sending.end()
+	if err != nil && t.ctx.Err() == nil {
+		t.cluster.logger.Warn("a snapshot was not installed", "node", member{ID: id}.name(), "error", err)
+	}
 	for away := err != nil; away && t.awaits(id, request.Term); {
 		away = !t.confirms(id, target, request.Term)
 	}
@@ -104,9 +131,8 @@ func (t *transport) InstallSnapshot(id raft.ServerID, target raft.ServerAddress,
 
 // confirms sends a heartbeat, and reports whether the peer still follows this node in the given term.
 func (t *transport) confirms(id raft.ServerID, target raft.ServerAddress, term uint64) bool {
-	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(t.cluster.self().ID), Addr: []byte(t.LocalAddr())}
 	var response raft.AppendEntriesResponse
-	err := t.NetworkTransport.AppendEntries(id, target, &raft.AppendEntriesRequest{RPCHeader: header, Term: term}, &response)
+	err := t.NetworkTransport.AppendEntries(id, target, &raft.AppendEntriesRequest{RPCHeader: t.header(), Term: term}, &response)
 	return err == nil && response.Success && response.Term == term
 }
 

@@ -1,0 +1,65 @@
+package cluster
+
+import (
+	"slices"
+
+	"github.com/hashicorp/raft"
+)
+
+// Consumer gives Raft's main loop the requests of other nodes.
+func (t *transport) Consumer() <-chan raft.RPC { return t.inbox }
+
+// SetHeartbeatHandler ignores Raft's handler, which runs beside the main loop. A
+// leader that it deposed would go on to write entries in its rival's term.
+func (t *transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// receive fills the inbox until the run ends.
+func (t *transport) receive() {
+	for {
+		select {
+		case rpc := <-t.NetworkTransport.Consumer():
+			if request, ok := rpc.Command.(*raft.AppendEntriesRequest); ok {
+				t.skipCovered(request)
+			}
+			t.deliver(rpc)
+		case <-t.ctx.Done():
+			return
+		}
+	}
+}
+
+func (t *transport) deliver(rpc raft.RPC) {
+	select {
+	case t.inbox <- rpc:
+	case <-t.ctx.Done():
+	}
+}
+
+// heartbeat answers at once if that changes nothing, so that a follower which
+// waits for its disk does not cost the leader its quorum.
+func (t *transport) heartbeat(rpc raft.RPC) {
+	run, term := t.cluster.raft(), rpc.Command.(*raft.AppendEntriesRequest).Term
+	if run.State() != raft.Follower || run.CurrentTerm() != term {
+		t.deliver(rpc)
+		return
+	}
+	rpc.Respond(&raft.AppendEntriesResponse{RPCHeader: t.header(), Term: term, LastLog: run.LastIndex(), Success: true}, nil)
+	rpc.RespChan = make(chan raft.RPCResponse, 1)
+	select {
+	case t.inbox <- rpc: // holds off an election
+	default:
+	}
+}
+
+// skipCovered takes out of a request what this node has only in its snapshot,
+// which is committed and so matches any leader's log. Raft would refuse entries
+// that follow one which it cannot find, and be sent them, or snapshots, for ever.
+func (t *transport) skipCovered(request *raft.AppendEntriesRequest) {
+	covered := t.cluster.snapshots.Latest().Index
+	first, _ := t.cluster.log.FirstIndex()
+	if request.PrevLogEntry > covered || first != 0 && first <= request.PrevLogEntry || t.outdated.Load() {
+		return
+	}
+	request.PrevLogEntry, request.PrevLogTerm = 0, 0
+	request.Entries = slices.DeleteFunc(request.Entries, func(entry *raft.Log) bool { return entry.Index <= covered })
+}
