@@ -13,8 +13,8 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-// format is the version of the file's layout and of the rows in it.
-const format = 1
+// Format is the version of the file's layout and of the rows in it.
+const Format = 1
 
 const positionTable Table = "position"
 
@@ -91,7 +91,7 @@ func classify(err error) error {
 }
 
 func writePosition(tx *bbolt.Tx, p Position) error {
-	value := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{format}, p.Index), p.Sum)
+	value := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{Format}, p.Index), p.Sum)
 	key := []byte(positionTable)
 	w := writer{tx: tx}
 	return w.write(&row{table: positionTable, key: key, sealed: seal(positionTable, key, value)})
@@ -104,8 +104,8 @@ func readPosition(tx *bbolt.Tx) (Position, error) {
 		return Position{}, fmt.Errorf("%w: it has no position", ErrDamaged)
 	}
 	value := unseal(positionTable, key, bucket.Get(key))
-	if value[0] != format {
-		return Position{}, fmt.Errorf("database format %d is unknown; this build reads format %d", value[0], format)
+	if value[0] != Format {
+		return Position{}, fmt.Errorf("database format %d is unknown; this build reads format %d", value[0], Format)
 	}
 	return Position{Index: binary.BigEndian.Uint64(value[1:]), Sum: binary.BigEndian.Uint64(value[9:])}, nil
 }

@@ -47,11 +47,12 @@ type DB struct {
 	bytes   int    // in pending
 	serial  uint64 // counts updates
 	flushed uint64 // the last serial in the file
+	states  int    // one, and one more for each replacement
 }
 
 // Open opens the database at path, and creates it if there is none.
 func Open(path string, options Options) (*DB, error) {
-	db := &DB{path: path, options: options, pending: newTree()}
+	db := &DB{path: path, options: options, pending: newTree(), states: 1}
 	if !options.ReadOnly {
 		if err := os.RemoveAll(db.nextPath()); err != nil {
 			return nil, err
@@ -111,6 +112,13 @@ func (db *DB) Head() (head Position, pending int) {
 	return db.head, db.bytes
 }
 
+// Generation is above zero, and rises at the moment that [DB.Replace] takes effect.
+func (db *DB) Generation() int {
+	db.mu.RLock()
+	defer db.mu.RUnlock()
+	return db.states
+}
+
 // View calls read with the state as of the last update.
 func (db *DB) View(read func(*Tx) error) (err error) {
 	defer catch(&err, debug.SetPanicOnFault(true))
@@ -134,18 +142,22 @@ func (db *DB) begin() (*Tx, error) {
 func (db *DB) Update(write func(*Tx) error) error {
 	db.updating.Lock()
 	defer db.updating.Unlock()
-	return db.View(func(tx *Tx) error {
+	var tx *Tx
+	err := db.View(func(view *Tx) error {
+		tx = view
 		tx.serial, tx.tree = db.serial+1, tx.tree.Clone()
 		tx.Savepoint()
-		if err := write(tx); err != nil {
-			return err
-		}
-		db.mu.Lock()
-		defer db.mu.Unlock()
-		db.pending, db.head, db.serial = tx.tree, tx.head, tx.serial
-		db.bytes += tx.bytes
-		return nil
+		return write(tx)
 	})
+	if err != nil {
+		return err
+	}
+	// Not within the view: a flush that maps the file again waits for that, and holds up readers who have mu.
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.pending, db.head, db.serial = tx.tree, tx.head, tx.serial
+	db.bytes += tx.bytes
+	return nil
 }
 
 // Flush makes every update so far durable.

@@ -6,9 +6,11 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -151,6 +153,43 @@ func TestALongReadNeitherBlocksNorSeesAGrowingWriter(t *testing.T) {
 		}
 		return nil
 	}))
+}
+
+// Where address space is short, a flush must map the file again, and waits for every transaction.
+func TestAnUpdateAReaderAndAGrowingFileDoNotWaitForEachOther(t *testing.T) {
+	t.Parallel()
+	db, err := kv.Open(filepath.Join(t.TempDir(), "db"), kv.Options{})
+	check(t, err)
+	check(t, db.Update(func(tx *kv.Tx) error { tx.Put("t", []byte("key"), make([]byte, 1<<20)); return nil }))
+	done := make(chan error, 3)
+	go func() {
+		done <- db.Update(func(*kv.Tx) error {
+			go func() { done <- db.Flush() }()
+			waitUntilBlockedIn("bbolt.(*DB).mmap")
+			go func() { done <- db.View(func(*kv.Tx) error { return nil }) }()
+			waitUntilBlockedIn("bbolt.(*DB).beginTx")
+			return nil
+		})
+	}()
+	for range 3 {
+		select {
+		case err := <-done:
+			check(t, err)
+		case <-time.After(time.Minute):
+			t.Fatal("they are deadlocked")
+		}
+	}
+	check(t, db.Close())
+}
+
+func waitUntilBlockedIn(function string) {
+	for stacks := make([]byte, 1<<20); ; runtime.Gosched() {
+		for stack := range strings.SplitSeq(string(stacks[:runtime.Stack(stacks, true)]), "\n\n") {
+			if strings.Contains(stack, "[sync.RWMutex.") && strings.Contains(stack, function) {
+				return
+			}
+		}
+	}
 }
 
 func TestAFileInUseIsRefusedRatherThanWaitedFor(t *testing.T) {

@@ -35,6 +35,7 @@ func (db *DB) Replace(fill func(Inserter) (Position, error)) error {
 	}
 	old, err := db.install(func() {
 		db.pending, db.bytes, db.head, db.flushed = newTree(), 0, head, db.serial
+		db.states++
 	})
 	db.updating.Unlock()
 	if old != nil {
@@ -77,9 +78,6 @@ func (tx *Tx) Each(visit Inserter) error {
 	}
 	return nil
 }
-
-// Size returns the bytes of the file that bbolt has used.
-func (tx *Tx) Size() int64 { return tx.file.Size() }
 
 func (db *DB) nextPath() string { return db.path + ".new" }
 
