@@ -38,7 +38,7 @@ func ParseAction(text string) (Action, error) {
 			return a, nil
 		}
 	}
-	return Default, fmt.Errorf("the strategy %q is none of default, skip and run-only", text)
+	return Default, fmt.Errorf("the strategy %.40q is none of default, skip and run-only", text)
 }
 
 func (a Action) String() string { return cmp.Or(string(a), "default") }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"unicode/utf8"
 )
 
 // EntryFormat is the version of [Entry] that this package reads and writes.
@@ -81,9 +82,11 @@ func (e *Entry) Validate() error {
 	case e.Code.IsZero():
 		return errors.New("the entry names no code")
 	case e.Kind != Precompiled && e.Kind != JIT:
-		return fmt.Errorf("entry kind %q is unknown", e.Kind)
+		return fmt.Errorf("entry kind %.40q is unknown", e.Kind)
 	case e.Target.OS == "" || e.Target.Arch == "":
 		return errors.New("the entry names no target")
+	case !utf8.ValidString(e.Backend + " " + e.Target.String()): // its ID would change on the way to a store
+		return errors.New("the entry's backend or target is not UTF-8")
 	case !json.Valid(e.Guards):
 		return errors.New("the entry's guards are missing or not JSON")
 	}
@@ -94,7 +97,7 @@ func (e *Entry) Validate() error {
 	}
 	for _, edge := range e.Edges {
 		if !slices.Contains([]EdgeKind{OnName, OnCode, OnEntry}, edge.Kind) || edge.To == "" {
-			return fmt.Errorf("the entry has an invalid edge (kind %q, to %q)", edge.Kind, edge.To)
+			return fmt.Errorf("the entry has an invalid edge (kind %.40q, to %.80q)", edge.Kind, edge.To)
 		}
 	}
 	return nil

@@ -72,7 +72,7 @@ func (t *DType) UnmarshalText(text []byte) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("unknown dtype %q", text)
+	return fmt.Errorf("unknown dtype %.40q", text)
 }
 
 // A Tensor is a dense array in row-major order and little-endian bytes.

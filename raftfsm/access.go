@@ -47,7 +47,8 @@ func Sign(data []byte, command Command, actor artifact.Actor) []byte {
 	return appendField(data, actorField, text, nil)
 }
 
-// An audited command is recorded in the audit log whenever it has an effect.
+// An audited command is recorded in the audit log whenever it has an effect. Its
+// subject quotes in ASCII, since what counts as printable changes with the Go release.
 type audited interface {
 	subject() (store.Trail, string)
 }
@@ -64,7 +65,7 @@ func applyAudited(command Command, tx *store.Tx) (any, error) {
 
 func (c *CreateToken) subject() (store.Trail, string) {
 	return store.AdminTrail, fmt.Sprintf("%s roles=%v namespaces=%s lifetime=%v",
-		c.Name, c.Roles, listed(c.Namespaces, strconv.Quote), time.Duration(c.Lifetime)*time.Second)
+		c.Name, c.Roles, listed(c.Namespaces, strconv.QuoteToASCII), time.Duration(c.Lifetime)*time.Second)
 }
 
 func (c *RevokeToken) subject() (store.Trail, string) { return store.AdminTrail, c.Name }
@@ -72,7 +73,7 @@ func (c *RevokeToken) subject() (store.Trail, string) { return store.AdminTrail,
 func (*Restore) subject() (store.Trail, string) { return store.AdminTrail, "the store's content" }
 
 func (c *Publish) subject() (store.Trail, string) {
-	return store.EntryTrail, fmt.Sprintf("%s name=%q entries=%s", c.Code.Hash, c.Name,
+	return store.EntryTrail, fmt.Sprintf("%s name=%+q entries=%s", c.Code.Hash, c.Name,
 		listed(c.Entries, func(e artifact.Entry) string { return e.ID().Short() }))
 }
 
@@ -81,7 +82,7 @@ func (c *Reset) subject() (store.Trail, string) {
 }
 
 func (c *Invalidate) subject() (store.Trail, string) {
-	return store.EntryTrail, listed(c.Roots, func(e artifact.Edge) string { return fmt.Sprintf("%s:%.100q", e.Kind, e.To) })
+	return store.EntryTrail, listed(c.Roots, func(e artifact.Edge) string { return fmt.Sprintf("%s:%+.100q", e.Kind, e.To) })
 }
 
 func (c *Expire) subject() (store.Trail, string) { return store.EntryTrail, "age=" + c.Age.String() }

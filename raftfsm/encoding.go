@@ -1,6 +1,7 @@
 package raftfsm
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -101,15 +102,28 @@ func Decode(data []byte) (command Command, change store.Change, err error) {
 			payload.Files = append(payload.Files, parseBlob(value))
 		case field == inlineField && len(value) >= blobLength:
 			payload.Inline = append(payload.Inline, store.Inline{Blob: parseBlob(value), Stored: value[blobLength:]})
-		case field == actorField && json.Unmarshal(value, &change.Actor) == nil:
+		case field == actorField && decodeAll(value, &change.Actor) == nil:
+		case field > actorField:
+			return nil, change, fmt.Errorf("field %d of a command is unknown to this build", field)
 		default:
 			return nil, change, errMalformed
 		}
 	}
 	if command = newCommand(string(name)); command == nil {
-		return nil, change, fmt.Errorf("command %q is unknown to this build", name)
+		return nil, change, fmt.Errorf("command %.40q is unknown to this build", name)
 	}
-	return command, change, json.Unmarshal(arguments, command)
+	if err := decodeAll(arguments, command); err != nil {
+		return nil, change, fmt.Errorf("this build cannot read command %q: %w", name, err)
+	}
+	return command, change, nil
+}
+
+// decodeAll refuses a field that it does not know. A later release gave it a
+// meaning, and a replica that ignored it would differ from the rest.
+func decodeAll(text []byte, value any) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	return decoder.Decode(value)
 }
 
 func parseBlob(value []byte) (blob artifact.Blob) {

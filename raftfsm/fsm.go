@@ -3,7 +3,6 @@ package raftfsm
 import (
 	"fmt"
 	"io"
-	"maps"
 	"sync"
 
 	"github.com/hashicorp/raft"
@@ -11,8 +10,13 @@ import (
 	"github.com/artifactd/artifactd/store"
 )
 
-// marksKept is how many indexes back the checksums of marks are remembered.
-const marksKept = 1 << 20
+const marksKept = 256
+
+// A mark is the state's checksum at an index.
+type mark struct {
+	index uint64
+	sum   string
+}
 
 // An FSM applies the log to a store.
 type FSM struct {
@@ -20,12 +24,12 @@ type FSM struct {
 	snapshots *Snapshots
 
 	mu    sync.Mutex
-	marks map[uint64]string
+	marks []mark // the latest
 }
 
 // New returns the state machine for a store and its snapshots.
 func New(s *store.Store, snapshots *Snapshots) *FSM {
-	return &FSM{store: s, snapshots: snapshots, marks: map[uint64]string{}}
+	return &FSM{store: s, snapshots: snapshots}
 }
 
 // Apply implements [raft.FSM]. It returns a [store.Outcome], or the error that
@@ -68,16 +72,19 @@ func (u undecoded) apply(*store.Tx) (any, error) { return nil, u.err }
 func (f *FSM) mark(index uint64, sum string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.marks, func(old uint64, _ string) bool { return old+marksKept < index })
-	f.marks[index] = sum
+	f.marks = append(f.marks[max(len(f.marks)+1-marksKept, 0):], mark{index, sum})
 }
 
 // Checksum returns the state's checksum as of a recent [Mark], if this replica has applied it.
 func (f *FSM) Checksum(index uint64) (sum string, found bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	sum, found = f.marks[index]
-	return sum, found
+	for _, m := range f.marks {
+		if m.index == index {
+			return m.sum, true
+		}
+	}
+	return "", false
 }
 
 // Snapshot implements [raft.FSM].

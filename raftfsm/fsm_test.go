@@ -2,6 +2,7 @@ package raftfsm_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -52,9 +53,9 @@ func newReplica(t failer, dir string) replica {
 }
 
 func (r replica) checksum(t failer) string {
-	sum, err := store.Read(r.store, func(v *store.View) (string, error) { return v.Checksum(), nil })
+	report, err := r.store.Scrub(context.Background(), store.Scrub{})
 	check(t, err)
-	return sum
+	return report.Checksum
 }
 
 // install does what Raft does with a snapshot from a leader.
@@ -204,13 +205,19 @@ func TestADamagedSnapshotChangesNothingAndIsNotRecorded(t *testing.T) {
 }
 
 func TestAnEntryThatCannotBeReadStopsTheStoreByName(t *testing.T) {
-	for want, spoil := range map[string]func([]byte){
-		"command format 9 is unknown": func(data []byte) { data[0] = 9 },
-		`command "pruned"`:            func(data []byte) { copy(data, bytes.Replace(data, []byte("delete"), []byte("pruned"), 1)) },
+	replace := func(old, later string) func([]byte) []byte {
+		return func(data []byte) []byte { return bytes.Replace(data, []byte(old), []byte(later), 1) }
+	}
+	for want, spoil := range map[string]func([]byte) []byte{
+		"command format 9 is unknown": func(data []byte) []byte { return append([]byte{9}, data[1:]...) },
+		"field 9 of a command":        func(data []byte) []byte { return append(data, 9<<3|2, 0) },
+		`command "rewrite"`:           replace("restore", "rewrite"),
+		`unknown field "subject"`:     replace("session", "subject"),
+		`restore action "merge"`:      replace("clear", "merge"),
 	} {
 		r := newReplica(t, t.TempDir())
-		entry := logEntry(t, 1, time.Now(), store.NewID(), &raftfsm.DeleteObject{}, store.Payload{})
-		spoil(entry.Data)
+		entry := logEntry(t, 1, time.Now(), store.NewID(), &raftfsm.Restore{RestoreStep: store.RestoreStep{Action: "clear"}}, store.Payload{})
+		entry.Data = spoil(entry.Data)
 		r.Apply(entry)
 		r.Apply(logEntry(t, 2, time.Now(), store.NewID(), &raftfsm.Mark{}, store.Payload{}))
 		if err := r.store.Err(); err == nil || !strings.Contains(err.Error(), want) || r.store.Index() != 0 {

@@ -46,6 +46,21 @@ func TestAFloodOfEntryRecordsPushesNoAdminRecordOut(t *testing.T) {
 	}
 }
 
+func TestTheAdminTrailIsTrimmedToo(t *testing.T) {
+	s, change := changer(t)
+	_ = change(1, func(tx *Tx) error { // it refuses nothing
+		entries, admins := int64(0), int64(auditKept-2)
+		tx.kv.Put(auditCountsTable, []byte(auditCountsTable), appendFields(nil, &entries, &admins))
+		for i := range 1000 {
+			tx.Audit(AdminTrail, "token-create", fmt.Sprint(i))
+		}
+		return nil
+	})
+	if records, _ := Read(s, func(v *View) ([]artifact.AuditRecord, error) { return v.AuditLog(0), nil }); len(records) != 2 || records[0].Subject != "998" {
+		t.Errorf("the two places left went to %.200v", records)
+	}
+}
+
 func TestAnExpiredTokenGivesUpItsNameAndItsPlace(t *testing.T) {
 	s, change := changer(t)
 	create := func(at int64, name, secret string, lifetime int64) error {

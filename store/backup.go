@@ -153,8 +153,9 @@ func readBackup(r io.Reader, row kv.Inserter, file func(artifact.Blob, io.Reader
 	var m manifest
 	err := decompress(r, func(r *bufio.Reader) error {
 		archive := tar.NewReader(r)
-		if header, err := archive.Next(); err != nil || header.Name != manifestName ||
-			json.NewDecoder(io.LimitReader(archive, 1<<20)).Decode(&m) != nil {
+		if header, err := archive.Next(); err != nil {
+			return fmt.Errorf("it is not an artifactd backup, or its start is damaged: %w", err)
+		} else if header.Name != manifestName || json.NewDecoder(io.LimitReader(archive, 1<<20)).Decode(&m) != nil {
 			return errors.New("it is not an artifactd backup, or its start is damaged")
 		}
 		if m.Format != backupFormat {

@@ -10,18 +10,25 @@ import (
 
 const (
 	blobsTable  kv.Table = "blobs"  // digest → blobRecord
-	unusedTable kv.Table = "unused" // digest → when the blob lost its last reference
+	unusedTable kv.Table = "unused" // when it lost its last reference, digest → nothing
 )
 
 // A blobRecord says that the store holds a blob.
 type blobRecord struct {
-	size   int64
-	refs   int64
-	serial int64 // the key of its bytes in kv.Bulk; 0 for a file
-	cost   int64 // its share of the usage
+	size     int64
+	refs     int64
+	serial   int64 // the key of its bytes in kv.Bulk; 0 for a file
+	cost     int64 // its share of the usage
+	released int64 // when it lost its last reference, if it has none
 }
 
-func (r *blobRecord) fields() []*int64 { return []*int64{&r.size, &r.refs, &r.serial, &r.cost} }
+func (r *blobRecord) fields() []*int64 {
+	return []*int64{&r.size, &r.refs, &r.serial, &r.cost, &r.released}
+}
+
+func (r *blobRecord) unusedKey(digest artifact.Digest) []byte {
+	return append(ordered(r.released), digest[:]...)
+}
 
 func (r *blobRecord) inline() bool { return r.serial != 0 }
 
@@ -51,7 +58,7 @@ func noSuchBlob(digest artifact.Digest) error {
 // inlineData returns the checked bytes of a blob that lives in the database.
 func (v *View) inlineData(digest artifact.Digest, record blobRecord) ([]byte, error) {
 	stored := v.kv.Get(kv.Bulk, ordered(record.serial))
-	data, err := blobfile.Unpack(make([]byte, 0, record.size), stored, int(record.size))
+	data, err := blobfile.Unpack(nil, stored, int(record.size))
 	if err != nil || artifact.Sum(data) != digest {
 		return nil, fmt.Errorf("blob %s: %w: %w", digest.Short(), ErrNoCopy, blobfile.ErrDamaged)
 	}
@@ -92,7 +99,8 @@ func (tx *Tx) retain(blobs ...artifact.Blob) error {
 			}
 			record = tx.admit(o)
 		} else if record.refs == 0 {
-			tx.kv.Delete(unusedTable, blob.Digest[:])
+			tx.kv.Delete(unusedTable, record.unusedKey(blob.Digest))
+			record.released = 0
 		}
 		if record.size != blob.Size {
 			return wrongSize(blob, record.size)
@@ -145,7 +153,8 @@ func (tx *Tx) release(then fate, blobs ...artifact.Blob) {
 				tx.dropBlob(blob.Digest, record)
 				continue
 			}
-			tx.kv.Put(unusedTable, blob.Digest[:], appendFields(nil, &tx.head.clock))
+			record.released = tx.head.clock
+			tx.kv.Put(unusedTable, record.unusedKey(blob.Digest), nil)
 		}
 		tx.kv.Put(blobsTable, blob.Digest[:], appendFields(nil, record.fields()...))
 	}

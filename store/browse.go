@@ -45,22 +45,18 @@ func (v *View) Codes(digits string, after artifact.Digest) iter.Seq[artifact.Dig
 // Excerpt is like [View.State] with up to limit entries, newest first, after
 // skipping some. It also counts all the valid entries.
 func (v *View) Excerpt(code artifact.Digest, skip, limit int) (_ *artifact.State, total int, _ error) {
-	row := v.kv.Get(codesTable, code[:])
-	if row == nil {
-		return nil, 0, noSuchCode(code)
+	state, err := v.outline(code)
+	if err != nil {
+		return nil, 0, err
 	}
-	var serials []int64
-	for key := range v.kv.Scan(entriesTable, code[:], nil) {
-		if serial := serialAt(key); !v.isClosed(serial) {
-			serials = append(serials, serial)
-		}
+	var places []entryPlace
+	for place := range v.valid(code) {
+		places = append(places, place)
 	}
-	cursor := v.Cursor()
-	state := &artifact.State{History: cursor.History, Revision: cursor.Revision, Code: decode[artifact.Code](row), Names: v.names(code)}
-	for i := len(serials) - 1 - skip; i >= 0 && len(state.Entries) < limit; i-- {
-		state.Entries = append(state.Entries, v.record(entryPlace{code: code, serial: serials[i]}))
+	for i := len(places) - 1 - skip; i >= 0 && len(state.Entries) < limit; i-- {
+		state.Entries = append(state.Entries, v.record(places[i]))
 	}
-	return v.withSettings(state), len(serials), nil
+	return state, len(places), nil
 }
 
 // Entry returns the valid entry with an ID.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/hex"
+	"iter"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ const (
 	namesTable     kv.Table = "names"      // name → code hash
 	codeNamesTable kv.Table = "code-names" // code hash, name → nothing
 	entriesTable   kv.Table = "entries"    // code hash, serial → artifact.Record
+	validTable     kv.Table = "valid"      // code hash, serial → entry ID, until the entry is closed
 	entryIDsTable  kv.Table = "entry-ids"  // entry ID → entryPlace
 )
 
@@ -30,6 +32,11 @@ type entryPlace struct {
 }
 
 func (p *entryPlace) key() []byte { return slices.Concat(p.code[:], ordered(p.serial)) }
+
+// placeAt reads a key, which lacks the stamp.
+func placeAt(key []byte) entryPlace {
+	return entryPlace{code: digestAt(key), serial: numberAt(key[len(artifact.Digest{}):])}
+}
 
 func (p *entryPlace) row() []byte { return appendFields(slices.Clone(p.code[:]), &p.serial, &p.used) }
 
@@ -59,9 +66,11 @@ func sourceBlobs(code *artifact.Code) []artifact.Blob {
 	return blobs
 }
 
-// Resolve finds the code that a name, or else a unique prefix of a hash, stands for.
+// Resolve finds the code that a name, or else a unique prefix of a hash, stands
+// for. A whole hash is never taken for a name.
 func (v *View) Resolve(ref string) (artifact.Digest, error) {
-	if row := v.kv.Get(namesTable, []byte(ref)); row != nil {
+	_, notHash := artifact.ParseDigest(ref)
+	if row := v.kv.Get(namesTable, []byte(ref)); row != nil && notHash != nil {
 		return digestAt(row), nil
 	}
 	var matches []artifact.Digest
@@ -75,7 +84,7 @@ func (v *View) Resolve(ref string) (artifact.Digest, error) {
 	}
 	switch len(matches) {
 	case 0:
-		return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no code has the name or hash %q", ref)
+		return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no code has the name or hash %.300q", ref)
 	case 1:
 		return matches[0], nil
 	}
@@ -99,27 +108,48 @@ func (v *View) names(code artifact.Digest) []string {
 	return names
 }
 
-func (v *View) records(code artifact.Digest) []artifact.Record {
-	records := []artifact.Record{}
-	for key, row := range v.kv.Scan(entriesTable, code[:], nil) {
-		if !v.isClosed(serialAt(key)) {
-			records = append(records, decode[artifact.Record](row))
+// valid yields the place and ID of each valid entry of a code, oldest first.
+func (v *View) valid(code artifact.Digest) iter.Seq2[entryPlace, artifact.Digest] {
+	return func(yield func(entryPlace, artifact.Digest) bool) {
+		for key, id := range v.kv.Scan(validTable, code[:], nil) {
+			if !yield(placeAt(key), digestAt(id)) {
+				return
+			}
 		}
 	}
-	return records
+}
+
+func (v *View) record(place entryPlace) artifact.Record {
+	return decode[artifact.Record](v.kv.Get(entriesTable, place.key()))
 }
 
 // State returns all that the store holds for a code.
 func (v *View) State(code artifact.Digest) (*artifact.State, error) {
+	state, err := v.outline(code)
+	if err != nil {
+		return nil, err
+	}
+	for place := range v.valid(code) {
+		state.Entries = append(state.Entries, v.record(place))
+	}
+	return state, nil
+}
+
+// outline returns a code's state without its entries.
+func (v *View) outline(code artifact.Digest) (*artifact.State, error) {
 	row := v.kv.Get(codesTable, code[:])
 	if row == nil {
 		return nil, noSuchCode(code)
 	}
-	cursor := v.Cursor()
-	return v.withSettings(&artifact.State{
-		History: cursor.History, Revision: cursor.Revision,
-		Code: decode[artifact.Code](row), Names: v.names(code), Entries: v.records(code),
-	}), nil
+	cursor, s := v.Cursor(), v.settings(code)
+	state := &artifact.State{
+		History: cursor.History, Revision: cursor.Revision, Code: decode[artifact.Code](row), Names: v.names(code),
+		Entries: []artifact.Record{}, Strategy: s.Strategy, Frame: s.Frame, Depends: s.Depends,
+	}
+	for _, e := range append(slices.Clone(s.Depends), onCode(code)) {
+		state.Invalidated = max(state.Invalidated, v.brokenAt(e))
+	}
+	return state, nil
 }
 
 // List summarises every code, in the order of their hashes.
@@ -129,7 +159,8 @@ func (v *View) List() ([]artifact.Summary, error) {
 		code := decode[artifact.Code](row)
 		summary := artifact.Summary{Code: code.Hash, Names: v.names(code.Hash)}
 		blobs := sourceBlobs(&code)
-		for _, record := range v.records(code.Hash) {
+		for place := range v.valid(code.Hash) {
+			record := v.record(place)
 			if record.Kind == artifact.Precompiled {
 				summary.Precompiled++
 			} else {

@@ -16,14 +16,11 @@ const (
 
 // unusedBlobs lists up to limit blobs that have had no reference since the given time.
 func (v *View) unusedBlobs(since time.Time, limit int) (digests []artifact.Digest) {
-	for key, row := range v.kv.Scan(unusedTable, nil, nil) {
-		if len(digests) == limit {
+	for key := range v.kv.Scan(unusedTable, nil, nil) {
+		if len(digests) == limit || numberAt(key) > since.UnixMilli() {
 			break
 		}
-		var released int64
-		if readFields(row, &released); released <= since.UnixMilli() {
-			digests = append(digests, digestAt(key))
-		}
+		digests = append(digests, digestAt(key[8:]))
 	}
 	return digests
 }
@@ -31,7 +28,7 @@ func (v *View) unusedBlobs(since time.Time, limit int) (digests []artifact.Diges
 func (tx *Tx) freeUnused(digests []artifact.Digest) int {
 	for _, digest := range digests {
 		record, _ := tx.blob(digest)
-		tx.kv.Delete(unusedTable, digest[:])
+		tx.kv.Delete(unusedTable, record.unusedKey(digest))
 		tx.dropBlob(digest, record)
 	}
 	return len(digests)

@@ -10,7 +10,7 @@ import (
 
 const settingsTable kv.Table = "settings" // code hash → settings
 
-// Limits on what one publication may add to a frame state.
+// Limits on a frame state.
 const (
 	maxFrameInputs = 1 << 14
 	maxFrameRank   = 64
@@ -40,16 +40,6 @@ func (tx *Tx) putSettings(code artifact.Digest, s settings) bool {
 	return true
 }
 
-// withSettings completes a state.
-func (v *View) withSettings(state *artifact.State) *artifact.State {
-	s := v.settings(state.Code.Hash)
-	state.Strategy, state.Frame, state.Depends = s.Strategy, s.Frame, s.Depends
-	for _, e := range append(slices.Clone(s.Depends), onCode(state.Code.Hash)) {
-		state.Invalidated = max(state.Invalidated, v.brokenAt(e))
-	}
-	return state
-}
-
 func checkDispatch(p *artifact.Publication) error {
 	for i := range p.Entries {
 		if err := CheckEdges(p.Entries[i].Edges); err != nil {
@@ -59,43 +49,30 @@ func checkDispatch(p *artifact.Publication) error {
 	if slices.ContainsFunc(p.Depends, func(e artifact.Edge) bool { return e.Kind == artifact.OnEntry }) {
 		return artifact.Refuse(artifact.Invalid, "a code cannot hand down an edge on an entry, which would outlive that entry")
 	}
+	if len(p.Frame) > maxFrameInputs {
+		return artifact.Refuse(artifact.Invalid, "a frame state has at most %d inputs, not %d", maxFrameInputs, len(p.Frame))
+	}
 	for _, seen := range p.Frame {
-		if seen.Input < 0 || seen.Input >= maxFrameInputs || len(seen.Sizes) > maxFrameRank ||
-			slices.ContainsFunc(seen.Sizes, func(size int64) bool { return size < artifact.Varies }) {
+		if len(seen.Sizes) > maxFrameRank {
+			return artifact.Refuse(artifact.Invalid, "an input in a frame state has at most %d axes, not %d", maxFrameRank, len(seen.Sizes))
+		}
+		if seen.Input < 0 || seen.Input >= maxFrameInputs || slices.ContainsFunc(seen.Sizes, func(size int64) bool { return size < artifact.Varies }) {
 			return artifact.Refuse(artifact.Invalid, "the frame state of input %d is malformed", seen.Input)
 		}
 	}
 	return CheckEdges(p.Depends)
 }
 
-// prepare does what comes before a publication's entries are added: it refuses
-// a stale compile, and records the shapes and the edges to hand down. It
-// reports whether it changed anything.
-func (tx *Tx) prepare(p *artifact.Publication) (bool, error) {
-	s := tx.settings(p.Code.Hash)
-	s.Frame, s.Depends = s.Frame.Merge(p.Frame), artifact.JoinEdges(s.Depends, p.Depends)
-	if len(s.Depends) > maxEdges {
-		return false, artifact.Refuse(artifact.Conflict, "the code would hand down more than %d edges", maxEdges)
+// merged returns a code's settings with a publication's shapes and edges added.
+func (v *View) merged(p *artifact.Publication) (settings, error) {
+	s := v.settings(p.Code.Hash)
+	if frame := s.Frame.Merge(p.Frame); len(frame) <= maxFrameInputs { // it is only a hint
+		s.Frame = frame
 	}
-	if now := tx.Cursor().Revision; p.Began > now {
-		return false, artifact.Refuse(artifact.Stale, "the compile began at revision %d, which this store, at %d, has not had", p.Began, now)
+	if s.Depends = artifact.JoinEdges(s.Depends, p.Depends); len(s.Depends) > maxEdges {
+		return s, artifact.Refuse(artifact.Conflict, "the code would hand down more than %d edges", maxEdges)
 	}
-	coming := map[artifact.Digest]bool{}
-	for _, entry := range p.Entries {
-		id := entry.ID()
-		if tx.hasEntry(id) {
-			// Edges never change, so a variant that is to gain some is published anew.
-			if place, _ := tx.place(id); slices.Equal(tx.record(place).Inherited, s.Depends) {
-				continue
-			}
-			tx.closeEntry(id, "replaced by an entry with more dependencies")
-		}
-		if err := tx.checkFresh(&artifact.Record{Entry: entry, Inherited: s.Depends}, p.Began, coming); err != nil {
-			return false, err
-		}
-		coming[id] = true
-	}
-	return tx.putSettings(p.Code.Hash, s), nil
+	return s, nil
 }
 
 // CheckStrategy refuses a strategy that is malformed.

@@ -175,6 +175,60 @@ func TestEntryMayDependOnAnEarlierOneOfItsPublication(t *testing.T) {
 	w.equal(w.invalidate(onName("cudnn")).Count, 2)
 }
 
+func TestAnInvalidationStillReachesThroughAnEntryThatWasResetOrEvicted(t *testing.T) {
+	for how, leave := range map[string]func(*store.Tx) (int, error){
+		"evicted": func(tx *store.Tx) (int, error) { return tx.Evict(0) },
+		"reset": func(tx *store.Tx) (int, error) {
+			_, err := tx.Reset(codeOf("lib"), true)
+			_, middleErr := tx.Reset(codeOf("middle"), true)
+			return 0, errors.Join(err, middleErr)
+		},
+	} {
+		w := newWorld(t)
+		lib, middle := w.compile("lib", "a", onName("cudnn")), w.compile("middle", "a", onName("lib"))
+		lib.Entries[0].Kind, middle.Entries[0].Kind = artifact.JIT, artifact.JIT
+		w.add("lib", lib)
+		w.add("", middle)
+		w.add("", w.compile("top", "by code", onCode("lib")))
+		w.add("", w.compile("top", "by entry", onEntry(lib)))
+		w.add("", w.compile("top", "by way of another", onEntry(middle)))
+		succeed(w, leave)
+		w.add("", w.compile("top", "later", onCode("lib")))
+		w.equal([]any{how, w.valid("lib", 0), len(w.valid("top", 0))}, []any{how, "[]", 4})
+		w.invalidate(onName("cudnn"))
+		w.equal([]any{how, w.valid("top", 0)}, []any{how, "[later]"})
+	}
+}
+
+func TestInvalidatingAnEntryThatWasResetTakesWhatDependsOnIt(t *testing.T) {
+	w := newWorld(t)
+	lib := w.add("", w.compile("lib", "a"))
+	w.add("", w.compile("top", "a", onEntry(lib)))
+	succeed(w, func(tx *store.Tx) (int, error) { return tx.Reset(codeOf("lib"), false) })
+	w.equal(w.invalidate(onEntry(lib)).Count, 1)
+}
+
+func TestWhatWouldInheritTooManyEdgesFallsInstead(t *testing.T) {
+	w := newWorld(t)
+	w.add("", w.compile("lib", "a", manyEdges(4096)...))
+	top := w.compile("top", "0", onCode("lib"))
+	for i := range 64 {
+		top.Entries = append(top.Entries, w.compile("top", fmt.Sprint(i+1), onCode("lib")).Entries...)
+	}
+	w.add("", top)
+	succeed(w, func(tx *store.Tx) (int, error) { return tx.Reset(codeOf("lib"), false) })
+	w.equal(w.valid("top", 0), "[]")
+}
+
+func TestAnEntryCannotDependOnOneThatItsOwnNameTakesDown(t *testing.T) {
+	w := newWorld(t)
+	w.add("lib", w.compile("v1", "a"))
+	user := w.add("", w.compile("user", "a", onName("lib")))
+	next := w.compile("v2", "a", onEntry(user))
+	next.Name = "lib"
+	w.equal(errors.Is(w.publish(next), artifact.Stale), true)
+}
+
 func TestCollectionSparesWhatAPinSeesForTheRetentionTime(t *testing.T) {
 	w := newWorld(t)
 	w.add("", w.compile("m", "a", onName("cudnn")))
@@ -188,6 +242,26 @@ func TestCollectionSparesWhatAPinSeesForTheRetentionTime(t *testing.T) {
 	w.equal(err, "revision 1 has expired: the oldest that can be pinned is 2")
 	_, err = w.timeline("m", 99)
 	w.equal(errors.Is(err, artifact.Invalid), true)
+}
+
+func TestReadingACodeCostsNothingForItsClosedEntries(t *testing.T) {
+	w := newWorld(t)
+	cost := func() float64 {
+		w.add("", w.compile("m", "valid"))
+		w.equal(w.store.Flush(), nil)
+		return testing.AllocsPerRun(5, func() {
+			state, _ := store.Read(w.store, func(v *store.View) (*artifact.State, error) { return v.State(codeOf("m")) })
+			w.equal(len(state.Entries), 1)
+		})
+	}
+	before := cost()
+	for i := range 300 {
+		w.add("", w.compile("m", fmt.Sprint(i), onName("cudnn")))
+	}
+	w.invalidate(onName("cudnn"))
+	if after := cost(); after > before+100 {
+		t.Errorf("a read made %v allocations, and %v with 300 closed entries", before, after)
+	}
 }
 
 func TestMalformedEdgesAndFramesAreRefused(t *testing.T) {
@@ -339,4 +413,11 @@ func TestFailureReachesOnlyThoseWhoWaitedForTheSameVariant(t *testing.T) {
 	w.equal(w.claim(0, artifact.Claim{Worker: "b", Awaits: "a", Variant: codeOf("other")}), "b")
 	w.equal(w.claim(0, artifact.Claim{Worker: "c", Awaits: "a"}), "bad operator")
 	w.equal(w.claim(0, artifact.Claim{Worker: "d"}), "b")
+}
+
+func manyEdges(count int) (edges []artifact.Edge) {
+	for i := range count {
+		edges = append(edges, onName(fmt.Sprint(i)))
+	}
+	return edges
 }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"encoding/binary"
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -28,6 +27,8 @@ func edgeKey(e artifact.Edge) []byte {
 	key := artifact.Sum([]byte(string(e.Kind) + " " + e.To))
 	return key[:]
 }
+
+func backedgeKey(e artifact.Edge, serial int64) []byte { return append(edgeKey(e), ordered(serial)...) }
 
 func onCode(code artifact.Digest) artifact.Edge {
 	return artifact.Edge{Kind: artifact.OnCode, To: code.String()}
@@ -65,13 +66,17 @@ func CheckEdges(edges []artifact.Edge) error {
 
 func (tx *Tx) link(r *artifact.Record, id artifact.Digest, serial int64) {
 	for _, e := range edgesOf(r) {
-		tx.kv.Put(backedgesTable, append(edgeKey(e), ordered(serial)...), slices.Concat(r.Code[:], id[:]))
+		tx.kv.Put(backedgesTable, backedgeKey(e, serial), slices.Concat(r.Code[:], id[:]))
 	}
 }
 
 func (tx *Tx) unlink(r *artifact.Record, serial int64) {
 	for _, e := range edgesOf(r) {
-		tx.kv.Delete(backedgesTable, append(edgeKey(e), ordered(serial)...))
+		tx.kv.Delete(backedgesTable, backedgeKey(e, serial))
+	}
+	for _, e := range tx.bequests(serial) {
+		tx.kv.Delete(backedgesTable, backedgeKey(e, serial))
+		tx.kv.Delete(bequestsTable, append(ordered(serial), edgeKey(e)...))
 	}
 }
 
@@ -89,21 +94,21 @@ func (v *View) brokenAt(e artifact.Edge) artifact.Revision {
 }
 
 // checkFresh refuses a record whose compile began before one of its edges broke.
-// An edge on an entry must lead to a valid one, or to one that is coming with r.
-func (v *View) checkFresh(r *artifact.Record, began artifact.Revision, coming map[artifact.Digest]bool) error {
+// An edge on an entry must lead to one that f spares, or that is coming with r.
+func (f *fall) checkFresh(r *artifact.Record, began artifact.Revision, coming map[artifact.Digest]bool) error {
 	for _, e := range edgesOf(r) {
-		broken := v.brokenAt(e)
+		broken := f.brokenAt(e)
 		if e.Kind == artifact.OnEntry {
 			id, _ := artifact.ParseDigest(e.To)
 			if coming[id] {
 				continue
 			}
-			if !v.hasEntry(id) {
+			place, spared := f.spares(id)
+			if !spared {
 				return artifact.Refuse(artifact.Stale, "it depends on %v, which is invalidated or not in the store", e)
 			}
 			// The compile may have seen an earlier entry with this ID.
-			place, _ := v.place(id)
-			if last := v.brokenAt(onCode(place.code)); last > began && v.record(place).Published > began {
+			if last := f.brokenAt(onCode(place.code)); last > began && f.record(place).Published > began {
 				broken = last
 			}
 		}
@@ -131,6 +136,12 @@ func (v *View) newFall() *fall {
 	return &fall{View: v, seen: map[artifact.Edge]bool{}, taken: map[int64]bool{}, fallen: []artifact.Fallen{}}
 }
 
+// spares finds the entry with an ID, if it is valid and not among the fallen.
+func (f *fall) spares(id artifact.Digest) (entryPlace, bool) {
+	place, found := f.place(id)
+	return place, found && !f.isClosed(place.serial) && !f.taken[place.serial]
+}
+
 // spread breaks the edges on what has fallen, breadth first, until no more falls.
 func (f *fall) spread() *fall {
 	for i := 0; i < len(f.fallen); i++ {
@@ -153,7 +164,7 @@ func (f *fall) breakEdge(e artifact.Edge, after int) {
 	}
 	prefix := edgeKey(e)
 	for key, row := range f.kv.Scan(backedgesTable, prefix, nil) {
-		f.take(int64(binary.BigEndian.Uint64(key[len(prefix):])), artifact.Fallen{
+		f.take(numberAt(key[len(prefix):]), artifact.Fallen{
 			Code: digestAt(row), Entry: digestAt(row[len(artifact.Digest{}):]), Via: via, After: after,
 		})
 	}
@@ -179,8 +190,10 @@ func (v *View) invalidation(roots []artifact.Edge) *fall {
 		digest, _ := artifact.ParseDigest(root.To)
 		switch root.Kind {
 		case artifact.OnEntry:
-			if place, found := v.place(digest); found {
+			if place, _ := v.place(digest); v.hasEntry(digest) {
 				f.take(place.serial, artifact.Fallen{Code: place.code, Entry: digest, Via: root, After: -1})
+			} else {
+				f.breakEdge(root, -1)
 			}
 			continue
 		case artifact.OnName:

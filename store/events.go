@@ -66,7 +66,7 @@ func (v *View) events(feed Feed, since artifact.Cursor) []artifact.Event {
 	}
 	var events []artifact.Event
 	for key, row := range v.kv.Scan(feeds[feed].table, nil, ordered(since.Revision+1)) {
-		revision := artifact.Revision(binary.BigEndian.Uint64(key))
+		revision := artifact.Revision(numberAt(key))
 		if len(events) >= eventBatch && revision != since.Revision {
 			return append(events, artifact.Event{Cursor: since, Kind: artifact.EventProgress})
 		}
@@ -115,7 +115,7 @@ func (s *Store) Watch(ctx context.Context, feed Feed, since artifact.Cursor, sen
 func (v *View) staleEvents(feed Feed, now time.Time, limit int) (keys [][]byte) {
 	oldest := now.Add(-feeds[feed].keep).UnixMilli()
 	for key, row := range v.kv.Scan(feeds[feed].table, nil, nil) {
-		if len(keys) == limit || int64(binary.BigEndian.Uint64(row)) >= oldest {
+		if len(keys) == limit || numberAt(row) >= oldest {
 			break
 		}
 		keys = append(keys, key)
@@ -128,7 +128,7 @@ func (tx *Tx) dropEvents(feed Feed, keys [][]byte) {
 		tx.kv.Delete(feeds[feed].table, key)
 	}
 	if len(keys) > 0 {
-		floor := int64(binary.BigEndian.Uint64(keys[len(keys)-1]))
+		floor := numberAt(keys[len(keys)-1])
 		tx.kv.Put(floorsTable, []byte(feeds[feed].table), appendFields(nil, &floor))
 	}
 }

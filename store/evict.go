@@ -60,8 +60,7 @@ func (tx *Tx) Touch(item Item, revision artifact.Revision) {
 			tx.writeObject(item.objectKey(), o)
 		}
 	case strings.HasPrefix(string(item), "c"):
-		for _, record := range tx.records(item.digest()) {
-			id := record.ID()
+		for _, id := range tx.valid(item.digest()) {
 			if place, _ := tx.place(id); place.used != 0 && place.used < stamp {
 				place.used = tx.restamp(entryItem(id), place.used, stamp)
 				tx.kv.Put(entryIDsTable, id[:], place.row())
@@ -96,13 +95,22 @@ func (tx *Tx) Evict(limit int64) (evicted int, err error) {
 			break
 		}
 		if item := Item(key[8:]); item[0] == 'e' {
-			code := tx.dropEntry(item.digest(), freeNow)
-			tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventEvict, Code: code})
-			tx.dropCodeIfBare(code, freeNow)
+			tx.evictEntry(item.digest())
 		} else if err := tx.dropObject(item.objectKey(), artifact.EventEvict); err != nil {
 			return 0, err
 		}
 		evicted++
 	}
 	return evicted, nil
+}
+
+func (tx *Tx) evictEntry(id artifact.Digest) {
+	place, _ := tx.place(id)
+	if c := (closure{place, "evicted"}); !tx.isClosed(place.serial) {
+		tx.closeEntry(c)
+		tx.bequeath([]closure{c})
+	}
+	tx.dropClosed(place, freeNow)
+	tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventEvict, Code: place.code})
+	tx.dropCodeIfBare(place.code, freeNow)
 }

@@ -111,12 +111,11 @@ func deadlineKey(key ObjectKey, o Object) []byte {
 
 // expiredObjects lists up to limit objects whose time is up.
 func (v *View) expiredObjects(now time.Time, limit int) (keys []ObjectKey) {
-	end := string(ordered(now.UnixMilli()))
-	for row := range v.kv.Scan(deadlinesTable, nil, nil) {
-		if len(keys) == limit || string(row[:len(end)]) > end {
+	for key := range v.kv.Scan(deadlinesTable, nil, nil) {
+		if len(keys) == limit || numberAt(key) > now.UnixMilli() {
 			break
 		}
-		keys = append(keys, Item(row[len(end):]).objectKey())
+		keys = append(keys, Item(key[8:]).objectKey())
 	}
 	return keys
 }

@@ -23,8 +23,12 @@ type files struct {
 	settled  settled
 	lacking  map[artifact.Blob]struct{}
 	lacked   signal
-	retained int  // backups in progress, during which no file is deleted
-	surveyed bool // lacking is complete
+	retained int // backups in progress, during which no file is deleted
+
+	surveying sync.Mutex
+	surveyed  int // the generation of the database for which lacking is complete
+
+	sweeping sync.Mutex // held from a look at an upload's age to its deletion
 }
 
 // settled is the file work that must wait until its changes are durable: were an
@@ -53,11 +57,16 @@ func (f *files) lack(blob artifact.Blob) {
 func (s *Store) blobPath(digest artifact.Digest) string { return s.path(blobsDir, digest.String()) }
 
 // settle puts a successful change's blobs in place, before any reader can see it.
-func (s *Store) settle(tx *Tx) {
+func (s *Store) settle(tx *Tx) error {
 	payload := tx.change.Payload
 	for _, blob := range payload.Files {
-		if record, found := tx.blob(blob.Digest); found && !record.inline() && s.link(payload.Upload, blob.Digest) != nil {
+		if record, found := tx.blob(blob.Digest); !found || record.inline() {
+			continue
+		}
+		if err := s.link(payload.Upload, blob.Digest); errors.Is(err, fs.ErrNotExist) {
 			s.files.lack(blob)
+		} else if err != nil {
+			return err
 		}
 	}
 	for _, blob := range payload.Inline {
@@ -72,6 +81,7 @@ func (s *Store) settle(tx *Tx) {
 		s.files.settled.uploads = append(s.files.settled.uploads, payload.Upload)
 	}
 	s.files.settled.dropped = append(s.files.settled.dropped, tx.dropped...)
+	return nil
 }
 
 // link gives a staged file its name in the blob folder, unless a copy is there.
@@ -85,8 +95,8 @@ func (s *Store) link(upload ID, digest artifact.Digest) error {
 
 // tidy does the file work of changes that are now durable.
 func (s *Store) tidy(work settled) error {
-	if err := s.retire(work.uploads); err != nil {
-		return err
+	for _, upload := range work.uploads {
+		s.Abandon(upload)
 	}
 	for _, digest := range work.dropped {
 		if err := s.deleteIfUnrecorded(digest); err != nil {
@@ -96,19 +106,17 @@ func (s *Store) tidy(work settled) error {
 	return nil
 }
 
-// retire deletes uploads, once each file of theirs that has a record is durably in place.
-func (s *Store) retire(uploads []ID) error {
+// secure puts the uploads' files that have a record durably in place, and
+// returns the uploads that can now be deleted.
+func (s *Store) secure(uploads []ID) ([]ID, error) {
 	uploads = slices.DeleteFunc(uploads, func(upload ID) bool { return s.adopt(upload) != nil })
 	if len(uploads) == 0 {
-		return nil
+		return nil, nil
 	}
 	if err := disk.Sync("blobs.dirsync", s.path(blobsDir)); err != nil {
-		return err
+		return nil, err
 	}
-	for _, upload := range uploads {
-		s.Abandon(upload)
-	}
-	return nil
+	return uploads, nil
 }
 
 // adopt links those of an upload's files that have a record.
@@ -170,12 +178,27 @@ func (s *Store) Sweep() error {
 		}
 		return os.RemoveAll(path)
 	})
-	return errors.Join(err, s.retire(stale), eachFile(s.path(blobsDir), func(entry fs.DirEntry) error {
+	stale, secureErr := s.secure(stale)
+	for _, upload := range stale {
+		s.files.sweeping.Lock()
+		if time.Since(lastWritten(s.path(uploadsDir, upload.String()))) >= uploadLife {
+			s.Abandon(upload)
+		}
+		s.files.sweeping.Unlock()
+	}
+	return errors.Join(err, secureErr, eachFile(s.path(blobsDir), func(entry fs.DirEntry) error {
 		if digest, err := artifact.ParseDigest(entry.Name()); err == nil {
 			return s.deleteIfUnrecorded(digest)
 		}
 		return nil
 	}))
+}
+
+// renew keeps an upload, if it is still there, from being swept for another uploadLife.
+func (s *Store) renew(upload ID) {
+	s.files.sweeping.Lock()
+	defer s.files.sweeping.Unlock()
+	_ = os.Chtimes(s.path(uploadsDir, upload.String()), time.Time{}, time.Now())
 }
 
 // lastWritten returns when path, or a file directly in it, last changed.
@@ -232,15 +255,13 @@ func (s *Store) Lacking() ([]artifact.Blob, <-chan struct{}, error) {
 
 // survey looks for every record's file, once after the state was opened or replaced.
 func (s *Store) survey() error {
-	s.surveying.Lock()
-	defer s.surveying.Unlock()
-	s.files.mu.Lock()
-	done := s.files.surveyed
-	s.files.surveyed = true
-	s.files.mu.Unlock()
-	if done {
+	s.files.surveying.Lock()
+	defer s.files.surveying.Unlock()
+	generation := s.db.Generation()
+	if s.files.surveyed == generation {
 		return nil
 	}
+	s.files.surveyed = generation // what fails below has failed the store
 	// A snapshot may have skipped the change that names an upload.
 	_ = eachFile(s.path(uploadsDir), func(entry fs.DirEntry) error {
 		if upload, err := ParseID(entry.Name()); err == nil {

@@ -1,11 +1,9 @@
 package store
 
 import (
-	"archive/tar"
 	"bufio"
 	"bytes"
 	"errors"
-	"io"
 	"runtime"
 	"slices"
 	"testing"
@@ -15,9 +13,9 @@ import (
 )
 
 func FuzzDump(f *testing.F) {
-	start := append([]byte(dumpMagic), dumpFormat)
+	start := dumpStart()
 	f.Add(slices.Concat(appendRow(appendRow(start, blobsTable, make([]byte, 32), []byte{2, 4}), "", nil, nil), make([]byte, 16)))
-	f.Add(append(slices.Clip(start), 0x80, 0x80, 0x80, 0x80, 0x01)) // a field that claims 256 MiB
+	f.Add(append(slices.Clip(start), 0x80, 0x80, 0x80, 0x10)) // a field that claims 32 MiB
 	f.Fuzz(func(t *testing.T, dump []byte) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
@@ -26,7 +24,7 @@ func FuzzDump(f *testing.F) {
 			return nil
 		})
 		runtime.ReadMemStats(&after)
-		if used := after.TotalAlloc - before.TotalAlloc; used > 64<<20+8*uint64(len(dump)) {
+		if used := after.TotalAlloc - before.TotalAlloc; used > 16<<20+8*uint64(len(dump)) {
 			t.Fatalf("a dump of %d bytes took %d", len(dump), used)
 		}
 	})
@@ -34,25 +32,11 @@ func FuzzDump(f *testing.F) {
 
 // FuzzBackup changes the archive inside the outer compression, whose checksum would stop nearly every input.
 func FuzzBackup(f *testing.F) {
-	var state, archive bytes.Buffer
-	dump := slices.Concat(appendRow(append([]byte(dumpMagic), dumpFormat), "", nil, nil), make([]byte, 16))
-	err := compress(&state, func(w io.Writer) error { _, err := w.Write(dump); return err })
-	w := tar.NewWriter(&archive)
-	add := func(name string, content []byte) {
-		err = errors.Join(err, w.WriteHeader(&tar.Header{Name: name, Size: int64(len(content))}))
-		_, _ = w.Write(content) // Close reports a failure
-	}
-	add(manifestName, encode(manifest{Format: backupFormat}))
-	add(snapshotName, state.Bytes())
-	if err = errors.Join(err, w.Close()); err != nil {
-		f.Fatal(err)
-	}
-	f.Add(archive.Bytes())
+	sound := backupOf(f, backupFormat, compressed(dumpStart(), dumpEnd()))
+	f.Add(sound)
 	f.Fuzz(func(t *testing.T, plain []byte) {
-		var backup bytes.Buffer
-		_ = compress(&backup, func(w io.Writer) error { _, err := w.Write(plain); return err }) // a buffer takes it all
-		_, err := CheckBackup(&backup)
-		if err != nil && (!errors.Is(err, artifact.Invalid) || bytes.Equal(plain, archive.Bytes())) {
+		_, err := CheckBackup(bytes.NewReader(compressed(plain)))
+		if err != nil && (!errors.Is(err, artifact.Invalid) || bytes.Equal(plain, sound)) {
 			t.Fatalf("CheckBackup: %v", err)
 		}
 	})

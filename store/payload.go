@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
@@ -65,12 +66,15 @@ func (s *Store) Pack(upload ID, p *artifact.Publication) (Payload, error) {
 	if err != nil {
 		return Payload{}, err
 	}
+	s.renew(upload)
 	payload, budget := Payload{Upload: upload}, payloadBudget
 	var missing []artifact.Blob
 	for _, need := range needs {
 		data, err := s.readStaged(upload, need.Blob)
 		if errors.Is(err, os.ErrNotExist) || errors.Is(err, blobfile.ErrDamaged) {
-			missing = append(missing, need.Blob)
+			if !need.spare {
+				missing = append(missing, need.Blob)
+			}
 			continue
 		} else if err != nil {
 			return Payload{}, err
@@ -103,29 +107,40 @@ func (s *Store) readStaged(upload ID, blob artifact.Blob) ([]byte, error) {
 type need struct {
 	artifact.Blob
 	recorded, inline bool // for a blob whose copy is lost
+	// spare is a blob of an entry that the store has with other bytes. It is
+	// taken if it has been uploaded, since the change may replace that entry.
+	spare bool
 }
 
 func (s *Store) needs(v *View, p *artifact.Publication) (needs []need, err error) {
-	seen := map[artifact.Digest]bool{}
-	add := func(isNew bool, blobs []artifact.Blob) {
-		for _, blob := range blobs {
-			record, recorded := v.blob(blob.Digest)
-			if seen[blob.Digest] || !recorded && !isNew {
-				continue
-			}
-			seen[blob.Digest] = true
-			if recorded && record.size != blob.Size {
-				err = wrongSize(blob, record.size)
-			} else if !recorded || !s.hasCopy(v, blob.Digest, record) {
-				needs = append(needs, need{blob, recorded, record.inline()})
-			}
+	var fresh, held []artifact.Blob
+	if v.hasCode(p.Code.Hash) {
+		held = sourceBlobs(&p.Code)
+	} else {
+		fresh = sourceBlobs(&p.Code)
+	}
+	for i := range p.Entries {
+		if entry := &p.Entries[i]; v.hasEntry(entry.ID()) {
+			held = append(held, entry.Blobs()...)
+		} else {
+			fresh = append(fresh, entry.Blobs()...)
 		}
 	}
-	add(!v.hasCode(p.Code.Hash), sourceBlobs(&p.Code))
-	for i := range p.Entries {
-		add(!v.hasEntry(p.Entries[i].ID()), p.Entries[i].Blobs())
+	seen := map[artifact.Digest]bool{}
+	for i, blob := range slices.Concat(fresh, held) {
+		if seen[blob.Digest] {
+			continue
+		}
+		seen[blob.Digest] = true
+		record, recorded := v.blob(blob.Digest)
+		if recorded && record.size != blob.Size {
+			return nil, wrongSize(blob, record.size)
+		}
+		if !recorded || !s.hasCopy(v, blob.Digest, record) {
+			needs = append(needs, need{blob, recorded, record.inline(), !recorded && i >= len(fresh)})
+		}
 	}
-	return needs, err
+	return needs, nil
 }
 
 func (s *Store) hasCopy(v *View, digest artifact.Digest, record blobRecord) bool {

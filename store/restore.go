@@ -3,7 +3,7 @@ package store
 import (
 	"bufio"
 	"bytes"
-	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 
@@ -43,7 +43,7 @@ func (s *Store) Restore(backup io.Reader, commit func(RestoreStep, Payload) (mor
 	r := &restorer{uploads: s.Uploads, commit: commit, session: 1 + rand.Int64N(1<<52)}
 	about, err := readBackup(backup, r.addRow, r.addFile)
 	if err == nil {
-		err = errors.Join(r.begin(), r.flush())
+		err = r.flush()
 	}
 	if err == nil {
 		_, err = r.step(finishRestore, r.head, Payload{})
@@ -116,7 +116,10 @@ func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
 }
 
 func (r *restorer) flush() error {
-	err := r.uploads.Room(int64(len(r.rows)))
+	err := r.begin()
+	if err == nil {
+		err = r.uploads.Room(int64(len(r.rows)))
+	}
 	if err == nil {
 		_, err = r.step(fillRestore, appendRow(r.rows, "", nil, nil), r.payload)
 	}
@@ -152,7 +155,7 @@ func (tx *Tx) Restore(step *RestoreStep) (more bool, err error) {
 		tx.NewHistory()
 		return false, nil
 	}
-	return false, artifact.Refuse(artifact.Invalid, "a restore has no action %q", step.Action)
+	return false, fmt.Errorf("the restore action %q is unknown to this build", step.Action)
 }
 
 func (tx *Tx) clearSome() (more bool) {

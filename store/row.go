@@ -28,6 +28,9 @@ func readFields(row []byte, fields ...*int64) {
 // ordered gives a number as a key that sorts as the number does.
 func ordered[N ~int64 | ~uint64](n N) []byte { return binary.BigEndian.AppendUint64(nil, uint64(n)) }
 
+// numberAt reads what ordered wrote at the start of a key.
+func numberAt(key []byte) int64 { return int64(binary.BigEndian.Uint64(key)) }
+
 func digestAt(key []byte) artifact.Digest { return artifact.Digest(key[:len(artifact.Digest{})]) }
 
 // encode is for values that were decoded from JSON or validated, and so cannot fail.

@@ -17,9 +17,12 @@ import (
 // row, and the position. A row is its table, key and value, each after its length.
 const (
 	dumpMagic  = "ARTDUMP"
-	dumpFormat = 1
-	maxField   = 256 << 20
+	dumpFormat = kv.Format
+	// maxField is above any row that a change can make, and lets one travel in a step of a restore.
+	maxField = 32 << 20
 )
+
+var errUnknownFormat = errors.New("unknown")
 
 func writeDump(w io.Writer, rows *kv.Tx) error {
 	buffer := append([]byte(dumpMagic), dumpFormat)
@@ -50,7 +53,7 @@ func readRows(r *bufio.Reader, visit kv.Inserter) error {
 		for i := range fields {
 			length, err := binary.ReadUvarint(r)
 			if err == nil && length > maxField {
-				err = fmt.Errorf("a row claims %d bytes", length)
+				err = fmt.Errorf("a row claims %d bytes; the limit is %d", length, maxField)
 			}
 			// In steps, so that memory follows the bytes that are there and not those claimed.
 			for fields[i] = fields[i][:0]; err == nil && len(fields[i]) < int(length); {
@@ -79,21 +82,16 @@ func cutShort(err error) error {
 	return err
 }
 
-// readMagic checks the start of a stream that should be the given thing.
-func readMagic(r io.Reader, what, magic string, format byte) error {
-	start := make([]byte, len(magic)+1)
-	if _, err := io.ReadFull(r, start); err != nil || string(start[:len(magic)]) != magic {
-		return fmt.Errorf("it is not an artifactd %s", what)
-	}
-	if version := start[len(magic)]; version != format {
-		return fmt.Errorf("%s format %d is unknown; this build reads format %d", what, version, format)
-	}
-	return nil
-}
-
 func readDump(r *bufio.Reader, visit kv.Inserter) (position kv.Position, err error) {
-	if err := readMagic(r, "dump", dumpMagic, dumpFormat); err != nil {
-		return position, err
+	start := make([]byte, len(dumpMagic)+1)
+	if _, err := io.ReadFull(r, start); err != nil {
+		return position, cutShort(err)
+	}
+	if string(start[:len(dumpMagic)]) != dumpMagic {
+		return position, errors.New("it is not a dump of an artifactd database")
+	}
+	if version := start[len(dumpMagic)]; version != dumpFormat {
+		return position, fmt.Errorf("database format %d is %w; this build reads format %d", version, errUnknownFormat, dumpFormat)
 	}
 	if err := readRows(r, visit); err != nil {
 		return position, err
@@ -140,7 +138,8 @@ func (s *Store) WriteSnapshot(w io.Writer) error {
 	})
 }
 
-// LoadSnapshot replaces the state, whole or not at all, unless it is ahead of the snapshot.
+// LoadSnapshot replaces the state, whole or not at all, unless it is ahead of the
+// snapshot. One in an unknown format fails the store, which can then never catch up.
 func (s *Store) LoadSnapshot(r io.Reader) error {
 	err := s.check(s.db.Replace(func(insert kv.Inserter) (position kv.Position, err error) {
 		err = decompress(r, func(r *bufio.Reader) (err error) {
@@ -150,7 +149,10 @@ func (s *Store) LoadSnapshot(r io.Reader) error {
 		return position, err
 	}))
 	if err != nil {
-		return fmt.Errorf("loading a snapshot: %w", err)
+		if err = fmt.Errorf("loading a snapshot: %w", err); errors.Is(err, errUnknownFormat) {
+			s.fail(err)
+		}
+		return err
 	}
 	s.replaced()
 	return s.Flush()
@@ -158,9 +160,6 @@ func (s *Store) LoadSnapshot(r io.Reader) error {
 
 // replaced tells all who follow the state that it has jumped.
 func (s *Store) replaced() {
-	s.files.mu.Lock()
-	s.files.surveyed = false
-	s.files.mu.Unlock()
 	s.files.lacked.wake()
 	s.advanced.wake()
 	for feed := range s.feeds {

@@ -52,8 +52,7 @@ type Store struct {
 	files   files
 	repairs atomic.Int64
 
-	flushing  sync.Mutex
-	surveying sync.Mutex
+	flushing sync.Mutex
 
 	advanced signal
 	feeds    [len(feeds)]signal
@@ -151,9 +150,12 @@ func (s *Store) Flush() error {
 		return err
 	}
 	index := s.Index()
-	err := s.db.Flush()
-	s.flushed.Store(index)
+	var err error
+	if settled.uploads, err = s.secure(settled.uploads); err == nil { // files first, since there may be no log
+		err = s.db.Flush()
+	}
 	if err == nil {
+		s.flushed.Store(index)
 		err = s.tidy(settled)
 	}
 	if err != nil {

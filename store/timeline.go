@@ -1,7 +1,6 @@
 package store
 
 import (
-	"encoding/binary"
 	"slices"
 	"time"
 
@@ -36,30 +35,23 @@ type closure struct {
 
 func (v *View) isClosed(serial int64) bool { return v.kv.Get(closedTable, ordered(serial)) != nil }
 
-func serialAt(entryKey []byte) int64 {
-	return int64(binary.BigEndian.Uint64(entryKey[len(artifact.Digest{}):]))
+// closeEntry ends the range of revisions over which a valid entry is valid.
+func (tx *Tx) closeEntry(c closure) {
+	tx.kv.Put(closedTable, ordered(c.place.serial), append(ordered(tx.revise()), c.cause...))
+	tx.kv.Delete(validTable, c.place.key())
+	tx.head.usage.Entries--
 }
 
-func (v *View) record(place entryPlace) artifact.Record {
-	return decode[artifact.Record](v.kv.Get(entriesTable, place.key()))
-}
-
-// closeEntries ends the range of revisions over which valid entries are valid.
+// closeEntries closes valid entries, and has them dropped once their retention is over.
 func (tx *Tx) closeEntries(closures []closure) {
 	for batch := range slices.Chunk(closures, expiryBatch) {
 		var keys [][]byte
 		for _, c := range batch {
-			tx.kv.Put(closedTable, ordered(c.place.serial), append(ordered(tx.revise()), c.cause...))
+			tx.closeEntry(c)
 			keys = append(keys, c.place.key())
 		}
-		tx.head.usage.Entries -= int64(len(batch))
 		tx.expireLater(expiry{Entries: keys})
 	}
-}
-
-func (tx *Tx) closeEntry(id artifact.Digest, cause string) {
-	place, _ := tx.place(id)
-	tx.closeEntries([]closure{{place, cause}})
 }
 
 func (tx *Tx) expireLater(e expiry) {
@@ -71,14 +63,11 @@ func oldNameKey(name string, revision int64) []byte {
 	return append([]byte(name+"\x00"), ordered(revision)...)
 }
 
-// moveName is called before a name leaves a code. What depends on the name falls.
-func (tx *Tx) moveName(name string, old artifact.Digest) {
+// retireName records, for those who pin a revision, that a name is leaving a code.
+func (tx *Tx) retireName(name string, old artifact.Digest) {
 	key := oldNameKey(name, tx.revise())
 	tx.kv.Put(oldNamesTable, key, old[:])
 	tx.expireLater(expiry{Name: key})
-	f := tx.newFall()
-	f.breakEdge(artifact.Edge{Kind: artifact.OnName, To: name}, -1)
-	tx.bringDown(f.spread())
 }
 
 // Timeline is like [View.State], but lists closed entries too. ref means what it
@@ -101,15 +90,14 @@ func (v *View) Timeline(ref string, at artifact.Revision) (*artifact.State, erro
 	if !v.hasCode(code) {
 		return &artifact.State{History: cursor.History, Revision: cursor.Revision}, nil
 	}
-	state, err := v.State(code)
+	state, err := v.outline(code)
 	if err != nil {
 		return nil, err
 	}
-	state.Entries = state.Entries[:0]
 	for key, row := range v.kv.Scan(entriesTable, code[:], nil) {
 		r := decode[artifact.Record](row)
-		if closed := v.kv.Get(closedTable, ordered(serialAt(key))); closed != nil {
-			r.Closed, r.Cause = artifact.Revision(binary.BigEndian.Uint64(closed)), string(closed[8:])
+		if closed := v.kv.Get(closedTable, ordered(placeAt(key).serial)); closed != nil {
+			r.Closed, r.Cause = artifact.Revision(numberAt(closed)), string(closed[8:])
 		}
 		state.Entries = append(state.Entries, r)
 	}
@@ -149,13 +137,14 @@ func (tx *Tx) Expire(age time.Duration, limit int) (dropped int, err error) {
 			break
 		}
 		for _, entryKey := range e.Entries {
-			if tx.dropClosed(entryPlace{code: digestAt(entryKey), serial: serialAt(entryKey)}) {
+			if tx.dropClosed(placeAt(entryKey), linger) {
 				dropped++
 			}
 		}
 		if e.Name != nil {
 			tx.kv.Delete(oldNamesTable, e.Name)
 		}
+		tx.revise()
 		tx.kv.Delete(expiryTable, key)
 		tx.kv.Put(horizonTable, []byte(horizonTable), appendFields(nil, &e.Revision))
 	}
@@ -163,30 +152,21 @@ func (tx *Tx) Expire(age time.Duration, limit int) (dropped int, err error) {
 }
 
 // dropClosed removes a closed entry, unless it has been evicted already.
-func (tx *Tx) dropClosed(place entryPlace) bool {
+func (tx *Tx) dropClosed(place entryPlace, then fate) bool {
 	if !tx.isClosed(place.serial) {
 		return false
 	}
-	r := tx.record(place)
-	if latest, _ := tx.place(r.ID()); latest.serial == place.serial {
-		tx.dropEntry(r.ID(), linger)
-	} else {
-		tx.dropRecord(place, linger) // its ID has been published again since
-	}
-	return true
-}
-
-// dropRecord removes the rows that an entry's serial keys.
-func (tx *Tx) dropRecord(place entryPlace, then fate) {
 	row := tx.kv.Get(entriesTable, place.key())
 	r := decode[artifact.Record](row)
-	if tx.isClosed(place.serial) {
-		tx.kv.Delete(closedTable, ordered(place.serial))
-	} else {
-		tx.head.usage.Entries--
+	id := r.ID()
+	if latest, _ := tx.place(id); latest.serial == place.serial { // or its ID has been published again since
+		tx.restamp(entryItem(id), latest.used, 0)
+		tx.kv.Delete(entryIDsTable, id[:])
 	}
+	tx.kv.Delete(closedTable, ordered(place.serial))
 	tx.unlink(&r, place.serial)
 	tx.kv.Delete(entriesTable, place.key())
 	tx.release(then, r.Blobs()...)
 	tx.head.usage.Bytes -= int64(len(row))
+	return true
 }

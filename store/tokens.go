@@ -92,15 +92,16 @@ func (tx *Tx) CreateToken(r *artifact.TokenRequest) (artifact.Token, error) {
 	if r.Lifetime > 0 {
 		token.Expires = token.Created.Add(time.Duration(r.Lifetime) * time.Second)
 	}
-	if tx.kv.Get(tokenNamesTable, []byte(r.Name)) != nil || tx.countTokens() >= maxTokens {
-		tx.dropExpiredTokens()
+	count := tx.countTokens()
+	if tx.kv.Get(tokenNamesTable, []byte(r.Name)) != nil || count >= maxTokens {
+		count -= tx.dropExpiredTokens()
 	}
 	switch {
 	case tx.kv.Get(tokenNamesTable, []byte(r.Name)) != nil:
 		return token, artifact.Refuse(artifact.Conflict, "there is a token named %s already; revoke it or choose another name", r.Name)
 	case tx.kv.Get(tokensTable, r.SHA256[:]) != nil:
 		return token, artifact.Refuse(artifact.Conflict, "another token has the same secret")
-	case tx.countTokens() >= maxTokens:
+	case count >= maxTokens:
 		return token, artifact.Refuse(artifact.Conflict, "a cluster holds at most %d tokens; revoke one first", maxTokens)
 	}
 	tx.revise()
@@ -128,13 +129,15 @@ func (v *View) countTokens() (count int) {
 	return count
 }
 
-func (tx *Tx) dropExpiredTokens() {
+func (tx *Tx) dropExpiredTokens() (dropped int) {
 	for digest, row := range tx.kv.Scan(tokensTable, nil, nil) {
 		if token := decode[artifact.Token](row); token.Expired(tx.changeTime()) {
 			tx.kv.Delete(tokenNamesTable, []byte(token.Name))
 			tx.kv.Delete(tokensTable, digest)
+			dropped++
 		}
 	}
+	return dropped
 }
 
 // changeTime is the proposer's clock. Unlike [Tx.Now], it recovers from a leader whose clock was ahead.

@@ -195,7 +195,9 @@ func (s *Store) ApplyAll(changes []Change, do func(i int, tx *Tx) (any, error)) 
 				return err
 			}
 			if outcomes[i].Refusal == nil {
-				s.settle(tx)
+				if err := s.settle(tx); err != nil {
+					return err
+				}
 			}
 			for feed, count := range tx.emitted {
 				emitted[feed] = emitted[feed] || count > 0

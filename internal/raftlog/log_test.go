@@ -2,10 +2,13 @@ package raftlog_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -136,5 +139,21 @@ func TestVotesSyncTheLogNeedNoSpaceAndSurviveAFlippedBit(t *testing.T) {
 	spoil(t, path, "term")
 	if _, err := raftlog.OpenVotes(log); !errors.Is(err, raftlog.ErrDamaged) {
 		t.Errorf("with both copies damaged: %v", err)
+	}
+}
+
+func TestALaterFormatIsRefusedByName(t *testing.T) {
+	dir := t.TempDir()
+	log, err := raftlog.Open(dir, 1<<20)
+	check(t, err)
+	votes := fmt.Appendf(nil, "%-4092s", `{"format":9}`)
+	check(t, os.WriteFile(filepath.Join(dir, "votes"), binary.BigEndian.AppendUint32(votes, crc32.Checksum(votes, crc32.MakeTable(crc32.Castagnoli))), 0o600))
+	_, votesErr := raftlog.OpenVotes(log)
+	check(t, errors.Join(log.Close(), os.WriteFile(filepath.Join(dir, "1.log"), []byte("ARTRLOG\x09 and so on"), 0o600)))
+	_, logErr := raftlog.Open(dir, 1<<20)
+	for _, err := range []error{votesErr, logErr} {
+		if err == nil || !strings.Contains(err.Error(), "format 9 is unknown") {
+			t.Errorf("got %v", err)
+		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -66,5 +68,36 @@ func TestAStreamThatIsCutOffIsNoBlob(t *testing.T) {
 	cut := io.MultiReader(bytes.NewReader(make([]byte, 100)), iotest.ErrReader(io.ErrUnexpectedEOF))
 	if _, err := blobfile.Write(io.Discard, cut); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestALaterFormatIsRefusedByNameAndIsNoDamage(t *testing.T) {
+	var file bytes.Buffer
+	blob, _ := blobfile.Write(&file, strings.NewReader("data"))
+	path := filepath.Join(t.TempDir(), "blob")
+	if err := os.WriteFile(path, append(file.Bytes()[:file.Len()-2], 9, ^byte(9)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := blobfile.Open(path, blob); err == nil || errors.Is(err, blobfile.ErrDamaged) || !strings.Contains(err.Error(), "blob format 9 is unknown") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestUnpackingStopsAtItsLimit(t *testing.T) {
+	const most = blobfile.MaxPacked
+	if data, err := blobfile.Unpack(nil, blobfile.Pack(make([]byte, most)), most); len(data) != most {
+		t.Errorf("got %d bytes, %v", len(data), err)
+	}
+	// A frame that does not state its size, and has 4 GiB of zeros.
+	bomb := append([]byte{0x28, 0xb5, 0x2f, 0xfd, 0, 7 << 3}, bytes.Repeat([]byte{2, 0, 0x10, 0}, 32<<10)...)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for size, stored := range map[int][]byte{most + 1: blobfile.Pack(make([]byte, most+1)), most: bomb, 4 << 30: bomb} {
+		if _, err := blobfile.Unpack(nil, stored, size); !errors.Is(err, blobfile.ErrDamaged) {
+			t.Errorf("as %d bytes: got %v", size, err)
+		}
+	}
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 32<<20 {
+		t.Errorf("the refusals took %d bytes", after.TotalAlloc-before.TotalAlloc)
 	}
 }

@@ -9,6 +9,7 @@ package blobfile
 import (
 	"errors"
 	"hash/crc32"
+	"slices"
 	"sync"
 
 	"github.com/klauspost/compress"
@@ -19,8 +20,9 @@ const (
 	chunkSize = 256 << 10
 	indexSize = 4 + 4 // stored length, checksum
 
-	// The footer: size, digest, checksum of these and the index, magic, format.
-	footerSize = 8 + 32 + 4 + len(magic) + 1
+	// The footer: size, digest, checksum of these and the index, magic, and
+	// the format with its complement, which tells a later format from a flipped bit.
+	footerSize = 8 + 32 + 4 + len(magic) + 2
 	magic      = "ARTBLOB"
 	format     = 1
 )
@@ -60,7 +62,10 @@ func Pack(data []byte) []byte {
 
 // Unpack appends to dst the size bytes that Pack made stored from.
 func Unpack(dst, stored []byte, size int) ([]byte, error) {
-	if len(stored) == size {
+	if size < 0 || size > MaxPacked {
+		return nil, ErrDamaged
+	}
+	if dst = slices.Grow(dst, size); len(stored) == size {
 		return append(dst, stored...), nil
 	}
 	data, err := decoder().DecodeAll(stored, dst)

@@ -43,6 +43,11 @@ func (r *Reader) readIndex(blob artifact.Blob) error {
 	if err != nil {
 		return err
 	}
+	end := make([]byte, len(magic)+2)
+	_, _ = r.file.ReadAt(end, info.Size()-int64(len(end))) // a failure shows below
+	if version := end[len(magic)]; version != format && version == ^end[len(magic)+1] && bytes.HasPrefix(end, []byte(magic)) {
+		return fmt.Errorf("%s: blob format %d is unknown; this build reads format %d", r.file.Name(), version, format)
+	}
 	count := (blob.Size + chunkSize - 1) / chunkSize
 	start := info.Size() - count*indexSize - int64(footerSize)
 	if start < 0 || count < 0 {
@@ -51,9 +56,6 @@ func (r *Reader) readIndex(blob artifact.Blob) error {
 	tail := make([]byte, info.Size()-start)
 	if _, err := r.file.ReadAt(tail, start); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
-	}
-	if version := tail[len(tail)-1]; version != format && bytes.HasSuffix(tail[:len(tail)-1], []byte(magic)) {
-		return fmt.Errorf("%w, or its format %d is unknown; this build reads format %d", ErrDamaged, version, format)
 	}
 	r.index = tail[: count*indexSize : count*indexSize]
 	if !bytes.Equal(appendFooter(r.index, blob), tail) {

@@ -52,7 +52,7 @@ func Write(w io.Writer, r io.Reader) (artifact.Blob, error) {
 func appendFooter(index []byte, blob artifact.Blob) []byte {
 	tail := append(binary.BigEndian.AppendUint64(index, uint64(blob.Size)), blob.Digest[:]...)
 	tail = binary.BigEndian.AppendUint32(tail, crc32.Checksum(tail, castagnoli))
-	return append(append(tail, magic...), format)
+	return append(append(tail, magic...), format, ^byte(format))
 }
 
 // fill is io.ReadFull, but keeps a clean end apart from a stream that was cut
