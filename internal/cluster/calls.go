@@ -16,6 +16,9 @@ import (
 	"github.com/artifactd/artifactd/store"
 )
 
+// maxMessage bounds a call and its answer. The largest is a step of a restore with the largest row.
+const maxMessage = 64 << 20
+
 type nothing struct{}
 
 // calls is the table of what one node can ask of another.
@@ -69,7 +72,7 @@ type call[In, Out any] struct {
 func newCall[In, Out any](c *Cluster, path string, local func(context.Context, In) (Out, error)) call[In, Out] {
 	c.handle(http.MethodPost, path, wire.JSON(func(r *http.Request) (out Out, err error) {
 		var in In
-		body, err := wire.Body(r, 2*wire.MaxDocument)
+		body, err := wire.Body(r, maxMessage)
 		if err != nil {
 			return out, err
 		}
@@ -113,7 +116,7 @@ func answer[Out any](c *Cluster, request *http.Request) (out Out, err error) {
 		return out, err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxMessage))
 	if err == nil {
 		err = json.Unmarshal(body, &out)
 	}

@@ -16,6 +16,8 @@ const (
 	// hotGeneration is half of the memory for them.
 	hotGeneration = 16 << 20
 	hotOverhead   = 256
+	// hotPeriod ends a generation that is not full, so that memory follows the reads of late and not all reads so far.
+	hotPeriod = 10 * time.Second
 )
 
 // hot holds the small objects that were served lately. Finding and hashing one
@@ -23,7 +25,8 @@ const (
 type hot struct {
 	mu         sync.RWMutex
 	young, old map[store.ObjectKey]*hotObject
-	bytes      int // in young
+	bytes      int       // in young
+	born       time.Time // of young
 }
 
 // A hotObject is an object as it was at some index of the log, or later.
@@ -52,13 +55,13 @@ func (h *hot) get(key store.ObjectKey) *hotObject {
 func (h *hot) put(key store.ObjectKey, o *hotObject) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.young == nil || h.bytes > hotGeneration {
-		h.old, h.young, h.bytes = h.young, map[store.ObjectKey]*hotObject{}, 0
+	if now := time.Now(); h.bytes > hotGeneration || now.Sub(h.born) > hotPeriod {
+		h.old, h.young, h.bytes, h.born = h.young, map[store.ObjectKey]*hotObject{}, 0, now
 	}
 	if last := h.young[key]; last != nil {
 		h.bytes += len(o.data) - len(last.data)
 	} else {
-		h.bytes += len(o.data) + len(key.Key) + hotOverhead
+		h.bytes += len(o.data) + len(key.Namespace) + len(key.Key) + hotOverhead
 	}
 	key.Namespace, key.Key = strings.Clone(key.Namespace), strings.Clone(key.Key) // or they would keep their request
 	h.young[key] = o

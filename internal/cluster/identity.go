@@ -65,7 +65,7 @@ func openIdentity(config Config) (*identityFile, error) {
 		name = defaultName(config.Address)
 	}
 	if !validName.MatchString(name) {
-		return nil, fmt.Errorf("node ID %q must be up to 128 letters, digits, dots, colons, dashes and underscores", name)
+		return nil, fmt.Errorf("node ID %.200q must be up to 128 letters, digits, dots, colons, dashes and underscores", name)
 	}
 	return f, f.update(func(id *identity) { id.Member = newMemberID(name) })
 }

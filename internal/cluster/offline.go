@@ -27,7 +27,11 @@ func Rebuild(dir string, peers ...string) (kept string, err error) {
 	}
 	defer lock.Close()
 	file := &identityFile{path: filepath.Join(dir, identityName)}
-	known := disk.ReadRecord(file.path, identityFormat, &file.value) == nil
+	err = disk.ReadRecord(file.path, identityFormat, &file.value)
+	known := err == nil
+	if !known && !errors.Is(err, disk.ErrDamaged) && !errors.Is(err, os.ErrNotExist) {
+		return "", err
+	}
 	if peers = append(peers, file.value.Peers...); known && len(peers) == 0 {
 		return "", errors.New("this node has no peers to rebuild from; start one with an empty --data folder and restore a backup")
 	}
@@ -63,6 +67,9 @@ func Recover(dir string) (status artifact.Status, err error) {
 		return status, err
 	}
 	defer func() { err = errors.Join(err, r.close()) }()
+	if r.identity.get().Cluster == "" {
+		return status, fmt.Errorf("the node in %s has not joined a cluster, so it has no state to recover; choose another", dir)
+	}
 
 	// First leave the old cluster, so that its nodes are refused even if this is cut short.
 	err = r.identity.update(func(id *identity) {
