@@ -2,12 +2,6 @@ package artifact
 
 import "time"
 
-// The refusals of a cluster that asks for tokens.
-const (
-	Unauthorized Reason = "unauthorized" // the token is missing, unknown, expired or revoked
-	Forbidden    Reason = "forbidden"    // the token does not allow it
-)
-
 // A Role is something that a token allows.
 type Role string
 

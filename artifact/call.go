@@ -2,14 +2,6 @@ package artifact
 
 import "time"
 
-// The reasons for which a daemon refuses a [Call].
-const (
-	RemoteOff  Reason = "remote_off" // it was started without --allow-remote
-	Overloaded Reason = "overloaded" // its queue is full
-	Miss       Reason = "miss"       // the call is run-only, and no entry accepts its inputs
-	RunFailed  Reason = "run_failed" // the inputs, the compile or a kernel; the message says which
-)
-
 // A Call asks a daemon to run a code.
 type Call struct {
 	Code     string   `json:"code"` // a name or a unique prefix of a hash

@@ -1,15 +1,6 @@
 package artifact
 
-import (
-	"errors"
-	"io"
-)
-
-// ErrNotFound is matched by errors about a code, name or blob that a store lacks.
-var ErrNotFound = errors.New("not found")
-
-// ErrUnavailable is matched by errors about a cluster that cannot be reached or has no quorum.
-var ErrUnavailable error = Unavailable
+import "io"
 
 // A Revision is the position of a change in a store's history.
 type Revision uint64
@@ -126,6 +117,10 @@ const (
 	EventEvict   EventKind = "evict"   // Code lost an entry, or an object is gone, for lack of space
 	EventPut     EventKind = "put"     // an object was written
 	EventDelete  EventKind = "delete"  // an object was deleted, or Code was collected
+
+	EventInvalidate EventKind = "invalidate" // Code, or some of its entries, was invalidated
+	EventStrategy   EventKind = "strategy"   // Code has another strategy
+
 	// EventResync says that events were missed, or that the history is another
 	// one: forget everything and read it again.
 	EventResync EventKind = "resync"

@@ -5,11 +5,15 @@ import (
 	"strings"
 )
 
+// BundleLanguage is the language of a code that came as native libraries. No
+// compiler reads it, so every call to such a code is run-only.
+const BundleLanguage = "bundle"
+
 // A Code is something to compile. Its source is stored with it, so a worker
 // that has only its name can compile another variant.
 type Code struct {
 	Hash     Digest  `json:"hash"`
-	Language string  `json:"language"` // "onnx"
+	Language string  `json:"language"` // such as "onnx"
 	Inputs   []Param `json:"inputs"`
 	Outputs  []Param `json:"outputs"`
 	Source   []File  `json:"source"` // the main file first

@@ -7,16 +7,6 @@ import (
 	"time"
 )
 
-// Stale refuses a publication whose compile began before something that it
-// depends on was invalidated.
-const Stale Reason = "stale"
-
-// The kinds of event that change how a code is served.
-const (
-	EventInvalidate EventKind = "invalidate" // Code, or some of its entries, was invalidated
-	EventStrategy   EventKind = "strategy"   // Code has another strategy
-)
-
 // Retention is how long a store keeps what was reset, invalidated or renamed,
 // and so how long a job can stay pinned to a revision.
 const Retention = 24 * time.Hour

@@ -5,4 +5,7 @@
 // where it runs, and the [Blob] values that hold its [Program], kernels and
 // constants. A store accepts a [Publication] whole or not at all, and answers a
 // worker with the code's [State].
+//
+// The types with JSON tags are the documents of the HTTP API. They may gain
+// fields, so name the fields in a literal.
 package artifact

@@ -1,6 +1,9 @@
 package artifact
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // A Refusal is a store's reason for not doing what was asked. It is the body of
 // every error that the HTTP API returns.
@@ -10,19 +13,38 @@ type Refusal struct {
 	Missing []Blob `json:"missing,omitempty"` // with MissingBlobs
 }
 
-// A Reason is a class of refusal that a program can act on.
+// A Reason is a class of refusal that a program can act on, with [errors.Is].
+// Later releases may add more.
 type Reason string
 
 // The reasons for a refusal.
 const (
-	NotFound     Reason = "not_found"     // matches [ErrNotFound]
+	NotFound     Reason = "not_found"
 	Invalid      Reason = "invalid"       // the request is malformed or ambiguous
 	Conflict     Reason = "conflict"      // the store's state does not allow it
 	MissingBlobs Reason = "missing_blobs" // upload them and ask again
+	Stale        Reason = "stale"         // a dependency was invalidated after the compile began
 	TooLarge     Reason = "too_large"
 	NoSpace      Reason = "no_space"
 	Unavailable  Reason = "unavailable" // try again or elsewhere; a write may have taken effect
 	Internal     Reason = "internal"
+
+	Unauthorized Reason = "unauthorized" // the token is missing, unknown, expired or revoked
+	Forbidden    Reason = "forbidden"    // the token does not allow it
+)
+
+// The reasons for which a daemon refuses a [Call].
+const (
+	RemoteOff  Reason = "remote_off" // it was started without --allow-remote
+	Overloaded Reason = "overloaded" // its queue is full
+	Miss       Reason = "miss"       // the call is run-only, and no entry accepts its inputs
+	RunFailed  Reason = "run_failed" // the inputs, the compile or a kernel; the message says which
+)
+
+// Two reasons under their usual names.
+var (
+	ErrNotFound    error = NotFound    // a store lacks the code, name, object or blob
+	ErrUnavailable error = Unavailable // a cluster cannot be reached or has no quorum
 )
 
 // Refuse returns a [*Refusal] with a formatted message.
@@ -32,9 +54,7 @@ func Refuse(reason Reason, format string, args ...any) error {
 
 func (r *Refusal) Error() string { return r.Message }
 
-// Is lets [errors.Is] match a refusal by its [Reason], and by [ErrNotFound].
-func (r *Refusal) Is(target error) bool {
-	return target == r.Reason || target == ErrNotFound && r.Reason == NotFound
-}
+// Is lets [errors.Is] match a refusal by its [Reason].
+func (r *Refusal) Is(target error) bool { return target == r.Reason }
 
-func (r Reason) Error() string { return string(r) }
+func (r Reason) Error() string { return strings.ReplaceAll(string(r), "_", " ") }
