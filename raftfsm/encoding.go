@@ -113,7 +113,7 @@ func Decode(data []byte) (command Command, change store.Change, err error) {
 		return nil, change, fmt.Errorf("command %.40q is unknown to this build", name)
 	}
 	if err := decodeAll(arguments, command); err != nil {
-		return nil, change, fmt.Errorf("this build cannot read command %q: %w", name, err)
+		return nil, change, fmt.Errorf("command %q is unknown to this build in this form: %w", name, err)
 	}
 	return command, change, nil
 }
