@@ -3,7 +3,6 @@ package compiler
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -50,6 +49,10 @@ var passes = []struct {
 }
 
 // Compile builds one variant of the model. The caller sets the entry's Kind and Edges.
+//
+// The entry's guards may accept less than the variant's ranges, where the model
+// does. If an operator needs one size for an open axis, Compile fails, unless the
+// axis's range ends at 2^31, the most that is allowed: that leaves it to the model.
 func (m *Model) Compile(ctx context.Context, v artifact.Variant, o Options) (*artifact.Build, error) {
 	if o.OptLevel < 0 || o.OptLevel > DefaultOptLevel {
 		return nil, fmt.Errorf("there is no optimisation level %d; the levels are 0 to %d", o.OptLevel, DefaultOptLevel)
@@ -62,10 +65,6 @@ func (m *Model) Compile(ctx context.Context, v artifact.Variant, o Options) (*ar
 		var err error
 		if failure := ir.Try(func() { err = pass.run(j, ctx) }); failure != nil {
 			return nil, fmt.Errorf("the compiler's %s pass cannot handle this model: %w", pass.name, failure)
-		}
-		if errors.Is(err, errNoKernel) && len(v.Dynamic) > 0 {
-			v.Dynamic = nil // with plain sizes, uneven chunks are ordinary slices
-			return m.Compile(ctx, v, o)
 		}
 		if err != nil {
 			return nil, err

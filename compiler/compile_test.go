@@ -200,3 +200,65 @@ func TestFreeMovesEmitNoTaskAndKernelsWorkInPlace(t *testing.T) {
 		}
 	}
 }
+
+// Each model is compiled for a vector of 5 in the range 0..9. Its guards must accept the sizes listed.
+func TestAnOpenSizeIsServedRightlyOrNotAtAll(t *testing.T) {
+	for name, c := range map[string]struct {
+		build      func(m *onnxtest.Model, x, n string) string
+		accepts    []int64
+		annotation string
+	}{
+		"a shape that may be negative": {func(m *onnxtest.Model, _, n string) string {
+			return m.Op("ReduceSum", m.Op("Expand", m.Const(floats(1)), m.Op("Sub", m.Op("Concat", n, n, attrs{"axis": 0}), m.Ints(3))))
+		}, []int64{3, 4, 5, 6, 7, 8, 9}, "x=3..9"},
+		"the longest step": {func(m *onnxtest.Model, x, _ string) string {
+			rows := m.Op("Mul", m.Op("Unsqueeze", x, m.Ints(1)), m.Const(floats(1, 2, 3, 4, 5, 6, 7, 8)))
+			return m.Op("Slice", rows, m.Ints(0), m.Ints(math.MaxInt64), m.Ints(0), m.Ints(math.MaxInt64))
+		}, []int64{1, 2, 3, 4, 5, 6, 7, 8, 9}, "x=0..9"},
+		"uneven chunks": {func(m *onnxtest.Model, x, n string) string {
+			half := m.Op("Div", n, m.Ints(2))
+			return m.Op("Mul", m.Op("Slice", x, m.Ints(0), half), m.Op("Slice", x, half, m.Op("Add", half, half)))
+		}, []int64{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, "x=0..9"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := onnxtest.New()
+			x := m.Input("x", f32, "n")
+			model := open(t, m.Output(c.build(m, x, m.Op("Shape", x)), f32).Save(t))
+			p := compile(t, model, artifact.Variant{Inputs: []artifact.Tensor{floats(1, 2, 3, 4, 5)}, Dynamic: []artifact.Range{{Max: 9}}}, defaults())
+			var accepted []int64
+			for n := range int64(11) {
+				if x := randomFloats(seeded(), 1, n); p.accepts(x) {
+					accepted = append(accepted, n)
+					agrees(t, model, p, []artifact.Tensor{x})
+				}
+			}
+			if !slices.Equal(accepted, c.accepts) || p.Entry.Annotation != c.annotation {
+				t.Errorf("the variant %s accepts %v, want %s and %v", p.Entry.Annotation, accepted, c.annotation, c.accepts)
+			}
+		})
+	}
+}
+
+func TestARangeNeverSilentlyBecomesOneSize(t *testing.T) {
+	m := onnxtest.New()
+	resized := m.Op("Resize", m.Input("x", f32, "n"), "", m.Const(floats(2)))
+	model, v := open(t, m.Output(resized, f32).Save(t)), variant(floats(1, 2, 3))
+	v.Dynamic = []artifact.Range{{Min: 1, Max: 9}}
+	_, err := model.Compile(t.Context(), v, defaults())
+	wantError(t, err, `cannot stay open over 1..9, since "`+resized+`" needs one size`)
+	v.Dynamic[0].Max = 1 << 31
+	if got := compile(t, model, v, defaults()).Entry.Annotation; got != "x=3" {
+		t.Errorf("a range with no end gives the variant %s", got)
+	}
+}
+
+func TestAttentionWithScoresOfAnotherPrecision(t *testing.T) {
+	for _, dtype := range []artifact.DType{artifact.Float16, artifact.Float64} {
+		m := onnxtest.New()
+		q, k := m.Input("q", f32, 4, 50, 8), m.Input("k", f32, 4, 8, 50)
+		scores := m.Op("Cast", m.Op("MatMul", q, k), attrs{"to": onnxtest.Code(dtype)})
+		powers := m.Op("Exp", m.Op("Sub", scores, m.Op("ReduceMax", scores, m.Ints(2))))
+		weights := m.Op("Cast", m.Op("Div", powers, m.Op("ReduceSum", powers, m.Ints(2))), attrs{"to": onnxtest.Code(f32)})
+		compare(t, m.Output(m.Op("MatMul", weights, q), f32), 0, 2e-3, randomFloats(seeded(), 1, 4, 50, 8), randomFloats(seeded(), 1, 4, 8, 50))
+	}
+}

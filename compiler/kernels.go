@@ -2,7 +2,6 @@ package compiler
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -15,8 +14,6 @@ import (
 	"github.com/artifactd/artifactd/compiler/internal/fuse"
 	"github.com/artifactd/artifactd/kernel"
 )
-
-var errNoKernel = errors.New("no kernel applies")
 
 // A unit is one kernel: a spec, for one way of passing its arguments.
 type unit struct {
@@ -32,8 +29,10 @@ func (j *job) generate(context.Context) error {
 		key := fmt.Sprint(step.Spec.Key(), step.Packed, step.Keys)
 		if units[key] == nil {
 			units[key] = &unit{spec: step.Spec, args: j.argSpec(step.Step)}
-			if _, err := step.Spec.MapSize(j.lowered.Hints(step.Dims)); err != nil {
-				return fmt.Errorf("%w to %q: %w", errNoKernel, step.Name, err)
+			// Generated code reads chunks as slices, so it is right for uneven ones too.
+			chunked := slices.ContainsFunc(step.Spec.Chunks(), func(p kernel.Partition) bool { return p.Pieces > 1 })
+			if _, err := step.Spec.MapSize(j.lowered.Hints(step.Dims)); err != nil && !chunked {
+				return fmt.Errorf("no kernel applies to %q: %w", step.Name, err)
 			}
 			if !step.Result.Count().IsZero() {
 				units[key].source = j.source(step.Step)

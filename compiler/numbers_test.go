@@ -7,6 +7,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/kernel"
 )
 
 // compare checks that compiled code gives the interpreter's outputs.
@@ -89,5 +90,16 @@ func TestWinogradAgreesWithDirectConvolution(t *testing.T) {
 		got, err := compile(t, open(t, m.Save(t)), variant(x, w), defaults()).run(0, x, w)
 		must(t, err)
 		must(t, differ(got[:1], got[1:], 0, 5e-5))
+	}
+}
+
+func TestAHalfPrecisionBaseKeepsItsExponentsPrecision(t *testing.T) {
+	m := onnxtest.New()
+	base := m.Op("Cast", m.Input("x", f32, 1), attrs{"to": onnxtest.Code(artifact.Float16)})
+	model := open(t, m.Output(m.Op("Pow", base, m.Ints(2049)), artifact.Float16).Save(t))
+	got, err := model.Interpret(t.Context(), []artifact.Tensor{floats(-1)}, 0)
+	must(t, err)
+	if power := kernel.Floats(got[0])[0]; power != -1 {
+		t.Errorf("-1 to an odd power is %v", power)
 	}
 }

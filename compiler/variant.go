@@ -14,9 +14,6 @@ import (
 	"github.com/artifactd/artifactd/kernel"
 )
 
-// maxSize is the largest that an open axis may be, which keeps products of a few in range.
-const maxSize = 1 << 31
-
 // A lowered is a model as primitives, with all that the lowering assumed.
 type lowered struct {
 	*ir.Builder
@@ -71,7 +68,21 @@ func (m *Model) lower(ctx context.Context, v artifact.Variant) (*lowered, error)
 			return nil, err
 		}
 	}
-	return l, nil
+	return l, l.checkOpen(v.Dynamic)
+}
+
+// checkOpen refuses a range that has come down to one size. A range with no end
+// of its own asks only for what the model allows, which may be that.
+func (l *lowered) checkOpen(ranges []artifact.Range) error {
+	for _, r := range ranges {
+		for _, symbol := range l.shapes[r.Input][r.Axis].Symbols() {
+			if size, fixed := l.Simplest(dim.Symbol(symbol)).Int(); fixed && r.Max < ir.MaxSize {
+				return fmt.Errorf("axis %d of input %q cannot stay open over %d..%d, since %q needs one size for it: give a size, such as %d, for each variant",
+					r.Axis, l.params[r.Input].Name, r.Min, r.Max, l.Solved[symbol].Label, size)
+			}
+		}
+	}
+	return nil
 }
 
 func checkInputs(params []artifact.Param, inputs []artifact.Tensor) error {
@@ -111,14 +122,17 @@ func (l *lowered) open(ranges []artifact.Range, env *ir.Env) error {
 		if r.Min < 0 || size < r.Min || size > r.Max {
 			return fmt.Errorf("axis %d of input %q is %d, outside its range %d..%d", r.Axis, param.Name, size, r.Min, r.Max)
 		}
-		if declared.Size >= 0 || r.Min == r.Max || size > maxSize {
+		if declared.Size >= 0 || r.Min == r.Max {
 			continue
+		}
+		if r.Max > ir.MaxSize {
+			return fmt.Errorf("axis %d of input %q may be %d, and the limit for an open axis is %d", r.Axis, param.Name, r.Max, ir.MaxSize)
 		}
 		key := fmt.Sprint(size, r.Min, r.Max, " ", declared.Name)
 		if _, seen := named[key]; !seen || declared.Name == "" {
 			named[key] = dim.Symbol(len(l.symbols))
 			l.symbols = append(l.symbols, artifact.Symbol{Input: r.Input, Axis: r.Axis})
-			env.Example, env.Low, env.High = append(env.Example, size), append(env.Low, r.Min), append(env.High, min(r.Max, maxSize))
+			env.Example, env.Low, env.High = append(env.Example, size), append(env.Low, r.Min), append(env.High, r.Max)
 		}
 		l.shapes[r.Input][r.Axis] = named[key]
 	}
@@ -158,7 +172,7 @@ func (l *lowered) annotation() string {
 		for axis, size := range shape {
 			sizes[axis] = l.Simplest(size).String()
 			for _, symbol := range l.Simplest(size).Symbols() {
-				sizes[axis] = strings.TrimSuffix(fmt.Sprintf("%d..%d", l.Low[symbol], l.High[symbol]), fmt.Sprint(maxSize))
+				sizes[axis] = strings.TrimSuffix(fmt.Sprintf("%d..%d", l.Low[symbol], l.High[symbol]), fmt.Sprint(ir.MaxSize))
 			}
 		}
 		inputs[i] = l.params[i].Name + "=" + strings.Join(sizes, "x")

@@ -116,7 +116,7 @@ func (e Expr) Div(o Expr) Expr {
 	}
 	// Take out the multiples of d, so that (s0+2)/2 and s0/2+1 agree.
 	whole := Expr{constant: floorDiv(e.constant, d)}
-	rest := Expr{constant: (e.constant%d + d) % d}
+	rest := Expr{constant: e.constant - whole.constant*d}
 	for _, t := range e.terms {
 		if t.coef%d == 0 {
 			whole.terms = append(whole.terms, term{t.coef / d, t.factors})

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact/dim"
+	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -56,16 +57,16 @@ func GenerateAttention(whole *kernel.Spec, stages []Stage, keys int64, m Machine
 
 		if product := productIn(stage.Spec); product != nil {
 			s, global := shapeOf(product), func(symbol int) dim.Expr { return dim.Symbol(stage.Symbols[symbol]) }
-			fmt.Fprintf(&driver, "#define %s_PANELS (%v)\n", name, blocks(s.n, m.panelVectors(s.n)*m.lanes).Substitute(global))
+			fmt.Fprintf(&driver, "#define %s_PANELS (%v)\n", name, ir.CeilDiv(s.n, m.panelVectors(s.n)*m.lanes).Substitute(global))
 			if i == 0 {
 				fmt.Fprintf(&driver, "#define M (%v)\n#define N (%v)\n", s.m.Substitute(global), s.n.Substitute(global))
-				source.Tiles = s.batch.Mul(blocks(s.m, band)).Substitute(global)
+				source.Tiles = s.batch.Mul(ir.CeilDiv(s.m, band)).Substitute(global)
 			}
 		} else if slices.Contains(part.InPlace, slices.Index(stage.Inputs, -1)) {
 			driver.WriteString("#define IN_PLACE\n")
 		}
 	}
-	e := settle(whole, func(e *emitter) { e.declareArguments(nil) })
+	e := settle(whole, (*emitter).declareArguments)
 	source.Files = withHeaders(append(source.Files, driver.String()+e.text.String()+"\n"+include("attention.h")))
 	return source
 }

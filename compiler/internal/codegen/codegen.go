@@ -63,7 +63,7 @@ func generate(spec *kernel.Spec, args kernel.ArgSpec, m Machine, band int64) Sou
 		e.band = band
 		e.faults = slices.ContainsFunc(nodes, func(n *kernel.Node) bool { return n.Op == kernel.Gather || n.Op == kernel.Scatter })
 		fmt.Fprintf(&e.text, "#define LANES %d\n%s\n", m.lanes, include("prelude.h"))
-		e.declareArguments(args.Sizes)
+		e.declareArguments()
 		switch {
 		case product != nil:
 			e.product(product, args, m)
@@ -89,7 +89,7 @@ func generate(spec *kernel.Spec, args kernel.ArgSpec, m Machine, band int64) Sou
 }
 
 // declareArguments defines ARGUMENTS, with which every generated function begins.
-func (e *emitter) declareArguments(sizes []int64) {
+func (e *emitter) declareArguments() {
 	inputs := e.spec.TensorInputs()
 	var lines []string
 	for i, input := range inputs {
@@ -98,11 +98,7 @@ func (e *emitter) declareArguments(sizes []int64) {
 	lines = append(lines, fmt.Sprintf("%s *const out = args[%d];", storedType(e.root.DType), len(inputs)))
 	symbols := e.spec.NumInputs() - len(inputs)
 	for i := range symbols {
-		if i < len(sizes) && sizes[i] >= 0 {
-			lines = append(lines, fmt.Sprintf("const int64_t s%d = %d;", i, sizes[i]))
-		} else {
-			lines = append(lines, fmt.Sprintf("const int64_t s%d = dims[%d];", i, i))
-		}
+		lines = append(lines, fmt.Sprintf("const int64_t s%d = dims[%d];", i, i))
 	}
 	if e.spec.HasRandom() {
 		lines = append(lines, fmt.Sprintf("const uint64_t seed = dims[%d];", symbols))

@@ -41,7 +41,7 @@ func (e *emitter) loops(nodes []*kernel.Node) {
 	if rows, _ := count.DivExact(t.row); rowReductions != nil {
 		extents = []dim.Expr{rows, t.row}
 	}
-	if e.tiles = blocks(count.Mul(dim.Const(t.cost)), tileWork); e.band > 0 {
+	if e.tiles = ir.CeilDiv(count.Mul(dim.Const(t.cost)), tileWork); e.band > 0 {
 		e.tiles, t.cost = extents[0], tileWork // so dear that a unit is one row
 	}
 	e.overwritable = true
@@ -82,7 +82,7 @@ func (e *emitter) tiled(variables []*index.Atom, t tiling, body func()) {
 	} else if cut == len(variables)-1 {
 		piece = (piece + 63) / 64 * 64 // whole vectors
 	}
-	pieces := blocks(v.Extent, piece)
+	pieces := ir.CeilDiv(v.Extent, piece)
 	unit, units := &index.Atom{Text: e.name("unit")}, extent(variables[:cut]).Mul(pieces)
 	share := func(tile string) string { return fmt.Sprintf("share(%s, %v, %v)", tile, e.tiles, units) }
 	last := e.name("last")
@@ -110,7 +110,7 @@ func (e *emitter) concat() {
 	for i := range parts[1:] {
 		starts[i+1] = starts[i].Add(parts[i].Shape[axis])
 	}
-	e.tiles = blocks(e.root.Count(), tileWork)
+	e.tiles = ir.CeilDiv(e.root.Count(), tileWork)
 	e.entry(func() {
 		for first, part := range parts {
 			alike := func(other *kernel.Node) bool { return ir.SameShape(other.Shape, part.Shape) }

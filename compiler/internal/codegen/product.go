@@ -7,6 +7,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/index"
+	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -74,7 +75,7 @@ func (e *emitter) product(product *kernel.Node, args kernel.ArgSpec, m Machine) 
 	} {
 		fmt.Fprintf(&e.text, "#define %s (%v)\n", define.name, define.value)
 	}
-	e.tiles = dim.Product(s.batch, blocks(s.m, t.tileRows), blocks(s.n, t.vectors*m.lanes))
+	e.tiles = dim.Product(s.batch, ir.CeilDiv(s.m, t.tileRows), ir.CeilDiv(s.n, t.vectors*m.lanes))
 	if packed {
 		e.readElsewhere[right.Index] = true
 		fmt.Fprintf(&e.text, "#define PACKED in%d\n", right.Index)
@@ -83,11 +84,6 @@ func (e *emitter) product(product *kernel.Node, args kernel.ArgSpec, m Machine) 
 	}
 	e.finish(product, s)
 	e.text.WriteString("\n" + include("product.h"))
-}
-
-// blocks returns how many pieces of a size it takes to cover another.
-func blocks(size dim.Expr, each int64) dim.Expr {
-	return size.Add(dim.Const(each - 1)).Div(dim.Const(each))
 }
 
 // The rows in a tile. One that packs its own panel should use it more often.

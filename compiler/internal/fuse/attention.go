@@ -3,6 +3,7 @@ package fuse
 import (
 	"slices"
 
+	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler/internal/codegen"
 	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
@@ -30,6 +31,9 @@ func attentions(steps []Step, g *Graph) map[ir.Value][]Step {
 		mix, hasMix := next(weights)
 		if !hasWeights || !hasMix || taken[scores.Result] || taken[mix.Result] || scores.product == nil || mix.product == nil ||
 			slices.Contains(slices.Concat(scores.Packed, mix.Packed), true) {
+			continue
+		}
+		if scores.Result.DType != artifact.Float32 { // the kernel's band holds nothing else
 			continue
 		}
 		_, keys, bounded := scores.product.Shape[len(scores.product.Shape)-1].Bounds(g.Low, g.High)

@@ -35,8 +35,6 @@ const (
 // A Builder makes the nodes of one graph.
 type Builder struct {
 	*Env
-	// Label names the part of the model that is being built.
-	Label string
 	// Labels gives each node the Label under which it was first built.
 	Labels map[Value]string
 	// ValuesUsed marks the inputs whose values, not only shapes, were relied on.
@@ -88,8 +86,8 @@ func (b *Builder) add(n kernel.Node) Value {
 	}
 	b.Hint(n.Bytes()) // fails on an overflow
 	for _, size := range n.Shape {
-		if b.Hint(size) < 0 {
-			Fail("the shape %v has a negative size", n.Shape)
+		if !size.NonNegative() && b.Less(size, dim.Expr{}) {
+			Fail("the shape %v has a negative size", b.Hints(n.Shape))
 		}
 	}
 	count, static := n.Count().Int()
@@ -200,6 +198,11 @@ func Shape(sizes ...int64) []dim.Expr {
 		shape[i] = dim.Const(size)
 	}
 	return shape
+}
+
+// CeilDiv rounds n/d up, for a positive d.
+func CeilDiv(n dim.Expr, d int64) dim.Expr {
+	return n.Sub(dim.Const(1)).Div(dim.Const(d)).Add(dim.Const(1))
 }
 
 // With returns a copy of list with one element changed.

@@ -6,6 +6,9 @@ import (
 	"github.com/artifactd/artifactd/artifact/dim"
 )
 
+// MaxSize is the largest that an open axis may be, which keeps products of a few in range.
+const MaxSize = 1 << 31
+
 // An Env answers questions about symbolic sizes from an example, and records
 // each answer that the symbols' ranges do not already imply. The compiled code
 // is right for exactly the inputs that satisfy those facts.
@@ -14,7 +17,15 @@ type Env struct {
 	Facts              []Fact
 	// Solved maps a symbol to what a fact has shown it to equal. Lowering again
 	// with these in its place gives simpler code.
-	Solved map[int]dim.Expr
+	Solved map[int]Solution
+	// Label names the part of the model that is being built.
+	Label string
+}
+
+// A Solution is a symbol's value in terms of earlier ones, and the Label that called for it.
+type Solution struct {
+	Value dim.Expr
+	Label string
 }
 
 // A Fact is a relation between sizes that the compiler relied on.
@@ -112,9 +123,14 @@ func (env *Env) rely(fact Fact) {
 		env.Facts = append(env.Facts, fact)
 	}
 	// A limit on a symbol, such as a transformer's longest sequence, narrows its range.
-	limit, isNumber := fact.Right.Int()
-	if symbols := fact.Left.Symbols(); isNumber && fact.Relation == "<=" && len(symbols) == 1 && fact.Left.Equal(dim.Symbol(symbols[0])) {
-		env.High[symbols[0]] = min(env.High[symbols[0]], limit)
+	slack := fact.Right.Sub(fact.Left)
+	if symbols := slack.Symbols(); fact.Relation == "<=" && len(symbols) == 1 {
+		i := symbols[0]
+		if most, ok := slack.Add(dim.Symbol(i)).Int(); ok {
+			env.High[i] = min(env.High[i], most)
+		} else if least, ok := dim.Symbol(i).Sub(slack).Int(); ok {
+			env.Low[i] = max(env.Low[i], least)
+		}
 	}
 }
 
@@ -128,9 +144,9 @@ func (env *Env) solve(zero dim.Expr) {
 	for _, value := range []dim.Expr{dim.Symbol(last).Sub(zero), dim.Symbol(last).Add(zero)} {
 		if _, solved := env.Solved[last]; !solved && !slices.Contains(value.Symbols(), last) {
 			if env.Solved == nil {
-				env.Solved = map[int]dim.Expr{}
+				env.Solved = map[int]Solution{}
 			}
-			env.Solved[last] = value
+			env.Solved[last] = Solution{value, env.Label}
 		}
 	}
 }
@@ -138,8 +154,8 @@ func (env *Env) solve(zero dim.Expr) {
 // Simplest returns e with every solved symbol replaced.
 func (env *Env) Simplest(e dim.Expr) dim.Expr {
 	return e.Substitute(func(symbol int) dim.Expr {
-		if value, solved := env.Solved[symbol]; solved {
-			return env.Simplest(value)
+		if solution, solved := env.Solved[symbol]; solved {
+			return env.Simplest(solution.Value)
 		}
 		return dim.Symbol(symbol)
 	})

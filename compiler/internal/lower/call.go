@@ -159,6 +159,3 @@ func wrap(axis int64, rank int) int {
 func (c *call) positions(shape []dim.Expr, axis int) ir.Value {
 	return c.Along(c.Iota(shape[axis]), axis, len(shape))
 }
-
-// ceilDiv rounds n/d up, for a positive d.
-func ceilDiv(n dim.Expr, d int64) dim.Expr { return n.Sub(one).Div(dim.Const(d)).Add(one) }

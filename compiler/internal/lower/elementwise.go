@@ -43,7 +43,7 @@ func arithmetic() table {
 			if y.DType.IsFloat() && !x.DType.IsFloat() {
 				return c.Cast(c.Map(kernel.Pow, c.Cast(x, artifact.Float64), c.Cast(y, artifact.Float64)), x.DType)
 			}
-			return c.Map(kernel.Pow, x, c.Cast(y, x.DType))
+			return c.Cast(c.Map(kernel.Pow, c.Wide(x), c.Cast(y, c.Wide(x).DType)), x.DType)
 		},
 		"Mod": func(c *call) ir.Value {
 			if c.flag("fmod") {

@@ -67,9 +67,9 @@ func arange(c *call) ir.Value {
 	case start.DType.IsFloat():
 		count = c.Exprs(c.ceil(c.Div(c.Sub(c.Wide(limit), c.Wide(start)), c.Wide(delta))))[0]
 	case step > 0:
-		count = ceilDiv(c.Exprs(limit)[0].Sub(c.Exprs(start)[0]), int64(step))
+		count = ir.CeilDiv(c.Exprs(limit)[0].Sub(c.Exprs(start)[0]), int64(step))
 	default:
-		count = ceilDiv(c.Exprs(start)[0].Sub(c.Exprs(limit)[0]), int64(-step))
+		count = ir.CeilDiv(c.Exprs(start)[0].Sub(c.Exprs(limit)[0]), int64(-step))
 	}
 	steps := c.Cast(c.Iota(c.Max(count, zero)), c.Wide(start).DType)
 	return c.Cast(c.Add(c.Mul(steps, c.Wide(delta)), c.Wide(start)), start.DType)

@@ -37,12 +37,15 @@ func slice(c *call) ir.Value {
 			ir.Fail("a step is 0")
 		case step > 0:
 			start = place(starts[i], zero, size)
-			count = ceilDiv(place(ends[i], zero, size).Sub(start), step)
+			count = ir.CeilDiv(place(ends[i], zero, size).Sub(start), step)
 		default:
 			start = place(starts[i], zero, last)
-			count = ceilDiv(start.Sub(place(ends[i], dim.Const(-1), last)), -step)
+			count = ir.CeilDiv(start.Sub(place(ends[i], dim.Const(-1), last)), -step)
 		}
-		x = c.Slice(x, axis, start, c.Max(count, zero), step)
+		if count = c.Max(count, zero); max(step, -step) >= ir.MaxSize {
+			count = dim.Const(c.Pin(count)) // at most 1, so the step never enters an address
+		}
+		x = c.Slice(x, axis, start, count, step)
 	}
 	return x
 }
@@ -54,7 +57,7 @@ func split(c *call) ir.Value {
 		ir.Fail("num_outputs differs from its %d outputs", pieces)
 	}
 	if len(sizes) == 0 { // equal pieces, the last taking what is left
-		each := ceilDiv(x.Shape[axis], int64(pieces))
+		each := ir.CeilDiv(x.Shape[axis], int64(pieces))
 		sizes = append(slices.Repeat([]dim.Expr{each}, pieces-1), x.Shape[axis].Sub(each.Mul(dim.Const(int64(pieces-1)))))
 	}
 	var start dim.Expr
@@ -123,7 +126,7 @@ func centerCropPad(c *call) ir.Value {
 	for i, axis := range c.axesOrAll(ir.Shape(c.integers("axes")...)) {
 		extra := shape[i].Sub(x.Shape[axis])
 		if before[axis] = extra.Div(dim.Const(2)); c.Less(extra, zero) {
-			before[axis] = ceilDiv(extra, 2)
+			before[axis] = ir.CeilDiv(extra, 2)
 		}
 		after[axis] = extra.Sub(before[axis])
 	}

@@ -67,13 +67,13 @@ func (c *call) fit(w *window, sizes []dim.Expr, mode string, ceil bool) *window 
 	for i, size := range sizes {
 		stride := dim.Const(w.stride[i])
 		if mode == "SAME_UPPER" || mode == "SAME_LOWER" {
-			total := ceilDiv(size, w.stride[i]).Sub(one).Mul(stride).Add(w.reach(i)).Sub(size)
+			total := ir.CeilDiv(size, w.stride[i]).Sub(one).Mul(stride).Add(w.reach(i)).Sub(size)
 			w.before[i], w.after[i] = share(c.Max(total, zero), mode == "SAME_UPPER")
 		}
 		room := size.Add(w.before[i]).Add(w.after[i]).Sub(w.reach(i))
 		last := room.Div(stride)
 		// A further window counts only if it starts before the padding does.
-		if up := ceilDiv(room, w.stride[i]); ceil && c.Less(up.Mul(stride), size.Add(w.before[i])) {
+		if up := ir.CeilDiv(room, w.stride[i]); ceil && c.Less(up.Mul(stride), size.Add(w.before[i])) {
 			last, w.overhang[i] = up, up.Mul(stride).Sub(room)
 		}
 		if c.Less(last, zero) {

@@ -55,7 +55,7 @@ func (c *call) winogradFor(w *window, weights ir.Value, groups dim.Expr) *winogr
 func (c *call) asWinograd(form *winograd, w *window, x, weights ir.Value) ir.Value {
 	tile, patch := int64(len(form.output)), int64(len(form.input))
 	batch, depth, outputs, points := x.Shape[0], x.Shape[3], weights.Shape[0], dim.Const(patch*patch)
-	down, across, side := ceilDiv(w.steps[0], tile), ceilDiv(w.steps[1], tile), dim.Const(tile)
+	down, across, side := ir.CeilDiv(w.steps[0], tile), ir.CeilDiv(w.steps[1], tile), dim.Const(tile)
 	w.overhang = []dim.Expr{down.Mul(side).Sub(w.steps[0]), across.Mul(side).Sub(w.steps[1])}
 	if x.Op == kernel.View {
 		x = c.Copy(x)
