@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -98,4 +100,54 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("%q is %v, which is read back as %v, %v", text, e, again, err)
 		}
 	})
+}
+
+func TestTextJustUnderAndFarOverItsLimits(t *testing.T) {
+	nested := func(depth int) string { return strings.Repeat("div(", depth) + "s0" + strings.Repeat(",2)", depth) }
+	sum, terms := "0", int64(0)
+	for ; len(sum) <= 4090; terms++ {
+		sum += fmt.Sprint("+s", terms)
+	}
+	for _, c := range []struct {
+		text, refusal string
+		value         int64 // when every symbol is 1
+	}{
+		{sum, "", terms},
+		{strings.Repeat("s0*", 1365) + "7", "", 7},
+		{nested(32) + "+5", "", 5},
+		{strings.Repeat("s0*", 1365) + "77", "over the limit of 4096", 0},
+		{strings.Repeat("s0*", 1<<20), "over the limit of 4096", 0},
+		{nested(33), "nested more than 32 deep", 0},
+		{strings.Repeat("div(", 1000), "nested more than 32 deep", 0},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		e, err := dim.Parse(c.text)
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20 {
+			t.Errorf("%.20q takes %d bytes", c.text, used)
+		}
+		value, _ := e.Eval(slices.Repeat([]int64{1}, int(terms)))
+		if (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) || value != c.value {
+			t.Errorf("%.20q gives %d and %v, want %d and %q", c.text, value, err, c.value, c.refusal)
+		}
+	}
+}
+
+func TestArithmeticCannotGrowWithoutEnd(t *testing.T) {
+	square, halves := dim.Symbol(0), dim.Symbol(0)
+	for range 24 {
+		square, halves = square.Mul(square), halves.Div(dim.Const(2)).Add(halves.Div(dim.Const(3)))
+	}
+	for _, e := range []dim.Expr{square, halves} {
+		if _, ok := e.Eval([]int64{1}); ok || len(e.String()) > 1<<20 {
+			t.Errorf("an expression of %d bytes; it has a value: %v", len(e.String()), ok)
+		}
+	}
+}
+
+func TestDivisionByTheLargestNumber(t *testing.T) {
+	if got, ok := dim.Symbol(0).Add(dim.Const(5)).Div(dim.Const(math.MaxInt64)).Eval([]int64{1}); got != 0 || !ok {
+		t.Errorf("6 over the largest int64 is %d, %v", got, ok)
+	}
 }

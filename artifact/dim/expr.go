@@ -13,7 +13,8 @@ import (
 )
 
 // An Expr is an immutable integer expression. The zero Expr is the number 0.
-// Arithmetic that overflows gives an expression that fails to evaluate.
+// Arithmetic that overflows gives an expression that fails to evaluate. So does
+// a product or a quotient that is far too long for [Parse] to read back.
 type Expr struct {
 	constant int64
 	terms    []term // sorted by their factors
@@ -35,7 +36,7 @@ type factor struct {
 // Const returns the number n.
 func Const(n int64) Expr { return Expr{constant: n} }
 
-// Symbol returns the symbol with the given index.
+// Symbol returns the symbol with the given index, from 0 to 65,535.
 func Symbol(index int) Expr {
 	return ofFactor(&factor{text: "s" + strconv.Itoa(index), symbol: index})
 }
@@ -45,8 +46,16 @@ func ofFactor(f *factor) Expr { return Expr{terms: []term{{1, []*factor{f}}}} }
 // undefined is the result of an overflow: 1/0, which no evaluation survives.
 func undefined() Expr { return quotient(Const(1), Const(0)) }
 
+// maxGrowth bounds the text of a quotient and the factors of a product. Without
+// it, a few dozen steps of arithmetic could fill the memory.
+const maxGrowth = 16 * maxText
+
 func quotient(num, den Expr) Expr {
-	return ofFactor(&factor{text: "div(" + num.String() + "," + den.String() + ")", symbol: -1, num: num, den: den})
+	text := "div(" + num.String() + "," + den.String() + ")"
+	if len(text) > maxGrowth {
+		return undefined()
+	}
+	return ofFactor(&factor{text: text, symbol: -1, num: num, den: den})
 }
 
 // Int returns the value of an expression that has no symbols.
@@ -87,10 +96,11 @@ func (e Expr) Mul(o Expr) Expr {
 		return Const(constant)
 	}
 	var terms []term
-	for _, a := range e.withConstant() {
-		for _, b := range o.withConstant() {
+	left, right, size := e.withConstant(), o.withConstant(), 0
+	for _, a := range left {
+		for _, b := range right {
 			coef, ok := mul(a.coef, b.coef)
-			if !ok {
+			if size += len(a.factors) + len(b.factors); !ok || size > maxGrowth {
 				return undefined()
 			}
 			if factors := slices.Concat(a.factors, b.factors); len(factors) > 0 {

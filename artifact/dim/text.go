@@ -3,6 +3,7 @@ package dim
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -45,63 +46,88 @@ func (e Expr) String() string {
 
 // Parse reads a sum of products of integers, symbols (s0) and floor divisions
 // (div(a,b)). There are no other brackets, so an expression cannot grow by
-// being multiplied out. Spaces are ignored.
+// being multiplied out. Spaces are ignored. The text has at most 4,096 bytes, and
+// its divisions nest at most 32 deep.
 func Parse(text string) (Expr, error) {
 	if len(text) > maxText {
 		return Expr{}, fmt.Errorf("a dimension of %d bytes is over the limit of %d", len(text), maxText)
 	}
 	p := parser{rest: strings.ReplaceAll(text, " ", "")}
-	e, ok := p.sum(0)
-	if !ok || p.rest != "" {
-		return Expr{}, fmt.Errorf("cannot read the dimension %q at %q", text, p.rest)
+	e, ok := p.sum()
+	switch {
+	case p.depth > maxNesting:
+		return Expr{}, fmt.Errorf("a dimension's divisions are nested more than %d deep", maxNesting)
+	case !ok || p.rest != "":
+		return Expr{}, fmt.Errorf("cannot read the dimension %.100q at %.20q", text, p.rest)
 	}
 	return e, nil
 }
 
-type parser struct{ rest string }
+type parser struct {
+	rest  string
+	depth int
+}
 
 func (p *parser) take(prefix string) (found bool) {
 	p.rest, found = strings.CutPrefix(p.rest, prefix)
 	return found
 }
 
-func (p *parser) sum(depth int) (Expr, bool) {
-	var sum Expr
+// sum sorts its terms and factors once, where Add and Mul would for each of them.
+func (p *parser) sum() (Expr, bool) {
+	var terms []term
 	for first := true; first || p.take("+") || strings.HasPrefix(p.rest, "-"); first = false {
-		product := Const(1)
+		t := term{coef: 1}
 		for first := true; first || p.take("*"); first = false {
-			f, ok := p.factor(depth)
+			n, f, ok := p.factor()
 			if !ok {
 				return Expr{}, false
 			}
-			product = product.Mul(f)
+			if t.coef, ok = mul(t.coef, n); !ok {
+				return Expr{}, false
+			}
+			if f != nil {
+				t.factors = append(t.factors, f)
+			}
 		}
-		sum = sum.Add(product)
+		slices.SortFunc(t.factors, compareFactors)
+		terms = append(terms, t)
+	}
+	sum := collect(0, terms)
+	if last := len(sum.terms) - 1; last >= 0 && len(sum.terms[last].factors) == 0 {
+		sum = Expr{sum.terms[last].coef, sum.terms[:last]}
 	}
 	return sum, true
 }
 
-func (p *parser) factor(depth int) (Expr, bool) {
+// factor reads a number, or a symbol or a division with its sign.
+func (p *parser) factor() (n int64, f *factor, ok bool) {
 	if n, ok := p.integer(); ok {
-		return Const(n), true
+		return n, nil, true
 	}
-	sign := Const(1)
-	if p.take("-") {
-		sign = Const(-1)
+	if n = 1; p.take("-") {
+		n = -1
 	}
 	if p.take("s") {
-		n, ok := p.integer()
-		return Symbol(int(n)).Mul(sign), ok && n >= 0 && n <= maxSymbol
+		index, ok := p.integer()
+		return n, Symbol(int(index)).terms[0].factors[0], ok && index >= 0 && index <= maxSymbol
 	}
-	if depth == maxNesting || !p.take("div(") {
-		return Expr{}, false
+	if !p.take("div(") {
+		return 0, nil, false
 	}
-	num, ok := p.sum(depth + 1)
+	if p.depth++; p.depth > maxNesting {
+		return 0, nil, false
+	}
+	num, ok := p.sum()
 	if !ok || !p.take(",") {
-		return Expr{}, false
+		return 0, nil, false
 	}
-	den, ok := p.sum(depth + 1)
-	return quotient(num, den).Mul(sign), ok && p.take(")")
+	den, ok := p.sum()
+	if !ok || !p.take(")") {
+		return 0, nil, false
+	}
+	p.depth--
+	return n, quotient(num, den).terms[0].factors[0], true
 }
 
 func (p *parser) integer() (int64, bool) {

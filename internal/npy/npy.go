@@ -84,7 +84,7 @@ func split(file []byte) (header, data []byte, err error) {
 	if !ok {
 		return nil, nil, errors.New("not a .npy file")
 	}
-	length := len(file)
+	length := len(rest) + 1
 	switch {
 	case len(rest) < 6:
 	case rest[0] == 1:
@@ -94,7 +94,10 @@ func split(file []byte) (header, data []byte, err error) {
 	default:
 		return nil, nil, fmt.Errorf(".npy version %d is unknown", rest[0])
 	}
-	if length > min(len(rest), maxHeader) {
+	if length > maxHeader {
+		return nil, nil, fmt.Errorf("the .npy header has %d bytes, which is over the limit of %d", length, maxHeader)
+	}
+	if length > len(rest) {
 		return nil, nil, errors.New("the .npy header is truncated or damaged")
 	}
 	return rest[:length], rest[length:], nil
@@ -128,12 +131,12 @@ func Encode(w io.Writer, t artifact.Tensor) error {
 		}
 		t.DType, t.Data = artifact.Float32, wide
 	}
-	order, shape := "<", ""
+	order, shape := "<", []byte{}
 	if t.DType.Size() == 1 {
 		order = "|"
 	}
 	for _, size := range t.Shape {
-		shape += strconv.FormatInt(size, 10) + ", "
+		shape = fmt.Appendf(shape, "%d, ", size)
 	}
 	header := fmt.Sprintf("{'descr': '%s%s', 'fortran_order': False, 'shape': (%s), }", order, codes[t.DType], shape)
 	// The data starts on a multiple of 64 bytes.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -85,4 +86,23 @@ func TestRoundTrip(t *testing.T) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
+}
+
+func TestAHeaderJustUnderAndFarOverItsLimit(t *testing.T) {
+	const rank = 32_000
+	header := "{'descr': '|u1', 'fortran_order': True, 'shape': (" + strings.Repeat("1,", rank) + "4096), }"
+	for length, refused := range map[int]bool{maxHeader: false, maxHeader + 1: true, 16 << 20: true} {
+		data := binary.LittleEndian.AppendUint32([]byte(Magic+"\x02\x00"), uint32(length))
+		data = append(data, header+strings.Repeat(" ", length-len(header)+4096)...)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		got, err := Decode(data)
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; used > 8<<20 {
+			t.Errorf("a header of %d bytes takes %d", length, used)
+		}
+		if refused && (err == nil || !strings.Contains(err.Error(), "over the limit of 65536")) || !refused && len(got.Shape) != rank+1 {
+			t.Errorf("a header of %d bytes gives %d axes and %v", length, len(got.Shape), err)
+		}
+	}
 }
