@@ -32,7 +32,7 @@ type job struct {
 	build     *artifact.Build
 }
 
-// passes are run in this order. After each, the graph is checked and the result dumped.
+// passes are run in this order. After each, the result is dumped, and the graph is checked if it has changed.
 var passes = []struct {
 	name string
 	run  func(*job, context.Context) error
@@ -61,8 +61,12 @@ func (m *Model) Compile(ctx context.Context, v artifact.Variant, o Options) (*ar
 		v.Target = artifact.Host()
 	}
 	j := &job{model: m, variant: v, options: o, machine: codegen.Best(v.Target)}
+	var checked []ir.Value
 	for _, pass := range passes {
-		var err error
+		err := ctx.Err()
+		if err != nil {
+			return nil, err
+		}
 		if failure := ir.Try(func() { err = pass.run(j, ctx) }); failure != nil {
 			return nil, fmt.Errorf("the compiler's %s pass cannot handle this model: %w", pass.name, failure)
 		}
@@ -72,7 +76,11 @@ func (m *Model) Compile(ctx context.Context, v artifact.Variant, o Options) (*ar
 		if o.Trace != nil && pass.dump != nil {
 			fmt.Fprintf(o.Trace, "// After %s\n%s\n", pass.name, pass.dump(j))
 		}
-		if err := kernel.Check(j.lowered.Example, j.graph.Outputs...); err != nil {
+		if slices.Equal(j.graph.Outputs, checked) { // nodes never change, so another graph has other outputs
+			continue
+		}
+		checked = slices.Clone(j.graph.Outputs)
+		if err := kernel.Check(j.lowered.Example, checked...); err != nil {
 			return nil, fmt.Errorf("the model is invalid after the %s pass: %w", pass.name, err)
 		}
 	}
@@ -87,28 +95,14 @@ func (j *job) lower(ctx context.Context) (err error) {
 }
 
 func (j *job) fuse(context.Context) error {
-	for _, step := range fuse.Steps(j.graph) {
+	steps, err := fuse.Steps(j.graph)
+	for _, step := range steps {
 		if j.lowered.Hint(step.Result.Bytes()) > kernel.MaxTensorBytes {
 			return fmt.Errorf("the result of %q is over the limit of %d GiB for one tensor", step.Name, kernel.MaxTensorBytes>>30)
 		}
 		j.steps = append(j.steps, layout.Step{Step: step, Constants: map[int]artifact.Operand{}})
 	}
-	return nil
-}
-
-func (j *job) pack(ctx context.Context) error {
-	j.constants.places = map[artifact.Digest]artifact.Operand{}
-	for _, step := range j.steps {
-		for i, input := range step.Inputs {
-			switch {
-			case step.Packed[i]:
-				step.Constants[i] = j.constants.add(codegen.Pack(input, j.machine))
-			case input.Op == kernel.Const && !input.Count().Is(1):
-				step.Constants[i] = j.constants.add(input.Data)
-			}
-		}
-	}
-	return ctx.Err()
+	return err
 }
 
 func (j *job) plan(ctx context.Context) (err error) {
@@ -135,13 +129,17 @@ func (j *job) assemble(context.Context) error {
 	for i, output := range j.graph.Outputs {
 		program.Outputs = append(program.Outputs, artifact.Port{Name: j.model.code.Outputs[i].Name, DType: output.DType, Shape: output.Shape})
 	}
+	kernels := map[*unit]int{}
+	for _, u := range j.needed() {
+		library := keep(u.compiled.Library)
+		if kernels[u] = slices.Index(entry.Libraries, library); kernels[u] < 0 {
+			kernels[u], entry.Libraries = len(entry.Libraries), append(entry.Libraries, library)
+			program.Kernels = append(program.Kernels, artifact.Kernel{Library: kernels[u], Symbol: u.compiled.Symbol})
+		}
+	}
 	for i, step := range j.layout.Steps {
 		task, u := &program.Tasks[i], j.units[step]
-		library := keep(u.compiled.Library)
-		if task.Kernel = slices.Index(entry.Libraries, library); task.Kernel < 0 {
-			task.Kernel, entry.Libraries = len(entry.Libraries), append(entry.Libraries, library)
-			program.Kernels = append(program.Kernels, artifact.Kernel{Library: task.Kernel, Symbol: u.compiled.Symbol})
-		}
+		task.Kernel = kernels[u]
 		task.Tiles = u.compiled.Tiles.Substitute(func(symbol int) dim.Expr { return task.Dims[symbol] })
 		if u.source.Faults {
 			task.Faults = []string{kernel.ErrIndex.Error()}
@@ -151,6 +149,9 @@ func (j *job) assemble(context.Context) error {
 	encoded, err := json.Marshal(program)
 	if err != nil {
 		return err
+	}
+	if err := json.Unmarshal(encoded, &artifact.Program{}); err != nil {
+		return fmt.Errorf("no worker could read this variant's program: %w", err)
 	}
 	entry.Program = keep(encoded)
 	guards, err := l.guards()

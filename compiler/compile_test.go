@@ -215,6 +215,14 @@ func TestAnOpenSizeIsServedRightlyOrNotAtAll(t *testing.T) {
 			rows := m.Op("Mul", m.Op("Unsqueeze", x, m.Ints(1)), m.Const(floats(1, 2, 3, 4, 5, 6, 7, 8)))
 			return m.Op("Slice", rows, m.Ints(0), m.Ints(math.MaxInt64), m.Ints(0), m.Ints(math.MaxInt64))
 		}, []int64{1, 2, 3, 4, 5, 6, 7, 8, 9}, "x=0..9"},
+		"an expansion to its own size": {func(m *onnxtest.Model, x, n string) string {
+			return m.Op("Expand", m.Op("Slice", x, m.Ints(0), m.Op("Div", n, m.Ints(2))), m.Ints(2))
+		}, []int64{4, 5}, "x=0..9"},
+		"a mask, which broadcasts at size 1": {func(m *onnxtest.Model, x, _ string) string {
+			m.Opset = 23
+			q := m.Const(randomFloats(seeded(), 1, 1, 1, 9, 2))
+			return m.Op("Attention", q, q, q, x)
+		}, []int64{2, 3, 4, 5, 6, 7, 8, 9}, "x=1..9"},
 		"uneven chunks": {func(m *onnxtest.Model, x, n string) string {
 			half := m.Op("Div", n, m.Ints(2))
 			return m.Op("Mul", m.Op("Slice", x, m.Ints(0), half), m.Op("Slice", x, half, m.Op("Add", half, half)))

@@ -1,9 +1,63 @@
 package compiler
 
 import (
+	"context"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
+	"github.com/artifactd/artifactd/compiler/internal/codegen"
+	"github.com/artifactd/artifactd/compiler/internal/ir"
+	"github.com/artifactd/artifactd/kernel"
 )
+
+// A constant is a stored input, in the layout that a kernel reads.
+type constant struct {
+	value  ir.Value
+	packed bool
+}
+
+// pack lays out and hashes each constant once, on every core, and gives it its place.
+func (j *job) pack(ctx context.Context) error {
+	type stored struct {
+		data []byte
+		blob artifact.Blob
+	}
+	all := map[constant]*stored{}
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, step := range j.steps {
+		for i, input := range step.Inputs {
+			c := constant{input, step.Packed[i]}
+			if input.Op != kernel.Const || input.Count().Is(1) || all[c] != nil {
+				continue
+			}
+			s := &stored{data: input.Data}
+			all[c] = s
+			group.Go(func() error {
+				if c.packed {
+					s.data = codegen.Pack(input, j.machine)
+				}
+				s.blob = artifact.BlobOf(s.data)
+				return ctx.Err()
+			})
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	j.constants.places = map[artifact.Digest]artifact.Operand{}
+	for _, step := range j.steps {
+		for i, input := range step.Inputs {
+			if s := all[constant{input, step.Packed[i]}]; s != nil {
+				step.Constants[i] = j.constants.add(s.blob, s.data)
+			}
+		}
+	}
+	return nil
+}
 
 // ownBlobBytes is the size from which a constant is a blob of its own, and so is
 // stored once for all the variants and models that have it. Smaller ones share a
@@ -18,8 +72,7 @@ type pool struct {
 	places map[artifact.Digest]artifact.Operand
 }
 
-func (p *pool) add(data []byte) artifact.Operand {
-	blob := artifact.BlobOf(data)
+func (p *pool) add(blob artifact.Blob, data []byte) artifact.Operand {
 	if place, ok := p.places[blob.Digest]; ok {
 		return place
 	}

@@ -23,11 +23,14 @@ type unit struct {
 	compiled *kernel.Compiled
 }
 
-func (j *job) generate(context.Context) error {
+func (j *job) generate(ctx context.Context) error {
 	units := map[string]*unit{}
 	for i, step := range j.steps {
 		key := fmt.Sprint(step.Spec.Key(), step.Packed, step.Keys)
 		if units[key] == nil {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			units[key] = &unit{spec: step.Spec, args: j.argSpec(step.Step)}
 			// Generated code reads chunks as slices, so it is right for uneven ones too.
 			chunked := slices.ContainsFunc(step.Spec.Chunks(), func(p kernel.Partition) bool { return p.Pieces > 1 })
@@ -74,9 +77,10 @@ func (j *job) source(step fuse.Step) codegen.Source {
 // needed lists the units that some task runs, each once.
 func (j *job) needed() []*unit {
 	var units []*unit
+	listed := map[*unit]bool{}
 	for _, step := range j.layout.Steps {
-		if !slices.Contains(units, j.units[step]) {
-			units = append(units, j.units[step])
+		if u := j.units[step]; !listed[u] {
+			units, listed[u] = append(units, u), true
 		}
 	}
 	return units

@@ -55,7 +55,7 @@ func readModel(path string) ([]byte, error) {
 	case !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s: not an ONNX model: it is not a regular file", path)
 	case info.Size() > maxModelBytes:
-		return nil, fmt.Errorf("%s: not an ONNX model: it is over that format's limit of 2 GiB", path)
+		return nil, fmt.Errorf("%s: it is over the limit of 2 GiB for an ONNX file, whose larger weights must be external data", path)
 	}
 	return os.ReadFile(path)
 }

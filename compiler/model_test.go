@@ -90,6 +90,7 @@ func TestWhatIsNotUnderstoodIsRefusedByName(t *testing.T) {
 		"unsupported dtype: string":     func(m *onnxtest.Model, x string) string { return m.Op("Cast", x, attrs{"to": 8}) },
 		"opset 99 is not supported":     func(m *onnxtest.Model, x string) string { m.Opset = 99; return m.Op("Relu", x) },
 		"cannot broadcast":              func(m *onnxtest.Model, x string) string { return m.Op("Add", x, m.Const(floats(1, 2))) },
+		"cannot broadcast [2] to [3]":   func(m *onnxtest.Model, x string) string { return m.Op("Expand", x, m.Ints(2)) },
 		"is int64 where float32":        func(m *onnxtest.Model, x string) string { return m.Op("Add", x, m.Ints(1)) },
 		"axis 4 is out of range":        func(m *onnxtest.Model, x string) string { return m.Op("Softmax", x, attrs{"axis": 4}) },
 		"used before anything makes it": func(m *onnxtest.Model, _ string) string { return m.Op("Relu", "ghost") },

@@ -14,6 +14,8 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/guard"
+	"github.com/artifactd/artifactd/internal/onnxtest"
 )
 
 func missing(t *testing.T, format string, args ...any) {
@@ -113,7 +115,8 @@ func drive(t *testing.T, driver []string, build *artifact.Build, inputs []artifa
 	return outputs
 }
 
-// driveRandomGraphs checks graphs of odd sizes, half of them compiled for open sizes.
+// driveRandomGraphs checks graphs of odd sizes, half of them compiled for
+// open sizes, which are then given the sizes 0 and 1 too.
 func driveRandomGraphs(t *testing.T, first uint64, cc string, driver []string, targets ...artifact.Target) {
 	forSeeds(t, first, 6, func(t *testing.T, g *generator) {
 		model, v := open(t, g.Save(t)), g.example(map[string]int64{"batch": 1 + g.Int64N(3), "length": 3 + 2*g.Int64N(12)})
@@ -124,12 +127,19 @@ func driveRandomGraphs(t *testing.T, first uint64, cc string, driver []string, t
 		if err != nil {
 			t.Fatal(err)
 		}
-		want, err := model.Interpret(t.Context(), v.Inputs, 0)
-		if err == nil {
-			err = differ(drive(t, driver, build, v.Inputs), want, 2e-4, 2e-4)
+		guards, err := guard.Parse(build.Entry.Guards)
+		must(t, err)
+		cases := [][]artifact.Tensor{v.Inputs}
+		for length := range int64(2) {
+			inputs := g.example(map[string]int64{"batch": 1, "length": length}).Inputs
+			if ok, _ := guards.Check(&guard.Frame{Inputs: inputs}); ok {
+				cases = append(cases, inputs)
+			}
 		}
-		if err != nil {
-			t.Fatal(err)
+		for _, inputs := range cases {
+			want, err := model.Interpret(t.Context(), inputs, 0)
+			must(t, err)
+			must(t, differ(drive(t, driver, build, inputs), want, 2e-4, 2e-4))
 		}
 	})
 }
@@ -149,4 +159,27 @@ func TestNEONKernelsUnderEmulation(t *testing.T) {
 	}
 	const cc = "aarch64-linux-gnu-gcc"
 	driveRandomGraphs(t, 3_000_000, cc, buildDriver(t, cc, "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"), target)
+}
+
+// The model needs each of the fixed headers. With CC set, the other tests use Clang too.
+func TestClangBuildsTheKernels(t *testing.T) {
+	names := []string{"clang", "clang-19"}
+	at := slices.IndexFunc(names, func(name string) bool { _, err := exec.LookPath(name); return err == nil })
+	if at < 0 {
+		missing(t, "none of %q is installed", names)
+	}
+	options := defaults()
+	options.CC = names[at]
+	m := onnxtest.New()
+	m.Opset = 23
+	x := m.Input("x", f32, 1, 2, "length", 20)
+	y := m.Op("MatMul", m.Op("Attention", x, x, x, attrs{"softcap": 3.0}), m.Const(randomFloats(seeded(), 1, 20, 33)))
+	model := open(t, m.Output(m.Ops(2, "TopK", m.Op("Gelu", y), m.Ints(3))[0], f32).Save(t))
+	for _, target := range hostTargets(t) {
+		t.Run(target.String(), func(t *testing.T) {
+			t.Parallel()
+			v := artifact.Variant{Inputs: []artifact.Tensor{randomFloats(seeded(), 1, 1, 2, 37, 20)}, Dynamic: []artifact.Range{{Axis: 2, Max: 99}}, Target: target}
+			agrees(t, model, compile(t, model, v, options), v.Inputs)
+		})
+	}
 }

@@ -1,10 +1,12 @@
 package compiler_test
 
 import (
+	"math/rand/v2"
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/internal/onnxtest"
 )
 
 func agrees(t *testing.T, model *compiler.Model, p *program, inputs []artifact.Tensor) {
@@ -58,6 +60,75 @@ func TestGuardsThatPassImplyTheInterpretersResult(t *testing.T) {
 				if inputs := g.example(map[string]int64{"batch": batch, "length": length}).Inputs; p.accepts(inputs...) {
 					agrees(t, model, p, inputs)
 				}
+			}
+		}
+	})
+}
+
+// computedSizes applies an operator to x, of [a, b], with operands that are
+// computed from a, b and the length c of another input.
+func computedSizes(r *rand.Rand) *onnxtest.Model {
+	m := onnxtest.New()
+	x, other := m.Input("x", f32, "a", "b"), m.Input("y", f32, "c")
+	var size func(depth int) string
+	size = func(depth int) string {
+		switch n := r.IntN(6); {
+		case depth > 0 && n < 3:
+			return m.Op(pick(r, "Add", "Sub", "Sub", "Mul", "Div", "Mod", "Min", "Max"), size(depth-1), size(depth-1))
+		case n == 5:
+			return m.Ints(pick[int64](r, -1, 0, 1, 2, 3))
+		}
+		return m.Op("Gather", m.Op("Concat", m.Op("Shape", x), m.Op("Shape", other), attrs{"axis": 0}), m.Ints(r.Int64N(3)))
+	}
+	one := func() string { return size(r.IntN(3)) }
+	two := func() string { return m.Op("Concat", one(), one(), attrs{"axis": 0}) }
+	scalar, axis := func() string { return m.Op("Squeeze", one()) }, r.Int64N(2)
+	y := pick(r,
+		func() string {
+			return m.Op("Slice", x, one(), one(), m.Ints(axis), m.Ints(pick[int64](r, 1, 2, -1, -3)))
+		},
+		func() string { return m.Op("Expand", x, two()) },
+		func() string { return m.Op("Tile", x, two()) },
+		func() string { return m.Op("Reshape", x, m.Op("Concat", one(), m.Ints(-1), attrs{"axis": 0})) },
+		func() string {
+			return m.Op("Pad", x, two(), "", m.Ints(axis), attrs{"mode": pick(r, "constant", "edge", "reflect", "wrap")})
+		},
+		func() string { return m.Op("CenterCropPad", x, two()) },
+		func() string { return m.Op("Trilu", x, scalar()) },
+		func() string { return m.Op("Gather", x, one(), attrs{"axis": axis}) },
+		func() string { return m.Ops(2, "TopK", x, one(), attrs{"axis": axis})[0] },
+		func() string { return m.Op("ConstantOfShape", two(), attrs{"value": floats(2)}) },
+		func() string { return m.Op("Concat", x, m.Op("Expand", other, two()), attrs{"axis": axis}) },
+		func() string {
+			steps := m.Op("Range", scalar(), scalar(), m.Op("Squeeze", m.Ints(pick[int64](r, 1, 2, -1))))
+			return m.Op("Cast", m.Op("Unsqueeze", steps, m.Ints(axis)), attrs{"to": onnxtest.Code(f32)})
+		},
+	)()
+	return m.Output(pick(r,
+		func() string { return y },
+		func() string { return m.Op("Softmax", y, attrs{"axis": r.IntN(2)}) },
+		func() string { return m.Op("ReduceSum", y, m.Ints(r.Int64N(2))) },
+		func() string { return m.Op("MatMul", y, m.Op("Transpose", y)) },
+	)(), f32)
+}
+
+func TestGuardsCoverOperandsThatAreComputedFromSizes(t *testing.T) {
+	forSeeds(t, 4_000_000, 12, func(t *testing.T, g *generator) {
+		of := func(a, b, c int64) []artifact.Tensor {
+			return []artifact.Tensor{randomFloats(g.Rand, 1, a, b), randomFloats(g.Rand, 1, c)}
+		}
+		v := artifact.Variant{Dynamic: []artifact.Range{{Max: 1 << 31}, {Axis: 1, Max: 1 << 31}, {Input: 1, Max: 1 << 31}}}
+		var model *compiler.Model
+		for valid := false; !valid; {
+			model, v.Inputs = open(t, computedSizes(g.Rand).Save(t)), of(g.Int64N(6), 1+g.Int64N(5), g.Int64N(6))
+			_, err := model.Interpret(t.Context(), v.Inputs, 0)
+			valid = err == nil
+		}
+		p := compile(t, model, v, defaults())
+		agrees(t, model, p, v.Inputs)
+		for i := range int64(6 * 6 * 6) {
+			if inputs := of(i/36, i/6%6, i%6); p.accepts(inputs...) {
+				agrees(t, model, p, inputs)
 			}
 		}
 	})

@@ -17,12 +17,14 @@ import (
 
 // A Model is a graph under construction. Values are known by their names.
 type Model struct {
-	Opset  int
-	graph  message
-	values int
+	Opset     int
+	graph     message
+	functions message
+	values    int
 }
 
-// Attrs are a node's attributes: int, []int64, float64, string or [artifact.Tensor].
+// Attrs are a node's attributes: int, []int64, float64, string, [artifact.Tensor]
+// or a [Model] for its graph.
 type Attrs map[string]any
 
 // New starts a model at opset 18.
@@ -98,9 +100,19 @@ func (m *Model) Ops(outputs int, op string, arguments ...any) []string {
 	return names
 }
 
+// Function defines a local operator of one input, "x", as a chain of operators of one input.
+func (m *Model) Function(name string, chain ...string) {
+	function, value := message{}.text(1, name).text(4, "x"), "x"
+	for _, op := range chain {
+		next := m.name()
+		function, value = function.bytes(7, message{}.text(4, op).text(1, value).text(2, next)), next
+	}
+	m.functions = m.functions.bytes(25, function.text(5, value))
+}
+
 // Bytes returns the ONNX file.
 func (m *Model) Bytes() []byte {
-	return message{}.number(1, 9).bytes(7, m.graph).bytes(8, message{}.number(2, int64(m.Opset)))
+	return append(message{}.number(1, 9).bytes(7, m.graph).bytes(8, message{}.number(2, int64(m.Opset))), m.functions...)
 }
 
 // Save writes model.onnx into a new temporary folder, and returns its path.
@@ -155,6 +167,8 @@ func attribute(name string, value any) message {
 		return a.text(4, value).number(20, 3)
 	case artifact.Tensor:
 		return a.bytes(5, Tensor("", value)).number(20, 4)
+	case *Model:
+		return a.bytes(6, value.graph).number(20, 5)
 	}
 	return a.number(3, toInt(value)).number(20, 2)
 }

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact/dim"
+	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -79,6 +80,9 @@ func generate(spec *kernel.Spec, args kernel.ArgSpec, m Machine, band int64) Sou
 			e.loops(nodes)
 		}
 	})
+	if overflow := dim.Const(1).Div(dim.Expr{}); strings.Contains(e.text.String(), overflow.String()) {
+		ir.Fail("an address overflows")
+	}
 	source := Source{Files: []string{e.text.String()}, Tiles: e.tiles, Faults: e.faults}
 	for i, input := range spec.TensorInputs() {
 		if e.overwritable && !e.readElsewhere[i] && input.DType == root.DType && input.Count().Equal(root.Count()) {

@@ -9,20 +9,27 @@ import (
 	"github.com/artifactd/artifactd/kernel"
 )
 
-// A constant is worth storing while it has at most this many elements, plus
-// foldGrowth times as many as what it is made from.
+// A constant is worth storing while it has at most foldElements, plus foldGrowth
+// times as many as what it is made from. A value on the way to it may have
+// foldDetour times that; past it, a kernel does better, since it need not store one.
 const (
 	foldElements = 1 << 20
 	foldGrowth   = 4
+	foldDetour   = 16
 )
 
 // Fold replaces by its value each constant that the rest of the graph reads.
 // The nodes that it copies keep their labels.
 func Fold(ctx context.Context, g *Graph) error {
-	// madeFrom counts the stored elements behind each constant node.
+	// madeFrom counts the stored elements behind each constant node that may be folded.
 	madeFrom := map[ir.Value]int64{}
+	fits := func(n ir.Value, count dim.Expr, times int64) bool {
+		from, constant := madeFrom[n]
+		elements, _ := count.Int()
+		return constant && elements <= times*(foldElements+foldGrowth*from)
+	}
 	for _, n := range kernel.Order(g.Outputs...) {
-		if ir.IsConstant(n, func(arg ir.Value) bool { _, ok := madeFrom[arg]; return ok }) {
+		if ir.IsConstant(n, func(arg ir.Value) bool { return fits(arg, arg.Count(), foldDetour) }) {
 			madeFrom[n] = 0
 			if n.Op == kernel.Const {
 				madeFrom[n], _ = n.Count().Int()
@@ -32,25 +39,29 @@ func Fold(ctx context.Context, g *Graph) error {
 			}
 		}
 	}
-	worthwhile := func(n ir.Value) bool {
-		from, constant := madeFrom[n]
-		count, _ := unbroadcast(n).Count().Int()
-		return constant && count <= foldElements+foldGrowth*from
+	cores := map[ir.Value]ir.Value{}
+	var roots []ir.Value
+	order := kernel.OrderUntil(func(n ir.Value) bool {
+		if core := unbroadcast(n); fits(n, core.Count(), 1) {
+			cores[n], roots = core, append(roots, core)
+		}
+		return cores[n] != nil
+	}, g.Outputs...)
+	// All at once, so that what they share is computed once.
+	values, err := kernel.Interpret(ctx, kernel.Bindings{}, roots...)
+	if err != nil {
+		return err
 	}
 	folded := map[ir.Value]ir.Value{}
-	for _, n := range kernel.OrderUntil(worthwhile, g.Outputs...) {
-		next := *n
+	for _, n := range order {
+		next, core := *n, cores[n]
 		folded[n], g.Labels[&next] = &next, g.Labels[n]
-		if !worthwhile(n) {
+		if core == nil {
 			next.Args = rewritten(n.Args, folded)
 			continue
 		}
-		core := unbroadcast(n)
-		values, err := kernel.Interpret(ctx, kernel.Bindings{}, core)
-		if err != nil {
-			return err
-		}
 		value := &kernel.Node{Op: kernel.Const, DType: n.DType, Shape: core.Shape, Data: values[0].Data}
+		values = values[1:]
 		if core == n {
 			next = *value
 			continue

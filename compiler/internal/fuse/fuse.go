@@ -19,6 +19,8 @@ import (
 const (
 	maxNodes      = 1500
 	maxReductions = 4
+	// Each change of position on the way to a value may double the text of its address.
+	maxMoves = 6
 )
 
 // A Graph is a model as primitives.
@@ -43,6 +45,7 @@ type use struct {
 	group *group
 	how   access
 	via   ir.Value // the last node that changed the position
+	moves int      // how many did
 }
 
 type access int
@@ -72,10 +75,18 @@ func stored(order, outputs []ir.Value) map[ir.Value]bool {
 		isStored[n] = true
 	}
 	afterProduct := epilogues(order, isStored)
-	uses := map[ir.Value][]use{}
+	type reach struct {
+		ir.Value
+		use
+	}
+	uses, reached := map[ir.Value][]use{}, map[reach]bool{}
 	for _, n := range slices.Backward(order) {
-		if !isStored[n] && !isFree(n) && !afterProduct[n] && (len(uses[n]) > 1 || !admit(n, uses[n][0])) {
-			isStored[n] = true
+		switch {
+		case isStored[n], afterProduct[n]:
+		case !isFree(n):
+			isStored[n] = len(uses[n]) > 1 || !admit(n, uses[n][0])
+		case n.Op == kernel.Reshape, n.Op == kernel.Pad:
+			isStored[n] = slices.ContainsFunc(uses[n], func(u use) bool { return u.moves >= maxMoves })
 		}
 		if isStored[n] {
 			uses[n] = []use{{group: &group{root: n, product: afterProduct[n]}}}
@@ -88,8 +99,8 @@ func stored(order, outputs []ir.Value) map[ir.Value]bool {
 		}
 		for _, u := range uses[n] {
 			for i, arg := range n.Args {
-				if next := through(n, i, u); !slices.Contains(uses[arg], next) {
-					uses[arg] = append(uses[arg], next)
+				if next := through(n, i, u); !isStored[arg] && !reached[reach{arg, next}] {
+					uses[arg], reached[reach{arg, next}] = append(uses[arg], next), true
 				}
 			}
 		}
@@ -109,7 +120,14 @@ func isFree(n ir.Value) bool {
 
 // storeLeft stores a product's left operand if it cannot be read where its elements are.
 func storeLeft(left ir.Value, isStored map[ir.Value]bool) {
-	if !codegen.Addressable(left, func(n ir.Value) bool { return isStored[n] || !isFree(n) }) {
+	inMemory := func(n ir.Value) bool { return isStored[n] || !isFree(n) }
+	moves := 0
+	for n := left; !inMemory(n) && len(n.Args) > 0 && moves < maxMoves; n = n.Args[0] {
+		if n.Op != kernel.Reshape {
+			moves++
+		}
+	}
+	if moves == maxMoves || !codegen.Addressable(left, inMemory) {
 		isStored[left] = true
 	}
 }
@@ -143,7 +161,7 @@ func through(n ir.Value, i int, u use) use {
 		if u.how == perRow {
 			how = repeated
 		}
-		return use{u.group, max(how, u.how), n}
+		return use{u.group, max(how, u.how), n, u.moves + 1}
 	}
 	switch n.Op {
 	case kernel.View:
@@ -167,7 +185,8 @@ func through(n ir.Value, i int, u use) use {
 		return moved([]access{once, repeated}[i])
 	case kernel.Concat:
 		// Parts of one shape are computed together, so they count as one use.
-		return use{u.group, summed, n.Args[slices.IndexFunc(n.Args, func(part ir.Value) bool { return ir.SameShape(part.Shape, n.Args[i].Shape) })]}
+		first := slices.IndexFunc(n.Args, func(part ir.Value) bool { return ir.SameShape(part.Shape, n.Args[i].Shape) })
+		return use{group: u.group, how: summed, via: n.Args[first]}
 	case kernel.MatMul, kernel.Scatter, kernel.Scan, kernel.TopK:
 		return moved(repeated)
 	}

@@ -1,6 +1,7 @@
 package fuse
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -8,6 +9,9 @@ import (
 	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
 )
+
+// maxSteps is the most tasks that the runtime takes in one program.
+const maxSteps = 1 << 15
 
 // A Step computes one stored value from others.
 type Step struct {
@@ -27,36 +31,41 @@ type Step struct {
 
 // Steps cuts the graph into kernels, in an order in which they can run. It gives
 // each output a step of its own.
-func Steps(g *Graph) []Step {
+func Steps(g *Graph) ([]Step, error) {
+	isOutput := map[ir.Value]bool{}
 	for i, n := range g.Outputs {
-		if n.Op == kernel.Input || n.Op == kernel.Const || slices.Contains(g.Outputs[:i], n) {
+		if n.Op == kernel.Input || n.Op == kernel.Const || isOutput[n] {
 			g.Outputs[i] = &kernel.Node{Op: kernel.Cast, DType: n.DType, Shape: n.Shape, Args: []ir.Value{n}}
 		}
+		isOutput[n] = true
 	}
 	order := kernel.Order(g.Outputs...)
 	isStored := stored(order, g.Outputs)
+	results := slices.DeleteFunc(order, func(n ir.Value) bool {
+		return !isStored[n] || n.Op == kernel.Input || n.Op == kernel.Const && !n.Count().Is(1)
+	})
+	if len(results) > maxSteps {
+		return nil, fmt.Errorf("the model needs %d tasks, and the limit is %d", len(results), maxSteps)
+	}
 	specs := map[artifact.Digest]*kernel.Spec{}
-	cut := func() (steps []Step) {
-		for _, n := range order {
-			if isStored[n] && n.Op != kernel.Input && (n.Op != kernel.Const || n.Count().Is(1)) {
-				step, root := extract(n, isStored, g.Labels)
-				step.Spec = share(root, specs)
-				steps = append(steps, step)
-			}
-		}
-		return steps
+	cut := func(n ir.Value) Step {
+		step, root := extract(n, isStored, g.Labels)
+		step.Spec = share(root, specs)
+		return step
 	}
-	staged := attentions(cut(), g)
-	for _, stages := range staged {
-		isStored[stages[0].Result], isStored[stages[1].Result] = false, false
+	steps := make([]Step, len(results))
+	for i, n := range results {
+		steps[i] = cut(n)
 	}
-	steps := cut()
-	for i, step := range steps {
-		if stages := staged[step.Result]; stages != nil {
+	staged := attentions(steps, g)
+	for i, n := range results {
+		if stages := staged[n]; stages != nil {
+			isStored[stages[0].Result], isStored[stages[1].Result] = false, false
+			steps[i] = cut(n)
 			steps[i].Stages, steps[i].Keys = stages, stages[2].Keys
 		}
 	}
-	return steps
+	return slices.DeleteFunc(steps, func(s Step) bool { return !isStored[s.Result] }), nil
 }
 
 // share returns the spec of a graph, which is an earlier one if that is equal.

@@ -30,6 +30,8 @@ const (
 	// small is the most elements that are computed as soon as they are built.
 	// Larger constants wait, since most are never needed in that form.
 	small = 64
+	// So does a small one that takes more than this many elements to compute.
+	smallWork = 1 << 16
 )
 
 // A Builder makes the nodes of one graph.
@@ -43,7 +45,7 @@ type Builder struct {
 	ctx      context.Context
 	examples []artifact.Tensor
 	shared   map[string]Value
-	constant map[Value]bool
+	work     map[Value]int64 // for each constant, about how many elements it takes to compute
 	streams  int
 }
 
@@ -51,7 +53,7 @@ type Builder struct {
 func New(ctx context.Context, env *Env, examples []artifact.Tensor) *Builder {
 	return &Builder{
 		Env: env, Labels: map[Value]string{}, ValuesUsed: map[int]bool{},
-		ctx: ctx, examples: examples, shared: map[string]Value{}, constant: map[Value]bool{},
+		ctx: ctx, examples: examples, shared: map[string]Value{}, work: map[Value]int64{},
 	}
 }
 
@@ -81,10 +83,17 @@ func Try(build func()) (err error) {
 // add returns the graph's node for n: a constant if it is small and known, and
 // an earlier node if there is an equal one.
 func (b *Builder) add(n kernel.Node) Value {
-	if len(b.Labels) > maxNodes || len(n.Shape) > maxRank {
-		Fail("the graph is over the limit of %d primitives or %d axes", maxNodes, maxRank)
+	if len(n.Shape) > maxRank {
+		Fail("a tensor of %d axes is over the limit of %d", len(n.Shape), maxRank)
 	}
-	b.Hint(n.Bytes()) // fails on an overflow
+	for _, e := range append(slices.Clip(n.Dims), n.Bytes()) {
+		b.Hint(e) // fails on an overflow
+		if _, static := e.Int(); !static {
+			if _, err := dim.Parse(e.String()); err != nil {
+				Fail("a size is too complex an expression of the open sizes: %w", err)
+			}
+		}
+	}
 	for _, size := range n.Shape {
 		if !size.NonNegative() && b.Less(size, dim.Expr{}) {
 			Fail("the shape %v has a negative size", b.Hints(n.Shape))
@@ -94,8 +103,14 @@ func (b *Builder) add(n kernel.Node) Value {
 	if static && count == 0 && n.Op != kernel.Input {
 		n = kernel.Node{Op: kernel.Const, DType: n.DType, Shape: n.Shape}
 	}
-	constant := b.isConstant(&n)
-	if constant && count <= small && n.Op != kernel.Const && !broadcasts(&n) {
+	constant, work := IsConstant(&n, b.Known), int64(0)
+	if constant && n.Op != kernel.Const {
+		work = min(count, smallWork)
+		for _, arg := range n.Args {
+			work += b.work[arg]
+		}
+	}
+	if constant && count <= small && work < smallWork && n.Op != kernel.Const && !broadcasts(&n) {
 		return b.Const(b.interpret(&n, kernel.Bindings{}))
 	}
 	if sizes := b.onSizes(&n); sizes != nil {
@@ -103,7 +118,12 @@ func (b *Builder) add(n kernel.Node) Value {
 	}
 	key := identity(&n)
 	if b.shared[key] == nil {
-		b.shared[key], b.Labels[&n], b.constant[&n] = &n, b.Label, constant
+		if len(b.shared) == maxNodes {
+			Fail("the graph is over the limit of %d primitives", maxNodes)
+		}
+		if b.shared[key], b.Labels[&n] = &n, b.Label; constant {
+			b.work[&n] = min(work, smallWork)
+		}
 	}
 	return b.shared[key]
 }
@@ -120,10 +140,6 @@ func identity(n Value) string {
 	return key.String()
 }
 
-func (b *Builder) isConstant(n Value) bool {
-	return IsConstant(n, func(arg Value) bool { return b.constant[arg] })
-}
-
 // IsConstant reports whether n is known at compile time, given which of its arguments are.
 func IsConstant(n Value, constant func(arg Value) bool) bool {
 	symbolic := func(e dim.Expr) bool { _, ok := e.Int(); return !ok }
@@ -133,7 +149,14 @@ func IsConstant(n Value, constant func(arg Value) bool) bool {
 }
 
 // Known reports whether x is known at compile time.
-func (b *Builder) Known(x Value) bool { return b.constant[x] }
+func (b *Builder) Known(x Value) bool { _, known := b.work[x]; return known }
+
+// StopIfCancelled fails once the compile is no longer wanted.
+func (b *Builder) StopIfCancelled() {
+	if err := b.ctx.Err(); err != nil {
+		Fail("%w", err)
+	}
+}
 
 func (b *Builder) interpret(x Value, with kernel.Bindings) artifact.Tensor {
 	values, err := kernel.Interpret(b.ctx, with, x)

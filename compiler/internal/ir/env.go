@@ -39,7 +39,7 @@ type Fact struct {
 func (env *Env) Hint(e dim.Expr) int64 {
 	n, ok := e.Eval(env.Example)
 	if !ok {
-		Fail("a size overflows or divides by zero")
+		Fail("a size overflows, divides by zero or is too long an expression of the open sizes")
 	}
 	return n
 }
@@ -130,6 +130,9 @@ func (env *Env) rely(fact Fact) {
 			env.High[i] = min(env.High[i], most)
 		} else if least, ok := dim.Symbol(i).Sub(slack).Int(); ok {
 			env.Low[i] = max(env.Low[i], least)
+		}
+		if env.Low[i] == env.High[i] {
+			env.solve(dim.Symbol(i).Sub(dim.Const(env.Low[i])))
 		}
 	}
 }

@@ -70,12 +70,18 @@ func (b *Builder) Pad(x, fill Value, before, after []dim.Expr) Value {
 			return b.Pad(moved[0], fill, permute(before, order), permute(after, order))
 		})
 	}
-	var zero dim.Expr
+	// An amount of 0 in the example counts as padding, which other sizes are likelier to need than a cut.
+	positive := func(e dim.Expr) dim.Expr {
+		if b.Less(e, dim.Expr{}) {
+			return dim.Expr{}
+		}
+		return e
+	}
 	shape, start := make([]dim.Expr, len(x.Shape)), make([]dim.Expr, len(x.Shape))
 	for axis, size := range x.Shape {
-		shape[axis], start[axis] = size.Add(before[axis]).Add(after[axis]), b.Max(zero, before[axis])
+		shape[axis], start[axis] = size.Add(before[axis]).Add(after[axis]), positive(before[axis])
 		cut := start[axis].Sub(before[axis])
-		x = b.Slice(x, axis, cut, b.Max(zero, size.Sub(cut).Add(b.Min(zero, after[axis]))), 1)
+		x = b.Slice(x, axis, cut, positive(shape[axis].Sub(start[axis]).Sub(positive(after[axis]))), 1)
 	}
 	fill = b.Reshape(b.Cast(fill, x.DType))
 	switch {
@@ -93,8 +99,18 @@ func (b *Builder) empty(x Value) bool {
 	return slices.ContainsFunc(x.Shape, func(size dim.Expr) bool { return b.LessEqual(size, dim.Expr{}) })
 }
 
+// maxParts bounds one concatenation, since a C compiler's time grows faster than its parts.
+const maxParts = 128
+
 // Concat joins tensors along an axis.
 func (b *Builder) Concat(axis int, parts ...Value) Value {
+	if len(parts) > maxParts {
+		var joined []Value
+		for some := range slices.Chunk(parts, maxParts) {
+			joined = append(joined, b.Concat(axis, some...))
+		}
+		return b.Concat(axis, joined...)
+	}
 	first := parts[0]
 	var kept []Value
 	var total dim.Expr

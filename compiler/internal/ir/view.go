@@ -179,25 +179,31 @@ func (b *Builder) Slice(x Value, axis int, start, count dim.Expr, step int64) Va
 
 // Expand broadcasts x to a shape by NumPy's rules.
 func (b *Builder) Expand(x Value, shape []dim.Expr) Value {
-	walks, extra := make([]Walk, len(shape)), len(shape)-len(x.Shape)
+	return b.View(x, nil, b.spread(x.Shape, shape))
+}
+
+// spread returns the walks that broadcast one shape to another, and relies on
+// each size being the same or 1, as it is in the example.
+func (b *Builder) spread(from, to []dim.Expr) []Walk {
+	walks, extra := make([]Walk, len(to)), len(to)-len(from)
 	fits := extra >= 0
-	for i, size := range shape {
+	for i, size := range to {
 		walks[i] = Walk{size, -1, 0}
 		switch axis := i - extra; {
-		case axis < 0 || x.Shape[axis].Is(1):
-		case b.Hint(x.Shape[axis]) == b.Hint(size) && b.Equal(x.Shape[axis], size):
+		case axis < 0 || from[axis].Is(1):
+		case b.Hint(from[axis]) == b.Hint(size) && b.Equal(from[axis], size):
 			walks[i] = Walk{size, axis, 1}
 		default:
-			fits = fits && b.Equal(x.Shape[axis], dim.Const(1))
+			fits = fits && b.Equal(from[axis], dim.Const(1))
 		}
 	}
 	if !fits {
-		Fail("cannot broadcast %v to %v", b.Hints(x.Shape), b.Hints(shape))
+		Fail("cannot broadcast %v to %v", b.Hints(from), b.Hints(to))
 	}
-	return b.View(x, nil, walks)
+	return walks
 }
 
-// Broadcast returns the shape to which all the shapes broadcast.
+// Broadcast returns the shape to which all the shapes broadcast, and relies on their doing so.
 func (b *Builder) Broadcast(shapes ...[]dim.Expr) []dim.Expr {
 	rank := len(slices.MaxFunc(shapes, func(a, b []dim.Expr) int { return len(a) - len(b) }))
 	joint := slices.Repeat(Shape(1), rank)
@@ -208,6 +214,9 @@ func (b *Builder) Broadcast(shapes ...[]dim.Expr) []dim.Expr {
 				*at = size
 			}
 		}
+	}
+	for _, shape := range shapes {
+		b.spread(shape, joint)
 	}
 	return joint
 }

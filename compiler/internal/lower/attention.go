@@ -72,7 +72,7 @@ func (c *call) mask(scores ir.Value, past dim.Expr) ir.Value {
 			given = c.Where(c.Map(kernel.Less, 0, given), 0, hidden)
 		}
 		last := len(given.Shape) - 1
-		if none := make([]dim.Expr, last+1); !given.Shape[last].Is(1) || c.opset > 23 {
+		if none := make([]dim.Expr, last+1); c.opset > 23 || !c.Equal(given.Shape[last], one) {
 			given = c.Pad(c.Cast(given, scores.DType), hidden, none, ir.With(none, last, scores.Shape[3].Sub(given.Shape[last])))
 		}
 		scores = c.Add(scores, c.Cast(given, scores.DType))

@@ -21,11 +21,8 @@ const (
 	maxOpset = 25
 )
 
-// Limits on local functions, which can call each other to any depth and breadth.
-const (
-	maxDepth = 64
-	maxCalls = 1_000_000
-)
+// maxDepth bounds how deeply local functions and branches call each other.
+const maxDepth = 64
 
 // An operator returns its first output, and gives any others to [call.also].
 type (
@@ -48,25 +45,22 @@ func operators() table {
 func Supported(m *onnx.Model) error {
 	w, missing := newLowering(nil, m), map[string]bool{}
 	visited := map[string]bool{}
-	var visit func(nodes []*onnx.Node)
-	visit = func(nodes []*onnx.Node) {
-		for _, n := range nodes {
+	for bodies := [][]*onnx.Node{m.Graph.Nodes}; len(bodies) > 0; bodies = bodies[1:] {
+		for _, n := range bodies[0] {
 			switch f := w.functions[n.Op]; {
 			case visited[n.Op] && f != nil:
 			case f != nil:
-				visited[n.Op] = true
-				visit(f.Nodes)
+				visited[n.Op], bodies = true, append(bodies, f.Nodes)
 			case w.operators[n.Op] == nil:
 				missing[printable(n.Op)] = true
 			}
 			for _, a := range n.Attributes {
 				if a.Graph != nil {
-					visit(a.Graph.Nodes)
+					bodies = append(bodies, a.Graph.Nodes)
 				}
 			}
 		}
 	}
-	visit(m.Graph.Nodes)
 	if len(missing) > 0 {
 		return fmt.Errorf("unsupported operators: %s", strings.Join(slices.Sorted(maps.Keys(missing)), ", "))
 	}
@@ -141,10 +135,11 @@ func (w *lowering) graph(g *onnx.Graph, s *scope) []ir.Value {
 }
 
 func (w *lowering) nodes(nodes []*onnx.Node, s *scope) {
-	if w.depth++; w.depth > maxDepth {
+	if w.depth++; w.depth > 1+maxDepth {
 		ir.Fail("functions or branches are nested more than %d deep", maxDepth)
 	}
 	for _, n := range nodes {
+		w.StopIfCancelled()
 		name := n.Name
 		if name == "" && len(n.Outputs) > 0 {
 			name = n.Outputs[0]
@@ -158,8 +153,8 @@ func (w *lowering) nodes(nodes []*onnx.Node, s *scope) {
 }
 
 func (w *lowering) node(n *onnx.Node, s *scope) {
-	if w.calls++; w.calls > maxCalls {
-		ir.Fail("the model expands to more than %d operators", maxCalls)
+	if w.calls++; w.calls > onnx.MaxNodes {
+		ir.Fail("the model expands to more than %d operators", onnx.MaxNodes)
 	}
 	c := &call{lowering: w, node: n, scope: s, attributes: map[string]*onnx.Attribute{}, read: map[string]bool{}}
 	for _, name := range n.Inputs {

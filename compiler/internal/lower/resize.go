@@ -104,8 +104,11 @@ func (c *call) resample(r *resampler, x ir.Value, axis int, outside float64) ir.
 	if radius := map[string]float64{"linear": 1, "cubic": 2}[r.mode]; radius > 0 && r.out > 0 {
 		taps = 2 * int64(math.Ceil(radius/stretch))
 	}
-	if r.out < 0 || r.in < 1 || taps < 1 || r.out > maxResizeTaps/taps {
+	if r.out < 0 || r.in < 1 || taps < 1 {
 		ir.Fail("cannot resize %d elements to %d", r.in, r.out)
+	}
+	if r.out > maxResizeTaps/taps {
+		ir.Fail("resizing %d elements to %d is over the limit of %d taps along one axis", r.in, r.out, maxResizeTaps)
 	}
 	index, weights, inside := make([]int64, taps*r.out), make([]float64, taps*r.out), make([]uint8, r.out)
 	for i := range r.out {

@@ -6,12 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// maxDepth bounds how deeply graphs nest inside attributes.
-const maxDepth = 32
+// Limits on a file. An item is a node, a value's name, an attribute or one of its
+// numbers, a tensor or an axis. It may take two bytes there, and a hundred times that here.
+const (
+	MaxNodes = 1_000_000
+	maxItems = 1 << 23
+	maxDepth = 32 // of graphs inside attributes
+)
 
 // A Model is a graph, the operator versions that it means, and its local functions.
 type Model struct {
@@ -115,10 +121,10 @@ func qualify(domain, op string) string {
 
 func (p *parser) graph(data []byte) *Graph {
 	g := &Graph{}
-	if p.depth++; p.depth > maxDepth {
+	p.item()
+	if p.depth++; p.depth > 1+maxDepth {
 		p.fail(fmt.Errorf("graphs are nested more than %d deep", maxDepth))
 	}
-	var inputs [][]byte
 	supplied := map[string]bool{}
 	p.fields(data, func(f field) {
 		switch f.number {
@@ -128,31 +134,31 @@ func (p *parser) graph(data []byte) *Graph {
 			t := p.tensor(f.bytes)
 			g.Initializers, supplied[t.Name] = append(g.Initializers, t), true
 		case 11:
-			inputs = append(inputs, f.bytes)
+			g.Inputs = append(g.Inputs, p.param(f.bytes))
 		case 12:
 			g.Outputs = append(g.Outputs, p.param(f.bytes))
 		case 15:
 			p.fail(errors.New("sparse initializers are not supported"))
 		}
 	})
-	for _, input := range inputs {
-		if param := p.param(input); !supplied[param.Name] {
-			g.Inputs = append(g.Inputs, param)
-		}
-	}
+	g.Inputs = slices.DeleteFunc(g.Inputs, func(input artifact.Param) bool { return supplied[input.Name] })
 	p.depth--
 	return g
 }
 
 func (p *parser) node(data []byte) *Node {
 	n := &Node{}
+	if p.item(); p.nodes == MaxNodes {
+		p.fail(fmt.Errorf("the model has more than %d operators", MaxNodes))
+	}
+	p.nodes++
 	var domain, overload string
 	p.fields(data, func(f field) {
 		switch f.number {
 		case 1:
-			n.Inputs = append(n.Inputs, string(f.bytes))
+			n.Inputs = append(n.Inputs, p.text(f))
 		case 2:
-			n.Outputs = append(n.Outputs, string(f.bytes))
+			n.Outputs = append(n.Outputs, p.text(f))
 		case 3:
 			n.Name = string(f.bytes)
 		case 4:
@@ -178,15 +184,16 @@ func overloadSuffix(name []byte) string {
 
 func (p *parser) function(data []byte) *Function {
 	fn := &Function{}
+	p.item()
 	var domain, overload string
 	p.fields(data, func(f field) {
 		switch f.number {
 		case 1:
 			fn.Op = string(f.bytes)
 		case 4:
-			fn.Inputs = append(fn.Inputs, string(f.bytes))
+			fn.Inputs = append(fn.Inputs, p.text(f))
 		case 5:
-			fn.Outputs = append(fn.Outputs, string(f.bytes))
+			fn.Outputs = append(fn.Outputs, p.text(f))
 		case 7:
 			fn.Nodes = append(fn.Nodes, p.node(f.bytes))
 		case 10:
@@ -203,17 +210,21 @@ func (p *parser) function(data []byte) *Function {
 
 func (p *parser) attribute(data []byte) *Attribute {
 	a := &Attribute{}
+	p.item()
 	var kind uint64
 	p.fields(data, func(f field) {
 		switch f.number {
 		case 1:
 			a.Name = string(f.bytes)
 		case 2, 7:
-			p.fixed32s(f, func(bits uint32) { a.Floats = append(a.Floats, float64(math.Float32frombits(bits))) })
+			p.fixed32s(f, func(bits uint32) {
+				p.item()
+				a.Floats = append(a.Floats, float64(math.Float32frombits(bits)))
+			})
 		case 3, 8:
-			p.varints(f, func(v uint64) { a.Ints = append(a.Ints, int64(v)) })
+			a.Ints = p.ints(a.Ints, f)
 		case 4, 9:
-			a.Strings = append(a.Strings, string(f.bytes))
+			a.Strings = append(a.Strings, p.text(f))
 		case 5:
 			a.Tensor = p.tensor(f.bytes)
 		case 6:
@@ -237,6 +248,7 @@ func (p *parser) attribute(data []byte) *Attribute {
 func (p *parser) param(data []byte) artifact.Param {
 	var param artifact.Param
 	var elementType uint64
+	p.item()
 	p.within(data, []int{1}, func(f field) { param.Name = string(f.bytes) })
 	p.within(data, []int{2, 1, 1}, func(f field) { elementType = f.value })
 	p.within(data, []int{2, 1, 2}, func(shape field) {
@@ -247,6 +259,9 @@ func (p *parser) param(data []byte) artifact.Param {
 			p.within(d.bytes, []int{2}, func(f field) { axis.Name = string(f.bytes) })
 			if axis.Name == "?" { // says only that the size is unknown
 				axis.Name = ""
+			}
+			if p.item(); len(param.Axes) == maxRank {
+				p.fail(fmt.Errorf("%q: %w", param.Name, errRank))
 			}
 			param.Axes = append(param.Axes, axis)
 		})

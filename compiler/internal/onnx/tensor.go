@@ -11,8 +11,10 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// MaxRank is the most axes that a tensor in a model may have.
-const MaxRank = 32
+// maxRank is the most axes that a tensor in a model may have.
+const maxRank = 32
+
+var errRank = fmt.Errorf("its axes are over the limit of %d", maxRank)
 
 // A Tensor is a named constant.
 type Tensor struct {
@@ -65,23 +67,21 @@ func (p *parser) tensor(data []byte) *Tensor {
 	t := &Tensor{}
 	var code int64
 	var external bool
-	var typed []field
 	where := map[string]string{}
+	p.item()
 	p.fields(data, func(f field) {
 		switch f.number {
 		case 1:
-			p.varints(f, func(v uint64) { t.Shape = append(t.Shape, int64(v)) })
+			t.Shape = p.ints(t.Shape, f)
 		case 2:
 			code = int64(f.value)
-		case 4, 5, 7, 10, 11:
-			typed = append(typed, f)
 		case 8:
 			t.Name = string(f.bytes)
 		case 9:
 			t.Data = f.bytes
 		case 13:
 			var key string
-			p.within(f.bytes, []int{1}, func(f field) { key = string(f.bytes) })
+			p.within(f.bytes, []int{1}, func(f field) { key = p.text(f) })
 			p.within(f.bytes, []int{2}, func(f field) { where[key] = string(f.bytes) })
 		case 14:
 			external = f.value == 1
@@ -93,12 +93,12 @@ func (p *parser) tensor(data []byte) *Tensor {
 	var err error
 	switch t.DType, err = DType(code); {
 	case err != nil:
-	case len(t.Shape) > MaxRank:
-		err = fmt.Errorf("%d axes are over the limit of %d", len(t.Shape), MaxRank)
+	case len(t.Shape) > maxRank:
+		err = errRank
 	case external:
 		t.Data, err = p.external(t.Tensor, where)
 	case len(t.Data) == 0:
-		t.Data = p.unpack(typed, t.DType.Size())
+		t.Data, err = p.unpack(t, data)
 	}
 	if err == nil {
 		err = t.Validate()
@@ -109,18 +109,29 @@ func (p *parser) tensor(data []byte) *Tensor {
 	return t
 }
 
-// unpack turns the typed data fields into little-endian elements of a size.
-func (p *parser) unpack(fields []field, size int) []byte {
-	var data []byte
-	add := func(v uint64) { data = binary.LittleEndian.AppendUint64(data, v)[:len(data)+size] }
-	for _, f := range fields {
-		if floats := f.number == 4 || f.number == 10; floats && f.kind == protowire.BytesType {
-			data = append(data, f.bytes...)
-		} else {
-			p.varints(f, add)
+// unpack turns the typed data fields of a TensorProto into little-endian elements.
+func (p *parser) unpack(t *Tensor, message []byte) (data []byte, err error) {
+	total, err := t.ByteSize()
+	if err != nil {
+		return nil, err
+	}
+	size := t.DType.Size()
+	// An element takes at least a byte, so the file's size bounds what its shape can claim.
+	data = make([]byte, 0, min(total, int64(len(message)*size))+8)
+	add := func(v uint64) {
+		if data = binary.LittleEndian.AppendUint64(data, v)[:len(data)+size]; int64(len(data)) > total {
+			p.fail(fmt.Errorf("tensor %q: it has more elements than %v", t.Name, t.Tensor))
 		}
 	}
-	return data
+	p.fields(message, func(f field) {
+		switch floats := f.number == 4 || f.number == 10; {
+		case floats && f.kind == protowire.BytesType:
+			data = append(data, f.bytes...)
+		case floats, f.number == 5, f.number == 7, f.number == 11:
+			p.varints(f, add)
+		}
+	})
+	return data, nil
 }
 
 func (p *parser) external(t artifact.Tensor, where map[string]string) ([]byte, error) {

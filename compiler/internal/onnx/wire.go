@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -12,9 +13,9 @@ import (
 // A parser walks protobuf messages and keeps the first error. It uses the wire
 // format directly because generated code would copy every weight.
 type parser struct {
-	load  Loader
-	depth int
-	err   error
+	load                Loader
+	depth, nodes, items int
+	err                 error
 }
 
 type field struct {
@@ -28,6 +29,26 @@ func (p *parser) fail(err error) {
 	if p.err == nil {
 		p.err = err
 	}
+}
+
+// item counts one more thing that is kept in memory.
+func (p *parser) item() {
+	if p.items++; p.items == maxItems+1 {
+		p.fail(fmt.Errorf("the model has more than %d nodes, names, attributes, tensors and axes", maxItems))
+	}
+}
+
+func (p *parser) text(f field) string {
+	p.item()
+	return string(f.bytes)
+}
+
+func (p *parser) ints(list []int64, f field) []int64 {
+	p.varints(f, func(v uint64) {
+		p.item()
+		list = append(list, int64(v))
+	})
+	return list
 }
 
 // consumed checks the length that a protowire function returned.
@@ -104,7 +125,7 @@ func (p *parser) fixed32s(f field, visit func(uint32)) {
 	if f.kind != protowire.BytesType {
 		visit(uint32(f.value))
 	}
-	for data := f.bytes; len(data) >= 4; data = data[4:] {
+	for data := f.bytes; len(data) >= 4 && p.err == nil; data = data[4:] {
 		visit(binary.LittleEndian.Uint32(data))
 	}
 }
