@@ -83,7 +83,7 @@ func (c *child) spawn() error {
 	}
 	c.cmd = &osexec.Cmd{
 		Path: self, Args: []string{childName}, Stdout: &c.output, Stderr: &c.output, WaitDelay: time.Second,
-		ExtraFiles:  slices.Concat([]*os.File{requests, replies, shared}, c.executable.files),
+		ExtraFiles:  slices.Concat([]*os.File{requests, replies, shared}, make([]*os.File, firstBlobFD-sharedFD-1), c.executable.files),
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
 	}
 	if c.config.Confine {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	osexec "os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -73,11 +74,11 @@ func TestABadKernelFailsOnlyItsOwnCall(t *testing.T) {
 	e := newFixture(t, isolate.Config{Confine: true, Deadline: 3 * time.Second, Memory: 200 << 20}).load()
 	var calls sync.WaitGroup
 	for order, want := range map[string]string{
-		"fault": "segmentation fault (SIGSEGV)",
-		"abort": `aborted (SIGABRT), after printing "assertion failed"`,
-		"exit":  "exited with status 7",
-		"hang":  "did not return within the deadline of 3s",
-		"hog":   "over the memory limit",
+		"fault":   "segmentation fault (SIGSEGV)",
+		"abort":   `aborted (SIGABRT), after printing "assertion failed"`,
+		"exit":    "exited with status 7",
+		"hang":    "did not return within the deadline of 3s",
+		"hog 300": "over the memory limit",
 	} {
 		calls.Go(func() {
 			if _, err := try(t.Context(), e, order, 0); !errors.Is(err, isolate.ErrKilled) || !strings.Contains(err.Error(), want) {
@@ -165,6 +166,31 @@ func TestAConfinedChildHasNoTokenAndNoWayToTheStore(t *testing.T) {
 			t.Errorf("%s gives %d without confinement and %d with it", order, without, with)
 		}
 	}
+}
+
+// A child starts with the soft limit on open files that its parent was given.
+func TestAnEntryMayHaveMoreBlobsThanTheSoftLimitOnFiles(t *testing.T) {
+	if os.Getenv("UNDER_A_SOFT_LIMIT") == "" {
+		const script = `ulimit -Sn 100 && UNDER_A_SOFT_LIMIT=1 exec "$0" -test.v -test.run "^$1$"`
+		if out, err := osexec.Command("sh", "-c", script, os.Args[0], t.Name()).CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS") {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return
+	}
+	f, dir := newFixture(t, isolate.Config{Confine: true}), t.TempDir()
+	for i := range 200 {
+		data := fmt.Append(nil, i)
+		f.entry.Constants = append(f.entry.Constants, artifact.BlobOf(data))
+		must(t, os.WriteFile(filepath.Join(dir, artifact.Sum(data).String()), data, 0o600))
+	}
+	openCode := f.open
+	f.open = func(blob artifact.Blob) (*os.File, error) {
+		if slices.Contains(f.entry.Constants, blob) {
+			return os.Open(filepath.Join(dir, blob.Digest.String()))
+		}
+		return openCode(blob)
+	}
+	ask(t, f.load(), "pid")
 }
 
 func TestChildrenLeakNoDescriptorOrMapping(t *testing.T) {

@@ -16,12 +16,13 @@ const (
 	confineFlag = "confine"
 )
 
-// The child's descriptors.
+// The child's descriptors. The gap before the blobs is for the system's loader, which
+// must open libraries even if the blobs reach past the soft limit on open files.
 const (
 	requestsFD = 3 + iota
 	repliesFD
 	sharedFD
-	firstBlobFD
+	firstBlobFD = 32
 )
 
 type hello struct {

@@ -49,8 +49,9 @@ func serve() error {
 		fd, err := unix.Dup(firstBlobFD + slices.Index(h.Blobs, blob))
 		return os.NewFile(uintptr(fd), blob.Digest.Short()), err
 	})
-	for fd := sharedFD; fd < firstBlobFD+len(h.Blobs); fd++ {
-		unix.Close(fd)
+	unix.Close(sharedFD)
+	for i := range h.Blobs {
+		unix.Close(firstBlobFD + i)
 	}
 	rt := exec.NewRuntime(h.Threads)
 	for r := (reply{Failure: failureOf(err)}); ; {

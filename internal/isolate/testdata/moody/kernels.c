@@ -30,7 +30,8 @@ int32_t moody(void *const *args, const int64_t *dims, int64_t begin, int64_t end
   if (after(order, "abort")) puts("assertion failed"), abort();
   while (after(order, "hang")) sleep(1);
   if ((rest = after(order, "hold "))) memset(kept = malloc(atol(rest) << 20), 1, atol(rest) << 20), *out = getpid();
-  if (after(order, "hog")) for (memset(kept = malloc(300 << 20), 1, 300 << 20);;) sleep(1);
+  if ((rest = after(order, "hog "))) for (memset(kept = malloc(atol(rest) << 20), 1, atol(rest) << 20);;) sleep(1);
+  if ((rest = after(order, "nap "))) sleep(atoi(rest));
   if ((rest = after(order, "getenv "))) *out = getenv(rest) != NULL;
   if ((rest = after(order, "open "))) *out = open(rest, O_RDONLY) >= 0;
   if ((rest = after(order, "dial "))) *out = dial(atoi(rest)) == 0;
