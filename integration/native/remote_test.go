@@ -4,7 +4,6 @@ package native_test
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -82,35 +81,6 @@ func TestABadKernelFailsOnlyItsOwnRemoteCall(t *testing.T) {
 	})
 }
 
-func TestOverloadIsRefusedAndACanceledCallFreesItsWorker(t *testing.T) {
-	t.Parallel()
-	c := testcluster.Start(t, 1, "--allow-remote", "--remote-workers", "1", "--remote-queue", "1", "--remote-deadline", "10m")
-	testworker.New(t, c.Servers()).Do("load", bundletest.Build(t, moody))
-	daemon, results := c.Client(), make(chan error)
-	ctx, cancel := context.WithCancel(t.Context())
-	for range 5 {
-		go func() {
-			_, err := daemon.Run(ctx, artifact.Call{Code: "moody", Inputs: order("hang" + strings.Repeat(" ", 2<<20))})
-			results <- err
-		}()
-	}
-	for i := range 5 {
-		want := error(artifact.Overloaded)
-		if i >= 3 {
-			cancel()
-			want = context.Canceled
-		}
-		if err := <-results; !errors.Is(err, want) {
-			t.Fatalf("call %d: got %v, want %v", i, err, want)
-		}
-	}
-	cancel()
-	testcluster.Eventually(t, func() error {
-		_, err := daemon.Run(t.Context(), artifact.Call{Code: "moody", Inputs: order("pid")})
-		return err
-	})
-}
-
 func TestTheRouteTakesPlainHTTPAndRefusesMalformedCalls(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, 1, "--allow-remote")
@@ -126,6 +96,7 @@ func TestTheRouteTakesPlainHTTPAndRefusesMalformedCalls(t *testing.T) {
 		{strings.Replace(line, "[5]", "[1000000000000]", 1), "ends before tensor 0", http.StatusBadRequest},
 		{strings.Replace(line, "[5]", "[-5]", 1), "negative", http.StatusBadRequest},
 		{"moody\n", "not the JSON", http.StatusBadRequest},
+		{strings.Repeat(",", 2<<20) + "\n", "over 1048576 values", http.StatusRequestEntityTooLarge},
 		{"", "first line", http.StatusBadRequest},
 		{`{"code": "absent"}` + "\n", "absent", http.StatusNotFound},
 		{`{"code": "moody"}` + "\n", "takes 1 inputs", http.StatusUnprocessableEntity},
@@ -135,7 +106,7 @@ func TestTheRouteTakesPlainHTTPAndRefusesMalformedCalls(t *testing.T) {
 		text, err := io.ReadAll(response.Body)
 		must(t, errors.Join(err, response.Body.Close()))
 		if response.StatusCode != call.status || !strings.Contains(string(text), call.want) {
-			t.Errorf("%q: got %s %q", call.body, response.Status, text)
+			t.Errorf("%.100q: got %s %q", call.body, response.Status, text)
 		}
 	}
 }

@@ -5,6 +5,7 @@ package callwire
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,7 +54,8 @@ func Encode(header any, tensors []artifact.Tensor) (parts net.Buffers, size int6
 }
 
 // Decode reads a body of the given size into header, and its tensors into memory
-// from allocate. It allocates nothing unless the sizes add up.
+// from allocate. It allocates nothing unless the sizes add up. A line past its
+// limits gives an error that matches [artifact.TooLarge].
 func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte) ([]artifact.Tensor, error) {
 	r := bufio.NewReader(body)
 	line, err := readLine(r)
@@ -61,10 +63,10 @@ func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte)
 		return nil, err
 	}
 	if bytes.Count(line, []byte(",")) >= maxValues {
-		return nil, fmt.Errorf("the first line has over %d values", maxValues)
+		return nil, artifact.Refuse(artifact.TooLarge, "the first line has over %d values", maxValues)
 	}
 	var list tensorList
-	if err := errors.Join(json.Unmarshal(line, header), json.Unmarshal(line, &list)); err != nil {
+	if err := cmp.Or(json.Unmarshal(line, header), json.Unmarshal(line, &list)); err != nil {
 		return nil, fmt.Errorf("the first line is not the JSON expected: %w", err)
 	}
 	tensors, sizes, left := make([]artifact.Tensor, len(list.Tensors)), make([]int64, len(list.Tensors)), size-int64(len(line))
@@ -91,15 +93,15 @@ func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte)
 
 func readLine(r *bufio.Reader) ([]byte, error) {
 	var line bytes.Buffer
-	for line.Len() <= maxLineBytes {
+	for {
 		part, err := r.ReadSlice('\n')
-		line.Write(part)
-		if err == nil {
+		switch line.Write(part); {
+		case line.Len() > maxLineBytes:
+			return nil, artifact.Refuse(artifact.TooLarge, "the first line is longer than %d bytes", maxLineBytes)
+		case err == nil:
 			return line.Bytes(), nil
-		}
-		if !errors.Is(err, bufio.ErrBufferFull) {
+		case !errors.Is(err, bufio.ErrBufferFull):
 			return nil, fmt.Errorf("read the first line: %w", err)
 		}
 	}
-	return nil, fmt.Errorf("the first line is longer than %d bytes", maxLineBytes)
 }

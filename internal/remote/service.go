@@ -34,7 +34,9 @@ type Config struct {
 type Service struct {
 	config     Config
 	dispatch   precompile.Config
-	hydrated   *hydrated
+	cluster    *cluster.Cluster
+	dispatcher *precompile.Dispatcher
+	hydrated   *hydrated[*precompile.Function]
 	supervisor *isolate.Supervisor
 	admitted   chan struct{} // a place for each call at work or waiting
 	workers    chan *scratch
@@ -45,6 +47,7 @@ type Service struct {
 func New(config Config, c *cluster.Cluster, cacheDir string, log *slog.Logger) *Service {
 	s := &Service{
 		config:     config,
+		cluster:    c,
 		supervisor: isolate.New(isolate.Config{Deadline: config.Deadline, Memory: config.Memory, Confine: true}),
 		admitted:   make(chan struct{}, config.Workers+config.Queue),
 		workers:    make(chan *scratch, config.Workers),
@@ -60,7 +63,8 @@ func New(config Config, c *cluster.Cluster, cacheDir string, log *slog.Logger) *
 			return s.supervisor.Load(entry, open)
 		},
 	}
-	s.hydrated = &hydrated{cluster: c, dispatcher: precompile.New(s.dispatch)}
+	s.dispatcher = precompile.New(s.dispatch)
+	s.hydrated = &hydrated[*precompile.Function]{index: func() uint64 { return c.Store().Index() }, hydrate: s.dispatcher.Open}
 	log.Warn("remote execution is on: whoever can publish can run native code here", "denied_to_kernels", isolate.Confinement())
 	return s
 }
@@ -69,7 +73,7 @@ func New(config Config, c *cluster.Cluster, cacheDir string, log *slog.Logger) *
 func (s *Service) Close() {
 	if s != nil {
 		s.supervisor.Close()
-		s.hydrated.dispatcher.Close()
+		s.dispatcher.Close()
 	}
 }
 
@@ -104,15 +108,20 @@ func (s *Service) serve(w http.ResponseWriter, r *http.Request, memory *scratch)
 	// A call sees every change acknowledged before it. The quorum can confirm that
 	// while the inputs arrive.
 	synced := make(chan error, 1)
-	go func() { synced <- s.hydrated.cluster.Sync(r.Context()) }()
+	go func() { synced <- s.cluster.Sync(r.Context()) }()
 
 	// A stalled client must not keep a worker. Setting fails only on a closed connection.
 	connection := http.NewResponseController(w)
 	_ = connection.SetReadDeadline(time.Now().Add(s.config.Deadline))
 	var call artifact.Call
 	var err error
-	if call.Inputs, err = callwire.Decode(r.Body, r.ContentLength, &call, memory.allocate); err != nil {
-		return artifact.Refuse(artifact.Invalid, "the call is malformed: %v", err)
+	switch call.Inputs, err = callwire.Decode(r.Body, r.ContentLength, &call, memory.allocate); {
+	case errors.Is(err, artifact.TooLarge):
+		return err
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return artifact.Refuse(artifact.Invalid, "the call did not arrive within the --remote-deadline of %v", s.config.Deadline)
+	case err != nil:
+		return artifact.Refuse(artifact.Invalid, "the call is malformed: %.1000s", err)
 	}
 	_ = connection.SetReadDeadline(time.Time{})
 	if err := <-synced; err != nil {
@@ -148,19 +157,27 @@ func classify(ctx context.Context, err error) error {
 	return artifact.Refuse(reason, "%v", err)
 }
 
-func (s *Service) run(ctx context.Context, call *artifact.Call, memory *scratch) (*artifact.Answer, error) {
-	open := s.hydrated.open
-	if call.Revision != 0 {
-		config := s.dispatch
-		config.Revision = call.Revision
-		pinned := precompile.New(config)
-		defer pinned.Close()
-		open = pinned.Open
+// open returns the function of a call, and what to do after it.
+func (s *Service) open(ctx context.Context, call *artifact.Call) (*precompile.Function, func(), error) {
+	if call.Revision == 0 {
+		return s.hydrated.open(ctx, call.Code)
 	}
-	f, err := open(ctx, call.Code)
+	config := s.dispatch
+	config.Revision = call.Revision
+	pinned := precompile.New(config)
+	f, err := pinned.Open(ctx, call.Code)
+	if err != nil {
+		pinned.Close()
+	}
+	return f, pinned.Close, err
+}
+
+func (s *Service) run(ctx context.Context, call *artifact.Call, memory *scratch) (*artifact.Answer, error) {
+	f, release, err := s.open(ctx, call)
 	if err != nil {
 		return nil, err
 	}
+	defer release()
 	opts := precompile.RunOptions{RunOnly: call.RunOnly}
 	opts.Seed, opts.Profile = call.Seed, call.Profile
 	opts.Allocate = func(size int64) ([]byte, error) { return memory.allocate(size), nil }
