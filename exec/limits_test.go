@@ -68,6 +68,7 @@ func TestTooManyTasksAreRefused(t *testing.T) {
 }
 
 func TestTheLargestProgramLoads(t *testing.T) {
+	capped.NeedLarge(t)
 	const values, head = 1 << 21, `{"format":1,"outputs":[{"dtype":"bool","shape":[1`
 	f := newFixture(t)
 	text := bytes.Repeat([]byte(" "), exec.MaxProgramBytes)

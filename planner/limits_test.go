@@ -2,7 +2,6 @@ package planner_test
 
 import (
 	"bytes"
-	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -12,18 +11,6 @@ import (
 	"github.com/artifactd/artifactd/internal/capped"
 	"github.com/artifactd/artifactd/planner"
 )
-
-var large = flag.Bool("large", false, "try the limits that take a minute and gigabytes to reach")
-
-// endless repeats one byte.
-type endless byte
-
-func (e endless) Read(p []byte) (int, error) {
-	for i := range p {
-		p[i] = byte(e)
-	}
-	return len(p), nil
-}
 
 func wantRefusal(t *testing.T, r io.Reader, bytes uint64, want string) {
 	t.Helper()
@@ -35,7 +22,7 @@ func wantRefusal(t *testing.T, r io.Reader, bytes uint64, want string) {
 }
 
 func TestAnEndlessCSVIsRefused(t *testing.T) {
-	wantRefusal(t, endless(','), 1024*capped.MiB, "the CSV is larger than 256 MiB")
+	wantRefusal(t, capped.Endless(','), 1024*capped.MiB, "the CSV is larger than 256 MiB")
 }
 
 func TestALongRowIsRefused(t *testing.T) {
@@ -65,7 +52,7 @@ func TestAWideHeaderDoesNotSlowItsRows(t *testing.T) {
 // The same cap on each buffer holds for a small file and, with -large, for the largest.
 func TestACSVIsPlannedInMemoryThatGrowsWithItsBuffers(t *testing.T) {
 	buffers := 1 << 13
-	if *large {
+	if *capped.Large {
 		buffers = 1 << 20
 	}
 	random, text := rand.New(rand.NewPCG(1, 1)), []byte("id,lower,upper,size\n")
@@ -83,7 +70,7 @@ func TestACSVIsPlannedInMemoryThatGrowsWithItsBuffers(t *testing.T) {
 		}
 		t.Logf("%d bytes of CSV; peak %d over a lower bound of %d", len(text), s.Peak, s.LowerBound)
 	})
-	if *large {
+	if *capped.Large {
 		wantRefusal(t, bytes.NewReader(append(text, "last,0,1,1"...)), uint64(buffers)*4096, "line 1048578: the CSV has more than 1048576 buffers")
 	}
 }

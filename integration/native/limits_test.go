@@ -5,7 +5,6 @@ package native_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,11 +15,10 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/bundle/bundletest"
+	"github.com/artifactd/artifactd/internal/capped"
 	"github.com/artifactd/artifactd/internal/testcluster"
 	"github.com/artifactd/artifactd/internal/testworker"
 )
-
-var large = flag.Bool("large", false, "try the limits that take a minute and gigabytes to reach")
 
 // peakMiB returns the most memory that a process has had resident.
 func peakMiB(t *testing.T, pid int) int {
@@ -78,7 +76,7 @@ func TestOverloadIsRefusedAndACanceledCallFreesItsWorker(t *testing.T) {
 func TestTheLimitsOnACallsTimeAndMemory(t *testing.T) {
 	t.Parallel()
 	seconds, mib, flags := 5, 128, []string{"--allow-remote", "--remote-deadline", "5s", "--remote-memory", "128MiB"}
-	if *large {
+	if *capped.Large {
 		seconds, mib, flags = 30, 4096, flags[:1]
 	}
 	c := testcluster.Start(t, 1, flags...)

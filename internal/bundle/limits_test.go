@@ -4,7 +4,6 @@ package bundle_test
 
 import (
 	"bytes"
-	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -18,14 +17,6 @@ import (
 	"github.com/artifactd/artifactd/internal/bundle/bundletest"
 	"github.com/artifactd/artifactd/internal/capped"
 )
-
-var large = flag.Bool("large", false, "try the limits that take a minute and gigabytes to reach")
-
-func needLarge(t *testing.T) {
-	if !*large {
-		t.Skip("needs -large")
-	}
-}
 
 // loads wants the chain bundle, as it stands in dir, to load and run under a cap.
 func loads(t *testing.T, dir string, bytes uint64) {
@@ -54,10 +45,12 @@ func TestTheLimitsOnAManifest(t *testing.T) {
 	const size, values = 16 << 20, 1 << 20
 	dir := chain(t)
 	edit, manifest := editor(t, dir), read(t, dir, "bundle.json")
-	depends := `"depends": [""` + strings.Repeat(`,""`, values-2-bytes.Count(manifest, []byte(","))) + "],"
-	edit("{", "{"+depends+strings.Repeat(" ", size-len(manifest)-len(depends)))
-	loads(t, dir, 32*size)
-
+	t.Run("just under", func(t *testing.T) {
+		capped.NeedLarge(t)
+		depends := `"depends": [""` + strings.Repeat(`,""`, values-2-bytes.Count(manifest, []byte(","))) + "],"
+		edit("{", "{"+depends+strings.Repeat(" ", size-len(manifest)-len(depends)))
+		loads(t, dir, 32*size)
+	})
 	edit(`"tasks": [`, `"tasks": [`+strings.Repeat("{},", 5*values))
 	refused(t, dir, 2*size, "values, and the limit is 1048576")
 	must(t, os.Truncate(filepath.Join(dir, "bundle.json"), 1<<36))
@@ -82,7 +75,7 @@ func TestTheLimitOnALibrary(t *testing.T) {
 	must(t, os.Truncate(library, 1<<36))
 	refused(t, dir, capped.MiB, `"kernels.so" has 68719476736 bytes, and the limit is 1073741824`)
 	t.Run("just under", func(t *testing.T) {
-		needLarge(t)
+		capped.NeedLarge(t)
 		must(t, os.Truncate(library, exec.MaxLibraryBytes))
 		loads(t, dir, 2*exec.MaxLibraryBytes+16*capped.MiB) // one copy to check it, and one to load it
 	})
@@ -106,7 +99,7 @@ func writeTasks(t *testing.T, dir string, tasks int, reads func(task int) string
 // The same cap on each task holds for a small program and, with -large, for the largest.
 func TestTheLimitOnTasks(t *testing.T) {
 	dir, counts := chain(t), []int{1 << 10}
-	if *large {
+	if *capped.Large {
 		counts = []int{exec.MaxTasks / 2, exec.MaxTasks} // past the first, tasks run in turn
 	}
 	for name, source := range map[string]func(task int) int{
@@ -136,7 +129,7 @@ func TestTheLimitOnTasks(t *testing.T) {
 }
 
 func TestASmallManifestCannotMakeHugePrograms(t *testing.T) {
-	needLarge(t)
+	capped.NeedLarge(t)
 	dir := chain(t)
 	// Each use of z spells out its size, and each variant the other input's long name.
 	writeVariants := func(variants, uses int) {

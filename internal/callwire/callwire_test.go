@@ -16,6 +16,7 @@ const lineBytes, lineValues = 16 << 20, 1 << 20
 func allocate(size int64) []byte { return make([]byte, size) }
 
 func TestALineAtItsLimitsIsRead(t *testing.T) {
+	capped.NeedLarge(t)
 	const tensor = `{"dtype":"bool","shape":[1]}`
 	line := `{"tensors":[` + tensor + strings.Repeat(","+tensor, lineValues/2-1) + `],"seed":7}`
 	line = strings.Replace(line, `,"shape":[1]`, "", 1) // one value fewer, and a scalar
@@ -29,19 +30,9 @@ func TestALineAtItsLimitsIsRead(t *testing.T) {
 	})
 }
 
-// spaces never end.
-type spaces struct{}
-
-func (spaces) Read(p []byte) (int, error) {
-	for i := range p {
-		p[i] = ' '
-	}
-	return len(p), nil
-}
-
 func TestALinePastItsLimitsIsRefused(t *testing.T) {
 	for want, body := range map[string]io.Reader{
-		"longer than 16777216 bytes": spaces{},
+		"longer than 16777216 bytes": capped.Endless(' '),
 		"over 1048576 values":        strings.NewReader(`{"tensors":[{}` + strings.Repeat(",{}", 5*lineValues) + "]}\n"),
 	} {
 		capped.Run(t, 5*lineBytes, func() {

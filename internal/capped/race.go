@@ -1,0 +1,5 @@
+//go:build race
+
+package capped
+
+const race = true
