@@ -40,7 +40,7 @@ func TestRemoteCallsFollowTheClusterAndNeedAllowRemote(t *testing.T) {
 	builder, w := testworker.New(t, c.Nodes[0].URL()), testworker.New(t, c.Servers(), testworker.NoCC)
 	builder.Do("load", bundletest.Build(t, softmax))
 	builder.StartRun(zeros(3, 4), "softmax", "--remote").Expect(1, "--allow-remote")
-	testworker.New(t, "").StartRun(zeros(3, 4), "softmax", "--remote").Expect(1, "needs a daemon")
+	testworker.New(t, "").StartRun(zeros(3, 4), "softmax", "--remote").Expect(2, "needs a daemon")
 	givesQuarters(t, w.StartRun(zeros(3, 4), "softmax", "--remote", "--repeat", "3"))
 	checkProfile(t, w.StartRun(zeros(300, 400), "softmax", "--remote", "--profile"))
 	w.StartRun(order("text"), "softmax", "--remote").Expect(1, "wrong dtype")
