@@ -1,12 +1,16 @@
 package precompile_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/guard"
 	"github.com/artifactd/artifactd/precompile"
+	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 // A tiny compiler specialises x^n for each exponent that it meets.
@@ -49,4 +53,31 @@ func ExampleExtraState() {
 	// x^3 of 5 is 125
 	// compiled x^2
 	// x^2 of 5 is 25
+}
+
+// A server runs what others have loaded into a cluster, and follows their changes.
+func ExampleDispatcher() {
+	ctx := context.Background()
+	cluster, err := client.New([]string{"127.0.0.1:7420"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	runtime := exec.NewRuntime(0)
+	defer runtime.Close()
+	d := precompile.New(precompile.Config{Store: cluster, Cache: cache.New("/var/cache/server", 0), Runtime: runtime})
+	defer d.Close()
+	go func() { log.Print(d.Watch(ctx, cluster, nil)) }()
+
+	digits, err := d.Open(ctx, "digits")
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	image := artifact.NewTensor(artifact.Float32, []int64{1, 1, 8, 8}, make([]float32, 64))
+	result, err := digits.Run(ctx, []artifact.Tensor{image}, precompile.RunOptions{})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	fmt.Println(result.Origin, artifact.Values[float32](result.Outputs[0]))
 }
