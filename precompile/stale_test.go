@@ -2,6 +2,7 @@ package precompile_test
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"os"
 	"sync"
@@ -147,6 +148,28 @@ func TestWhatAWorkerCouldNotPublishFallsToo(t *testing.T) {
 	f.load(named("cudnn"))
 	f.resetAll()
 	tell(f.store, artifact.EventReset)
+	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
+}
+
+// failing is a watch that ends with each of its errors in turn.
+type failing []error
+
+func (errs *failing) Watch(context.Context, artifact.Cursor) iter.Seq2[artifact.Event, error] {
+	return func(yield func(artifact.Event, error) bool) {
+		err := (*errs)[0]
+		*errs = (*errs)[1:]
+		yield(artifact.Event{}, err)
+	}
+}
+
+func TestOnlyARefusedTokenEndsAWatchAndThenNothingIsServedUnread(t *testing.T) {
+	f := newFleet(t)
+	f.load(nil, variant(1, 1))
+	d := f.worker()
+	worker := must(d.Open(t.Context(), "m"))
+	err := d.Watch(t.Context(), &failing{errors.New("a proxy's error page"), artifact.Unauthorized}, nil)
+	expect(t, errors.Is(err, artifact.Unauthorized), true)
+	f.resetAll()
 	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
 }
 

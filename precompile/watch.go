@@ -19,20 +19,27 @@ type Watcher interface {
 const reconnectPause = 500 * time.Millisecond
 
 // Watch keeps every function up to date with loads, resets, invalidations and
-// strategies. It outlasts outages, and returns when ctx ends or the store refuses
-// it. A long-lived process runs it in a goroutine; without it, a function hears
-// of changes only when it is opened or misses. If changed is not nil, it is
+// strategies. A long-lived process runs it in a goroutine; without it, a function
+// hears of changes only when it is opened or misses. If changed is not nil, it is
 // called after each update of a function.
+//
+// It outlasts every failure but the refusal of its token, and otherwise returns when
+// ctx ends. After a refusal, no function serves an entry until it has read the store.
 func (d *Dispatcher) Watch(ctx context.Context, w Watcher, changed func(*Function)) error {
 	behind := map[*Function]bool{} // true if it may hold an entry that has fallen
 	for {
 		first := true
 		for event, err := range w.Watch(ctx, artifact.Cursor{}) {
-			if errors.Is(err, artifact.ErrUnavailable) {
-				d.config.Log.Warn("cannot hear of invalidations", "cause", err)
-				break
-			} else if err != nil {
+			if errors.Is(err, artifact.Unauthorized) || errors.Is(err, artifact.Forbidden) {
+				for _, f := range d.hydrated() {
+					f.distrust()
+				}
 				return err
+			} else if err != nil {
+				if ctx.Err() == nil {
+					d.config.Log.Warn("cannot hear of invalidations", "cause", err)
+				}
+				break
 			}
 			if first {
 				event.Kind, first = artifact.EventResync, false // anything may have come before it
