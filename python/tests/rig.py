@@ -48,8 +48,9 @@ def eventually(condition, seconds=120):
 
 
 def clean_environment():
-    ours = ("ARTIFACT", "TORCH", "TRITON", "ATEN_")
-    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    # Without its bytecode, every worker spends half of its import compiling PyTorch's source.
+    dropped = ("ARTIFACT", "TORCH", "TRITON", "ATEN_", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
 
 
 class Cluster:
@@ -59,23 +60,15 @@ class Cluster:
         self.servers = ",".join(self.addresses)
         if size > 1:
             flags = [*flags, "--expect", str(size), "--join", self.servers]
-        self.nodes = {}
-        for i, address in enumerate(self.addresses):
-            with (folder / f"node{i}.log").open("w") as log:
-                own = ["--data", folder / f"node{i}", "--id", f"n{i}", "--listen", address]
-                self.nodes[address] = subprocess.Popen(
-                    [binaries / "artifactd", *own, *flags],
-                    env=clean_environment() | ({"ARTIFACTD_TOKEN": token} if token else {}),
-                    stdout=log,
-                    stderr=log,
-                )
+        self.folder, self.flags, self.nodes = folder, flags, {}
+        for address in self.addresses:
+            self.start(address)
         self.client = artifactd.Client(self.servers, token, timeout=60)
 
     def __enter__(self):
         try:
             for address in self.addresses:
-                with artifactd.Client(address, self.token) as client:
-                    eventually(lambda client=client: client.state("1" * 64))
+                self.wait_for(address)
         except BaseException:
             self.__exit__()
             raise
@@ -85,6 +78,25 @@ class Cluster:
         self.client.close()
         for address in self.addresses:
             self.kill(address)
+
+    def start(self, address):
+        name = f"n{self.addresses.index(address)}"
+        own = ["--data", self.folder / name, "--id", name, "--listen", address]
+        with (self.folder / f"{name}.log").open("a") as log:
+            self.nodes[address] = subprocess.Popen(
+                [self.binaries / "artifactd", *own, *self.flags],
+                env=clean_environment() | ({"ARTIFACTD_TOKEN": self.token} if self.token else {}),
+                stdout=log,
+                stderr=log,
+            )
+
+    def wait_for(self, address):
+        with artifactd.Client(address, self.token) as client:
+            eventually(lambda: client.state("1" * 64))
+
+    def stop(self, address):
+        self.nodes[address].terminate()
+        assert self.nodes[address].wait(120) == 0
 
     def leader(self):
         return self.addresses[int(eventually(lambda: self.client.status()["leader"])[1:])]

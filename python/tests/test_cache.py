@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from artifactd import Client
 from artifactd._cache import Artifact, Cache, Search, guards_of, host_target
+from artifactd._client import EntryClient
 from artifactd._report import Report
 from rig import proxy
 
@@ -14,7 +14,7 @@ ARTIFACT = Artifact(b"line\npayload", {"b": b"library", "a": b""}, 1.5)
 
 
 def cache_on(servers, backend="one", features=(), depends=(), wait=60, timeout=60):
-    client = Client(servers, timeout=timeout)
+    client = EntryClient(servers, timeout=timeout)
     return Cache(client, Report(), backend, host_target(features), depends, wait)
 
 
@@ -33,11 +33,13 @@ def test_an_entry_comes_back_whole(cluster):
     assert guards_of(cluster.client.state("name")["entries"][0]) == {"x": 'a "b" <é>'}
 
 
-@pytest.mark.parametrize("other", [{"backend": "two"}, {"features": ["avx2"]}, {"depends": ["b"]}])
-def test_an_entry_for_another_backend_target_or_dependency_is_a_miss(cluster, other):
-    store(cache_on(cluster.servers, depends=["a"]))
-    assert find(cache_on(cluster.servers, **other))[1] is None
-    assert find(cache_on(cluster.servers))[1] == ARTIFACT
+def test_an_entry_for_another_backend_target_or_dependencies_is_a_miss(cluster):
+    same = {"depends": ["b", "é", "a"]}
+    store(cache_on(cluster.servers, **same))
+    fewer, more = {"depends": ["a"]}, {"depends": ["a", "b", "é", "c"]}
+    for other in ({"backend": "two"}, {"features": ["avx2"]}, fewer, more):
+        assert find(cache_on(cluster.servers, **same | other))[1] is None, other
+    assert find(cache_on(cluster.servers, **same))[1] == ARTIFACT
 
 
 def test_a_compile_that_began_before_an_invalidation_is_not_published(cluster):
@@ -71,20 +73,17 @@ def test_a_cold_fleet_compiles_once(cluster):
         assert list(pool.map(work, range(8))).count(None) == 1
 
 
-def test_a_lease_lasts_while_its_holder_lives_and_the_wait_is_bounded(cluster):
-    holder, _ = find(cache_on(cluster.servers), "variant")
+def test_a_lease_passes_on_only_when_its_holder_is_dead_and_the_wait_is_bounded(cluster):
+    alive, dead = (find(cache_on(cluster.servers), variant)[0] for variant in ("alive", "dead"))
+    dead._lease.abandon()
     waiting = cache_on(cluster.servers, wait=10)
-    find(waiting, "variant")
-    assert "still compiling after 10 s" in waiting.report.stats().reasons[0]
-    holder.close()
-
-
-def test_a_dead_holders_lease_passes_on(cluster):
-    holder, _ = find(cache_on(cluster.servers), "variant")
-    holder._lease.abandon()
-    heir, _ = find(cache_on(cluster.servers), "variant")
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(find, waiting, "alive")
+        heir, _ = find(cache_on(cluster.servers), "dead")
     assert heir._lease.held
+    assert "still compiling after 10 s" in waiting.report.stats().reasons[0]
     heir.close()
+    alive.close()
 
 
 def test_a_failing_cluster_is_left_alone_for_a_while(cluster):
@@ -97,7 +96,7 @@ def test_a_failing_cluster_is_left_alone_for_a_while(cluster):
     with proxy(cluster.servers, unavailable) as address:
         cache = cache_on(address, timeout=0.5)
         assert find(cache, "variant")[1] is None
-        time.sleep(0.2)
+        time.sleep(0.2)  # for a request that the client has given up on
         asked = len(requests)
         search, _ = find(cache, "variant")
         assert not search.publish({}, ARTIFACT, "label")

@@ -10,7 +10,7 @@ ORDINARY = """global_module training graph_breaks dynamic_shapes python_objects
     same_name_in_two_modules""".split()
 EDITED = """rebound_function edited_function edited_library edited_constant new_module_attribute
     shadowed_builtin edited_default new_override patched_torch_class new_hook sentinel
-    environment_variable dictionary_order autocast rank""".split()
+    environment_variable dictionary_order autocast rank patch_that_only_torch_calls""".split()
 UNSHAREABLE = {
     "custom_operator": "cases.double",
     "assumed_constant": "assume_constant_result",

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from artifactd import Client, RefusedError, UnavailableError
-from rig import corrupting, free_address, proxy
+from rig import corrupting, eventually, free_address, proxy
 
 
 def test_an_object_is_read_through_another_node(start):
@@ -38,6 +38,42 @@ def test_calls_outlive_the_leader(start):
     cluster.kill(cluster.leader())
     cluster.client.put("test", "after", b"2")
     assert cluster.client.get("test", "before", linearizable=True) == b"1"
+
+
+def test_a_rolling_restart_drops_no_request(start):
+    cluster, stop, rounds = start(3), threading.Event(), [0, 0, 0]
+
+    def work(i):
+        # With a user's settings, and each starting at another node.
+        with Client(cluster.addresses[i:] + cluster.addresses[:i]) as client:
+            while not stop.wait(0.005):
+                key, value = f"{i}-{rounds[i]}", os.urandom(300_000 if i == 0 else 100)
+                client.put("test", key, value)
+                assert client.get("test", key, linearizable=True) == value
+                rounds[i] += 1
+
+    def progress():
+        goals = [count + 3 for count in rounds]
+        eventually(lambda: all(rounds[i] >= goals[i] or jobs[i].done() for i in range(3)))
+
+    def restart(address):
+        progress()
+        cluster.stop(address)
+        progress()
+        cluster.start(address)
+        cluster.wait_for(address)
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        jobs = [pool.submit(work, i) for i in range(3)]
+        try:
+            for address in cluster.addresses:
+                restart(address)
+            restart(cluster.leader())
+            progress()
+        finally:
+            stop.set()
+    assert [job.exception() for job in jobs] == [None] * 3
+    assert cluster.client.status()["usage"]["objects"] == sum(rounds)
 
 
 def test_a_node_that_hangs_leaves_time_for_the_next(cluster):

@@ -4,11 +4,12 @@ import json
 import re
 import subprocess
 import sys
+import types
 import urllib.request
 
 import pytest
 
-from rig import corrupting, free_address, proxy
+from rig import Cluster, corrupting, free_address, proxy
 
 
 def run(workers, servers, *calls, **options):
@@ -18,37 +19,56 @@ def run(workers, servers, *calls, **options):
     return reports
 
 
-def test_a_cold_fleet_of_forked_workers_compiles_once(workers, cluster):
-    reports = run(workers, cluster.servers, {"precompile": True, "children": 3}).values()
-    assert sorted(report["traces"] for report in reports) == [0, 0, 0, 1]
-    assert sorted(report["misses"].get("kernel", 0) for report in reports) == [0, 0, 0, 1]
+CALL = {"precompile": True, "depends": ["ops/my_norm"]}
 
 
-def test_workers_that_trace_still_run_inductor_once(workers, cluster):
-    fleet = [workers.start(cluster.servers, "job.py", "{}") for _ in range(2)]
-    reports = [worker.finish()["0"] for worker in fleet]
-    assert [report["error"] for report in reports] == ["", ""]
-    assert sorted(report["misses"].get("graph", 0) for report in reports) == [0, 1]
+@pytest.fixture(scope="module")
+def cold(binaries, workers, tmp_path_factory):
+    """What two cold fleets of forked workers reported, and a backup of what they published."""
+    folder = tmp_path_factory.mktemp("cluster")
+    with Cluster(binaries, folder) as cluster:
+        reports = run(workers, cluster.servers, CALL | {"children": 3}, {"children": 2})
+        cluster.ctl("backup", folder / "backup")
+    fleets = [[r for name, r in reports.items() if name[0] == call] for call in "01"]
+    return types.SimpleNamespace(
+        precompiling=fleets[0], tracing=fleets[1], backup=folder / "backup"
+    )
 
 
-def test_artifactctl_works_on_the_entries(workers, cluster):
-    call, name = {"precompile": True, "depends": ["ops/my_norm"]}, "torch/__main__.activation"
-    run(workers, cluster.servers, call)
-    assert name in cluster.ctl("ls")
-    shown = cluster.ctl("show", name)
+@pytest.fixture
+def warm(cold, cluster):
+    """A cluster that has the entries of CALL."""
+    cluster.ctl("restore", cold.backup)
+    return cluster
+
+
+def test_a_cold_fleet_of_forked_workers_compiles_once(cold):
+    assert sorted(report["traces"] for report in cold.precompiling) == [0, 0, 0, 1]
+    assert sorted(report["misses"].get("kernel", 0) for report in cold.precompiling) == [0, 0, 0, 1]
+
+
+def test_workers_that_trace_still_run_inductor_once(cold):
+    assert [report["traces"] for report in cold.tracing] == [1, 1, 1]
+    assert sorted(report["misses"].get("graph", 0) for report in cold.tracing) == [0, 0, 1]
+
+
+def test_artifactctl_works_on_the_entries(workers, warm):
+    name = "torch/__main__.activation"
+    assert name in warm.ctl("ls")
+    shown = warm.ctl("show", name)
     for expected in ("activation(x=4x4)", "ops/my_norm", "name torch/2.", "linux/", "python 3."):
         assert expected in shown
 
-    cluster.ctl("reset", name)
-    report = run(workers, cluster.servers, call, bare=True)["0"]
+    warm.ctl("reset", name)
+    report = run(workers, warm.servers, CALL, bare=True)["0"]
     assert (report["traces"], report["misses"]) == (1, {"frame": 1})
-    with urllib.request.urlopen(f"http://{cluster.servers}/metrics") as metrics:
+    with urllib.request.urlopen(f"http://{warm.servers}/metrics") as metrics:
         saved = re.search(r'saved\w*\{client="torch"\} (.*)', metrics.read().decode())
     assert float(saved[1]) == pytest.approx(report["seconds_saved"])
 
     # This worker has all of it in its own cache, which must not outlive the invalidation.
-    cluster.ctl("invalidate", "ops/my_norm")
-    report = run(workers, cluster.servers, call)["0"]
+    warm.ctl("invalidate", "ops/my_norm")
+    report = run(workers, warm.servers, CALL)["0"]
     assert report["hits"] == {}
     assert report["published"] == {"frame": 1, "autograd": 1, "graph": 1, "kernel": 1}
 
@@ -87,26 +107,25 @@ def test_a_failing_cluster_costs_only_a_warning(workers, start):
     assert "ARTIFACT_SERVER" in worker.warnings
 
 
-def test_another_isa_or_thread_count_gets_its_own_kernels(workers, cluster):
-    call = {"precompile": True}
-    threads = run(workers, cluster.servers, call, call | {"threads": 2})["1"]
-    scalar = run(workers, cluster.servers, call, ATEN_CPU_CAPABILITY="default")["0"]
-    assert threads["hits"] == scalar["hits"] == {}
-    entries = cluster.client.state("torch/__main__.activation")["entries"]
+def test_another_isa_or_thread_count_gets_its_own_entries(workers, warm):
+    same, threads = run(workers, warm.servers, CALL, CALL | {"threads": 2}).values()
+    scalar = run(workers, warm.servers, CALL, ATEN_CPU_CAPABILITY="default")["0"]
+    assert same["misses"] == scalar["hits"] == {}
+    assert set(threads["hits"]) <= {"kernel"}  # if the C++ came out the same, it is loaded already
+    entries = warm.client.state("torch/__main__.activation")["entries"]
     assert len(entries) == 3
-    assert [bool(entry["target"].get("features")) for entry in entries][2] is False
+    assert not entries[2]["target"].get("features")
 
 
-def test_a_truncated_library_is_replaced(workers, cluster, tmp_path):
+def test_a_truncated_library_is_replaced(workers, warm, tmp_path):
     def truncate(libraries):
         assert libraries
         for library in libraries:
             library.write_bytes(library.read_bytes()[:5000])
 
-    run(workers, cluster.servers, {})
-    run(workers, cluster.servers, {}, bare=True, home=tmp_path)
+    run(workers, warm.servers, CALL, bare=True, home=tmp_path)
     truncate(list(tmp_path.rglob("*.so")))
-    report = run(workers, cluster.servers, {}, bare=True, home=tmp_path)["0"]
+    report = run(workers, warm.servers, CALL, bare=True, home=tmp_path)["0"]
     assert report["hits"]["kernel"] == 1
 
     built = list(workers.toolchain.rglob("*.main.so"))

@@ -22,3 +22,29 @@ def private_uses(path):
 def test_one_module_uses_torchs_private_api():
     files = Path(artifactd.__file__).parent.rglob("*.py")
     assert [path.name for path in files if any(private_uses(path))] == ["_private.py"]
+
+
+def public_names(path):
+    """List what a module defines, or takes from this package."""
+    for node in ast.parse(path.read_text()).body:
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("artifactd"):
+            yield from (alias.asname or alias.name for alias in node.names)
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            yield node.name
+        elif isinstance(node, ast.Assign):
+            yield from map(ast.unparse, node.targets)
+
+
+def test_the_public_names_are_those_of_the_manual():
+    def public(names):
+        return " ".join(sorted(name for name in names if name[0] != "_"))
+
+    root = Path(artifactd.__file__).parent
+    files = [path for path in root.rglob("*.py") if path.name[0] != "_" or path.stem == "__init__"]
+    assert {str(path.relative_to(root)): public(public_names(path)) for path in files} == {
+        "__init__.py": "Client Error RefusedError UnavailableError",
+        "torch/__init__.py": "Stats enable stats",
+        "triton.py": "Backend",
+    }
+    members = public(dir(artifactd.Client("127.0.0.1:1")))
+    assert members == "close codes delete get invalidate put state status"

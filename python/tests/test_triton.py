@@ -46,14 +46,14 @@ def test_a_compile_outlives_the_cluster(compile_on):
 def test_a_lone_file_is_shared_and_can_be_replaced(cluster, monkeypatch, tmp_path):
     from triton.runtime.cache import get_cache_manager
 
-    from artifactd.triton import _cache
+    from artifactd.triton import _shared
 
     for name, value in (SETTINGS | {"ARTIFACT_SERVER": cluster.servers}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    _cache.cache_clear()
+    _shared.cache_clear()
     assert get_cache_manager("ab").get_file("tuning.json") is None
-    for text in ("first", "second"):
+    for text in ("first", "second", "first"):
         get_cache_manager("ab").put(text, "tuning.json")
-    with open(get_cache_manager("ab").get_file("tuning.json")) as file:
-        assert file.read() == "second"
+        with open(get_cache_manager("ab").get_file("tuning.json")) as file:
+            assert file.read() == text

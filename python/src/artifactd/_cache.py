@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from artifactd._client import Client, Document, sha256
+from artifactd._client import Document, EntryClient, sha256
 from artifactd._lease import Lease
 from artifactd._report import Report
 from artifactd._transport import RefusedError, UnavailableError
@@ -62,7 +62,7 @@ class Cache:
 
     def __init__(
         self,
-        client: Client,
+        client: EntryClient,
         report: Report,
         backend: str,
         target: Document,
@@ -108,13 +108,12 @@ class Cache:
             self.client.batch(timeout=1).report(client, hits, misses, seconds_saved)
 
     def fits(self, entry: Document) -> bool:
-        """An entry without one of our edges would outlive that dependency's invalidation."""
-        edges = entry.get("edges", []) + entry.get("inherited", [])
-        return (
+        """Dependencies stand for code that no key sees, so they must be the very same."""
+        return bool(
             entry["format"] == _ENTRY_FORMAT
             and entry["backend"] == self.backend
             and entry["target"] == self.target
-            and all(edge in edges for edge in self.edges)
+            and entry.get("edges", []) == self.edges
         )
 
     def fetch(self, entry: Document) -> Artifact | None:
@@ -138,7 +137,7 @@ class Search:
         self._cache = cache
         self._code = {"hash": digest_of(language, key), "language": language}
         self._name = name.encode()[:_MAX_NAME].decode(errors="ignore")
-        self._revision: int | None = None
+        self.revision: int | None = None
         self._strategy = ""
         self._tried: set[str] = set()
         self._lease: Lease | None = None
@@ -150,7 +149,7 @@ class Search:
     def publishes(self) -> bool:
         """Whether the cluster is expected to take the result of a compile."""
         cache = self._cache
-        return self._revision is not None and not self._strategy and cache.writable
+        return self.revision is not None and not self._strategy and cache.writable
 
     def entries(self) -> list[Document]:
         """List the entries that fit and that no earlier call has listed, newest first."""
@@ -158,7 +157,7 @@ class Search:
         if not cache.paused:
             with cache.asking("looking up an entry"):
                 state = cache.client.state(self._code["hash"])
-                self._revision = int(state["revision"])
+                self.revision = int(state["revision"])
                 self._strategy = state.get("strategy", {}).get("own", "")
                 self.invalidated = int(state.get("invalidated", 0))
                 fitting = [] if self._strategy == "skip" else filter(cache.fits, state["entries"])
@@ -234,7 +233,7 @@ class Search:
             "code": self._code,
             "name": self._name,
             "entries": [entry],
-            "began": self._revision,
+            "began": self.revision,
         }
         with cache.asking("publishing an entry", writing=True):
             cache.client.publish(publication, [program, *files])

@@ -1,4 +1,4 @@
-"""The general client: objects, entries, blobs and leases."""
+"""The general client, and the one that this package's caches use."""
 
 from __future__ import annotations
 
@@ -12,7 +12,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from artifactd._transport import Deadline, Node, RefusedError, Transport, UnavailableError
+from artifactd._transport import (
+    Deadline,
+    MissingBlobsError,
+    Node,
+    RefusedError,
+    Transport,
+    UnavailableError,
+)
 
 Document = dict[str, Any]
 
@@ -32,25 +39,26 @@ def new_id() -> str:
 class Client:
     """A connection to a cluster, safe to share between threads and across a fork.
 
-    `servers` and `token` default to ARTIFACT_SERVER and ARTIFACT_TOKEN. A call raises
-    `UnavailableError` once it has made no headway for `timeout` seconds, and `RefusedError`
-    if the cluster says no. Documents are the JSON of the HTTP API.
+    `server` is one URL or several, in a list or separated by commas. It and `token` default
+    to ARTIFACT_SERVER and ARTIFACT_TOKEN. A call raises `UnavailableError` once it has made no
+    headway for `timeout` seconds, and `RefusedError` if the cluster says no.
+    Documents are the JSON of the HTTP API.
     """
 
     def __init__(
         self,
-        servers: str | Sequence[str] | None = None,
+        server: str | Sequence[str] | None = None,
         token: str | None = None,
         *,
         timeout: float = 8.0,
     ) -> None:
         if not 0 < timeout < math.inf:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
-        if servers is None:
-            servers = os.environ.get("ARTIFACT_SERVER", "")
+        if server is None:
+            server = os.environ.get("ARTIFACT_SERVER", "")
         if token is None:
             token = os.environ.get("ARTIFACT_TOKEN", "")
-        urls = servers.split(",") if isinstance(servers, str) else servers
+        urls = server.split(",") if isinstance(server, str) else server
         self._transport = Transport(urls, token.strip())
         self._timeout = timeout
         self._shared: Deadline | None = None
@@ -64,12 +72,6 @@ class Client:
     def close(self) -> None:
         """Close the idle connections."""
         self._transport.close()
-
-    def batch(self, timeout: float = math.inf) -> Client:
-        """Return a client whose calls share one timeout, which starts now."""
-        other = copy.copy(self)
-        other._shared = Deadline(min(timeout, self._timeout))
-        return other
 
     def get(self, namespace: str, key: str, *, linearizable: bool = False) -> bytes | None:
         """Return an object, or None. A plain read may lag a write made through another node."""
@@ -110,46 +112,11 @@ class Client:
         state["entries"] = [entry for entry in state["entries"] or () if not entry.get("closed")]
         return state
 
-    def blob(self, digest: str) -> bytes:
-        """Return a blob, checked against its digest."""
-        return self._download("/v1/blobs/" + quote(digest, safe=""), digest)
-
-    def publish(self, publication: Mapping[str, Any], blobs: Iterable[bytes]) -> int:
-        """Apply a publication whole or not at all, sending only the blobs the cluster lacks."""
-        contents = {sha256(blob): blob for blob in blobs}
-        body, upload = json.dumps(publication).encode(), new_id()
-
-        def attempt(node: Node, deadline: Deadline) -> int:  # an upload lives on one node
-            for _ in range(_PUBLISH_ROUNDS):
-                try:
-                    path = "/v1/publish?upload=" + upload
-                    answer, _headers = node.request(deadline, "POST", path, body, new_id())
-                    return int(_decode(answer)["revision"])
-                except RefusedError as refusal:
-                    missing = refusal.missing
-                    if not missing or not contents.keys() >= set(missing):
-                        raise
-                for digest in missing:
-                    path = f"/v1/uploads/{upload}/{digest}"
-                    node.request(deadline, "PUT", path, contents[digest])
-            raise UnavailableError("it keeps losing the blobs that it is sent")
-
-        return self._transport.failover(self._deadline(), attempt)
-
     def invalidate(self, *names: str, dry_run: bool = False) -> int:
         """Drop every entry that reaches one of the named dependencies or codes, and count them."""
         roots = [{"kind": "name", "to": name} for name in names]
         answer = self._call("POST", "/v1/invalidate", {"roots": roots, "dry_run": dry_run})
         return int(answer["count"])
-
-    def claim(self, claim: Mapping[str, Any]) -> Document:
-        """Ask for, renew or release a compile lease."""
-        return self._call("POST", "/v1/claim", claim)
-
-    def report(self, client: str, hits: int, misses: int, seconds_saved: float) -> None:
-        """Add to the cluster's metrics what only a client knows: which look-ups it could use."""
-        counts = {"hits": hits, "misses": {"absent": misses}, "seconds_saved": seconds_saved}
-        self._call("POST", "/v1/report", {"client": client, **counts})
 
     def _deadline(self) -> Deadline:
         return self._shared or Deadline(self._timeout)
@@ -175,6 +142,51 @@ class Client:
             return content
 
         return self._transport.failover(self._deadline(), attempt)
+
+
+class EntryClient(Client):
+    """A client that also does what a compiler's cache needs."""
+
+    def batch(self, timeout: float = math.inf) -> EntryClient:
+        """Return a client whose calls share one timeout, which starts now."""
+        other = copy.copy(self)
+        other._shared = Deadline(min(timeout, self._timeout))
+        return other
+
+    def blob(self, digest: str) -> bytes:
+        """Return a blob, checked against its digest."""
+        return self._download("/v1/blobs/" + quote(digest, safe=""), digest)
+
+    def publish(self, publication: Mapping[str, Any], blobs: Iterable[bytes]) -> int:
+        """Apply a publication whole or not at all, sending only the blobs the cluster lacks."""
+        contents = {sha256(blob): blob for blob in blobs}
+        body, upload = json.dumps(publication).encode(), new_id()
+
+        def attempt(node: Node, deadline: Deadline) -> int:  # an upload lives on one node
+            for _ in range(_PUBLISH_ROUNDS):
+                try:
+                    path = "/v1/publish?upload=" + upload
+                    answer, _headers = node.request(deadline, "POST", path, body, new_id())
+                    return int(_decode(answer)["revision"])
+                except MissingBlobsError as refusal:
+                    missing = refusal.digests
+                    if not contents.keys() >= set(missing):
+                        raise
+                for digest in missing:
+                    path = f"/v1/uploads/{upload}/{digest}"
+                    node.request(deadline, "PUT", path, contents[digest])
+            raise UnavailableError("it keeps losing the blobs that it is sent")
+
+        return self._transport.failover(self._deadline(), attempt)
+
+    def claim(self, claim: Mapping[str, Any]) -> Document:
+        """Ask for, renew or release a compile lease."""
+        return self._call("POST", "/v1/claim", claim)
+
+    def report(self, client: str, hits: int, misses: int, seconds_saved: float) -> None:
+        """Add to the cluster's metrics what only a client knows: which look-ups it could use."""
+        counts = {"hits": hits, "misses": {"absent": misses}, "seconds_saved": seconds_saved}
+        self._call("POST", "/v1/report", {"client": client, **counts})
 
 
 def _object_path(namespace: str, key: str) -> str:

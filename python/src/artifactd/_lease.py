@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 
-from artifactd._client import Client, Document, new_id
+from artifactd._client import Document, EntryClient, new_id
 from artifactd._transport import Error
 
 # A lease lasts four seconds, and three more once a rival has found it overdue.
@@ -15,7 +15,7 @@ _RENEW_EVERY = 1.0
 class Lease:
     """One worker's attempt at the lease on a subject."""
 
-    def __init__(self, client: Client, subject: str) -> None:
+    def __init__(self, client: EntryClient, subject: str) -> None:
         self._client = client
         self._worker = new_id()
         self._claim = {"subject": subject, "variant": subject, "worker": self._worker}

@@ -32,15 +32,18 @@ class UnavailableError(Error):
 
 
 class RefusedError(Error):
-    """The cluster said no. `reason` is the API's word for why, such as "stale"."""
+    """The cluster said no. `reason` is the API's word for why, and `status` the HTTP status."""
 
-    def __init__(
-        self, message: str, status: int = 0, reason: str = "", missing: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, message: str, status: int = 0, reason: str = "") -> None:
         super().__init__(message)
         self.status = status
         self.reason = reason
-        self.missing = list(missing)
+
+
+class MissingBlobsError(RefusedError):
+    """A publication names blobs that must be uploaded first."""
+
+    digests: Sequence[str] = ()
 
 
 class Deadline:
@@ -200,7 +203,11 @@ def _refusal(response: http.client.HTTPResponse, content: bytes) -> Error:
         reason, message, missing = "", f"it answered {response.status}", []
     if response.status >= 500 and reason != "no_space":
         return UnavailableError(message)
-    return RefusedError(message, response.status, reason, missing)
+    if not missing:
+        return RefusedError(message, response.status, reason)
+    error = MissingBlobsError(message, response.status, reason)
+    error.digests = missing
+    return error
 
 
 class Transport:

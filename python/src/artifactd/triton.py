@@ -12,9 +12,7 @@ import json
 import triton
 from triton.runtime.cache import RemoteCacheBackend
 
-from artifactd._cache import Artifact, Cache, Search, digest_of, host_target
-from artifactd._client import Client, sha256
-from artifactd._report import Report
+from artifactd import _cache, _client, _report
 
 __all__ = ["Backend"]
 
@@ -23,11 +21,11 @@ _GROUP = "__grp__"
 
 
 @functools.cache
-def _cache() -> Cache | None:
-    report = Report()
+def _shared() -> _cache.Cache | None:
+    report = _report.Report()
     with report.tolerating("Triton kernels are not shared"):
-        build = f"triton/{triton.__version__}"
-        return Cache(Client(timeout=5), report, build, host_target(), ["triton", build])
+        client, build = _client.EntryClient(timeout=5), f"triton/{triton.__version__}"
+        return _cache.Cache(client, report, build, _cache.host_target(), ["triton", build])
     return None
 
 
@@ -37,7 +35,7 @@ class Backend(RemoteCacheBackend):
     def __init__(self, key: str) -> None:
         self._key = key
         self._files: dict[str, bytes] = {}
-        self._searches: dict[str, Search] = {}
+        self._searches: dict[str, _cache.Search] = {}
 
     def get(self, filenames: list[str]) -> dict[str, bytes]:
         """Return those of the files that are stored."""
@@ -49,25 +47,29 @@ class Backend(RemoteCacheBackend):
     def put(self, filename: str, data: bytes) -> None:
         """Store a file; one of a kernel's is held back until their list arrives."""
         self._files[filename] = data
-        cache = _cache()
+        cache = _shared()
         in_group = any(name.startswith(_GROUP) for name in self._searches)
         if cache is None or (in_group and not filename.startswith(_GROUP)):
             return
         with cache.report.tolerating(f"publishing {filename}"):
             children = json.loads(data)["child_paths"] if filename.startswith(_GROUP) else []
             files = {child: self._files[child] for child in children}
-            search = self._searches.get(filename)
+            search = self._searches.get(filename) if children else None
             if search is None:
-                search = Search(cache, "triton", digest_of(self._key, filename))
+                search = self._search(cache, filename)
                 search.entries()
-            # A kernel's key says all about it, but a lone file may be overwritten.
-            guards = {} if children else {"content": sha256(data)}
-            search.publish(guards, Artifact(data, files), filename.removeprefix(_GROUP))
+            # A kernel's key says all about it. A lone file may be overwritten, even with what it
+            # once held, and the newest entry counts.
+            guards = {"content": _client.sha256(data), "after": str(search.revision)}
+            artifact = _cache.Artifact(data, files)
+            search.publish({} if children else guards, artifact, filename.removeprefix(_GROUP))
+
+    def _search(self, cache: _cache.Cache, filename: str) -> _cache.Search:
+        return _cache.Search(cache, "triton", _cache.digest_of(self._key, filename))
 
     def _download(self, filename: str) -> None:
-        if (cache := _cache()) is None:
+        if (cache := _shared()) is None:
             return
-        search = Search(cache, "triton", digest_of(self._key, filename))
-        self._searches[filename] = search
+        search = self._searches[filename] = self._search(cache, filename)
         if artifact := next(filter(None, map(cache.fetch, search.entries())), None):
             self._files |= {**artifact.files, filename: artifact.payload}

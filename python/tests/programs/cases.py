@@ -191,6 +191,19 @@ def patched_torch_class(compile):
         nn.Identity.forward = original
 
 
+def patch(x, alpha):
+    return x @ x  # edit: return x @ x @ x
+
+
+@case
+def patch_that_only_torch_calls(compile):
+    original, torch.celu = torch.celu, patch
+    try:
+        return compile(lambda x: nn.functional.celu(x))(X)
+    finally:
+        torch.celu = original
+
+
 @case
 def new_hook(compile):
     inner = Base()

@@ -23,7 +23,7 @@ for number, argument in enumerate(sys.argv[1:]):
     torch.__version__ = settings.pop("version", torch.__version__)
     torch.set_num_threads(settings.pop("threads", 1))
     children = [
-        multiprocessing.get_context("fork").Process(target=run, args=(job, f"child {i}"))
+        multiprocessing.get_context("fork").Process(target=run, args=(job, f"{number}.{i}"))
         for i in range(settings.pop("children", 0))
     ]
     torch.compiler.reset()

@@ -12,15 +12,13 @@ from collections.abc import Iterable
 
 import torch
 
-from artifactd._cache import Cache, check_name
-from artifactd._client import Client
-from artifactd._report import Report, Stats
+from artifactd import _cache, _client, _report
+from artifactd._report import Stats
 from artifactd.torch import _build, _public
 
 __all__ = ["Stats", "enable", "stats"]
 
-_report = Report()
-_sharing = _build.Sharing(_report)
+_sharing = _build.Sharing(_report.Report())
 
 
 def enable(
@@ -36,7 +34,8 @@ def enable(
 
     Args:
         precompile: Also share Dynamo's guards and bytecode, and so skip tracing.
-        depends: Names that `artifactctl invalidate` can drop this process's entries by.
+        depends: Names that `artifactctl invalidate` can drop this process's entries by. Entries
+            are shared only between processes that give the same names.
         server: The cluster's URLs, separated by commas; ARTIFACT_SERVER by default.
         token: ARTIFACT_TOKEN by default.
         timeout: Seconds to wait for a cluster that makes no headway.
@@ -44,16 +43,17 @@ def enable(
 
     A cluster that is missing or failing costs a warning, never an exception.
     """
-    names = [check_name(name) for name in ([depends] if isinstance(depends, str) else depends)]
+    given = [depends] if isinstance(depends, str) else depends
+    names, report = [_cache.check_name(name) for name in given], _sharing.report
     if not (timeout > 0 and wait >= 0):
         raise ValueError(f"timeout must be above 0 and wait at least 0, not {timeout} and {wait}")
-    with _report.tolerating("compiled code is not shared"):
-        _sharing.cache = _report.send = None
-        client = Client(server, token, timeout=timeout)
+    with report.tolerating("compiled code is not shared"):
+        _sharing.cache = report.send = None
+        client = _client.EntryClient(server, token, timeout=timeout)
         edges = ["torch", f"torch/{torch.__version__}", *names]
         _sharing.declared, _sharing.precompile = bool(names), precompile
-        _sharing.cache = Cache(client, _report, _build.backend(), _build.target(), edges, wait)
-        _report.send = functools.partial(_sharing.cache.send_counts, "torch")
+        cache = _cache.Cache(client, report, _build.backend(), _build.target(), edges, wait)
+        _sharing.cache, report.send = cache, functools.partial(cache.send_counts, "torch")
         if not _sharing.installed:
             _sharing.installed = True
             _install()
@@ -61,14 +61,14 @@ def enable(
 
 def _install() -> None:
     if _build.is_tested():
-        with _report.tolerating("this build of PyTorch is not like its release"):
+        with _sharing.report.tolerating("this build of PyTorch is not like its release"):
             from artifactd.torch import _frames, _graphs, _kernels, _private
 
             kernels = _kernels.Kernels(_sharing)
             graphs = _graphs.Graphs(_sharing, kernels)
             _private.install(kernels, graphs, _frames.Frames(_sharing, graphs))
             return
-    _report.say(
+    _sharing.report.say(
         f"PyTorch {torch.__version__} is untested, so only its public cache is shared: "
         "every worker traces and needs a C++ compiler"
     )
@@ -77,4 +77,4 @@ def _install() -> None:
 
 def stats() -> Stats:
     """Return this process's hits, misses and seconds saved."""
-    return _report.stats()
+    return _sharing.report.stats()
