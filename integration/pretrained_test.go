@@ -16,7 +16,11 @@ import (
 func TestRealModelsGiveONNXRuntimesOutputs(t *testing.T) {
 	dir := os.Getenv("ARTIFACT_TEST_MODELS")
 	if dir == "" {
-		t.Skip("ARTIFACT_TEST_MODELS does not name a folder that bench/models/export.py filled")
+		skip := t.Skip
+		if os.Getenv("CI") == "true" {
+			skip = t.Fatal
+		}
+		skip("ARTIFACT_TEST_MODELS does not name a folder that bench/models/export.py filled")
 	}
 	models, _ := filepath.Glob(filepath.Join(dir, "*", "model.onnx"))
 	if len(models) == 0 {
