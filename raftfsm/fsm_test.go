@@ -180,6 +180,21 @@ func TestARequestIsRememberedForTwoMinutesAndThenPruned(t *testing.T) {
 	})
 }
 
+func TestAnExpiryIsAuditedOnlyIfItDropsSomething(t *testing.T) {
+	r := newReplica(t, t.TempDir())
+	defer r.store.Close()
+	named := func(code byte) raftfsm.Command {
+		return &raftfsm.Publish{Publication: artifact.Publication{Code: artifact.Code{Hash: artifact.Digest{code}}, Name: "m"}}
+	}
+	for i, command := range []raftfsm.Command{named(1), named(2), &raftfsm.Expire{}, &raftfsm.Expire{}} {
+		r.Apply(logEntry(t, i+1, time.Unix(1e9, 0), store.NewID(), command, store.Payload{}))
+	}
+	records, err := store.Read(r.store, func(v *store.View) ([]artifact.AuditRecord, error) { return v.AuditLog(2), nil })
+	if err != nil || len(records) != 1 || records[0].Action != "expire" {
+		t.Errorf("after the publications the log has %+v, %v", records, err)
+	}
+}
+
 func TestADamagedSnapshotChangesNothingAndIsNotRecorded(t *testing.T) {
 	dir := t.TempDir()
 	leader, follower := newReplica(t, t.TempDir()), newReplica(t, dir)
