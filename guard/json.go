@@ -32,7 +32,9 @@ func tooLarge(data []byte) error {
 	return fmt.Errorf("guards of %d bytes are over the limit of %d", len(data), maxBytes)
 }
 
-func tooMany() error { return fmt.Errorf("the guards are over the limit of %d", maxGuards) }
+func tooMany(guards int) error {
+	return fmt.Errorf("%d guards are over the limit of %d", guards, maxGuards)
+}
 
 func (g Guard) encode() (string, error) {
 	if g.kind == "func" {
@@ -63,11 +65,12 @@ func Parse(data []byte) (*Manager, error) {
 	if open, _ := d.Token(); len(fields) != 2 || open != json.Delim('[') {
 		return nil, errors.New(`malformed guards: expected only "version" and a list "guards"`)
 	}
-	var guards []Guard
+	var counted []struct{} // takes no memory
+	if _ = json.Unmarshal(fields["guards"], &counted); len(counted) > maxGuards {
+		return nil, tooMany(len(counted))
+	}
+	guards := make([]Guard, 0, len(counted))
 	for d.More() {
-		if len(guards) == maxGuards {
-			return nil, tooMany()
-		}
 		g, err := decode(d)
 		if err != nil {
 			return nil, fmt.Errorf("malformed guard %d: %.200w", len(guards), err)

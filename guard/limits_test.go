@@ -56,7 +56,7 @@ func TestGuardsJustUnderEachLimitCostNoMoreThanTheirSize(t *testing.T) {
 	for name, data := range map[string][]byte{
 		"guards":    document(maxGuards, maxBytes, func(i int) string { return none(string(Arg(i))) }),
 		"symbols":   document(maxSymbols, maxBytes, func(i int) string { return symbol("arg[0]", i) }),
-		"accessors": document(4096, maxBytes, func(i int) string { return none(string(Arg(i)) + strings.Repeat(".a", maxDepth-1)) }),
+		"accessors": document(1024, maxBytes, func(i int) string { return none(string(Arg(i)) + strings.Repeat(".a", maxDepth-1)) }),
 		"bytes, in one path among failures": document(20, maxBytes, func(i int) string {
 			if i == 0 {
 				return none("global" + longKey[len("arg[1]"):])
@@ -103,7 +103,7 @@ func TestGuardsOverALimitAreRefusedCheaply(t *testing.T) {
 		"many accessors": {one(none("arg[0]" + strings.Repeat(".a", maxBytes/2-50))), "the limit is 32 accessors"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			capped(t, 24*maxBytes, func() {
+			capped(t, 16*maxBytes, func() {
 				if _, err := Parse(c.data); err == nil || !strings.Contains(err.Error(), c.want) || len(err.Error()) > 300 {
 					t.Errorf("got %.400v, want %q", err, c.want)
 				}

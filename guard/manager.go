@@ -37,7 +37,7 @@ type keyed struct {
 // New returns a manager that passes when all the guards do. It drops repeats.
 func New(guards ...Guard) (*Manager, error) {
 	if len(guards) > maxGuards {
-		return nil, tooMany()
+		return nil, tooMany(len(guards))
 	}
 	list := make([]keyed, len(guards))
 	for i, g := range guards {
