@@ -3,6 +3,7 @@ package kernel
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -121,11 +122,15 @@ func (s *Spec) Kernel(ctx context.Context, args ArgSpec, compile func() (*Compil
 			return nil, ctx.Err()
 		}
 	}
-	defer close(c.done)
-	if c.kernel, c.err = compile(); c.err != nil {
-		s.mu.Lock()
-		delete(s.kernels, key)
-		s.mu.Unlock()
-	}
+	defer func() {
+		if c.err != nil {
+			s.mu.Lock()
+			delete(s.kernels, key)
+			s.mu.Unlock()
+		}
+		close(c.done)
+	}()
+	c.err = errors.New("the kernel's compile panicked") // unless it returns
+	c.kernel, c.err = compile()
 	return c.kernel, c.err
 }

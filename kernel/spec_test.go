@@ -162,6 +162,10 @@ func TestArgSpecIsDeviceDTypeContiguityAndSizes(t *testing.T) {
 	if _, err := s.Kernel(t.Context(), all[0], func() (*Compiled, error) { return nil, errors.New("no") }); err == nil {
 		t.Error("a failed compile gave no error")
 	}
+	func() {
+		defer func() { _ = recover() }()
+		_, _ = s.Kernel(t.Context(), all[1], func() (*Compiled, error) { panic("nor is this kept") })
+	}()
 	for _, args := range slices.Concat(all, all) {
 		_, _ = s.Kernel(t.Context(), args, func() (*Compiled, error) { compiles++; return &Compiled{}, nil })
 	}
