@@ -141,11 +141,11 @@ func resized(m *onnxtest.Model, x string, taps int) string {
 	return m.Op("Resize", x, "", "", m.Ints(int64(taps)))
 }
 
-// shuffled transposes matrices whose sizes share no factor, so no division in an address cancels.
+// shuffled transposes matrices of such sizes that no division in an address cancels.
 func shuffled(m *onnxtest.Model, x string, times int) string {
 	x = m.Op("CumSum", m.Op("Tile", x, m.Ints(105)), m.Ints(0))
 	for i := range times {
-		x = m.Op("Transpose", m.Op("Reshape", x, m.Ints([]int64{4, 15, 7}[i%3], -1)))
+		x = m.Op("Transpose", m.Op("Reshape", x, m.Ints([]int64{14, 21, 35}[i%3], -1)))
 	}
 	return x
 }
@@ -194,22 +194,22 @@ func TestModelsJustUnderAndFarOverEachLimit(t *testing.T) {
 		{"operators", chain("Identity"), 10_000_000, 2 * gib, "more than 1000000 operators"},
 		{"expanded operators", expanded("Identity"), 1_000_000, 2 * gib, ""},
 		{"expanded operators", nestedFunctions(2, "Identity"), 60, gib, "more than 1000000 operators"},
-		{"primitives", chain("Neg"), 999_999, 32 * gib, ""},
-		{"primitives", expanded("Softplus"), 1_000_000, 32 * gib, "limit of 1000000 primitives"},
+		{"primitives", chain("Neg"), 999_999, 8 * gib, ""},
+		{"primitives", expanded("Softplus"), 1_000_000, 2 * gib, "limit of 1000000 primitives"},
 		{"items", numbers, 1<<23 - 100, 2 * gib, ""},
 		{"items", numbers, 1 << 27, 2 * gib, "more than 8388608 nodes, names"},
 		{"tasks", tasks, 1000, 128 * mib, ""},
-		{"tasks", tasks, 32_768, 8 * gib, ""},
+		{"tasks", tasks, 32_768, 2 * gib, ""},
 		{"live tasks", sideBySide, 130, 32 * mib, ""},
-		{"live tasks", sideBySide, 32_500, 32 * gib, ""},
+		{"live tasks", sideBySide, 32_500, 2 * gib, ""},
 		{"tasks", tasks, 32_769, gib, "the limit is 32768"},
-		{"tasks", tasks, 900_000, 16 * gib, "the limit is 32768"},
+		{"tasks", tasks, 900_000, 5 * gib, "the limit is 32768"},
 		{"axes in the model", constantOfRank, 32, 8 * mib, ""},
 		{"axes in the model", constantOfRank, 100_000, 8 * mib, "over the limit of 32"},
 		{"axes on the way", reshapedToRank, 64, 8 * mib, ""},
 		{"axes on the way", reshapedToRank, 65, 8 * mib, "over the limit of 64"},
 		{"axes on the way", reshapedToRank, 100_000, 64 * mib, "over the limit of 64"},
-		{"taps", resized, 1 << 24, 4 * gib, ""},
+		{"taps", resized, 1 << 24, 2 * gib, ""},
 		{"taps", resized, 1 << 40, 8 * mib, "limit of 16777216 taps"},
 
 		// These have no limit, and must cost no more than their size.
