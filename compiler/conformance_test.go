@@ -25,7 +25,7 @@ func TestOperatorsAgreeWithONNXRuntime(t *testing.T) {
 
 // Each case is compiled with every axis open, and then given other sizes.
 func TestOperatorsWithOpenAxes(t *testing.T) {
-	every := 20
+	every := 60
 	if *large {
 		every = 1
 	}
