@@ -94,6 +94,7 @@ linters:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/exec
             - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/cache
             - github.com/artifactd/artifactd/precompile
         compiler:
           list-mode: lax

@@ -12,7 +12,6 @@ import (
 	"github.com/artifactd/artifactd/internal/testcluster"
 	"github.com/artifactd/artifactd/internal/testworker"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 // Real kernels run without a pause while their entries come and go.
@@ -23,7 +22,7 @@ func TestLongLivedProcessFollowsTheClusterThroughAnElection(t *testing.T) {
 	defer rt.Close()
 	load := []string{"load", model, "--name", "m", "--depends", "cudnn"}
 	admin.Do(load...)
-	d := precompile.New(precompile.Config{Store: store, Cache: cache.New(t.TempDir(), 0), Runtime: rt})
+	d := precompile.New(precompile.Config{Store: store, CacheDir: t.TempDir(), Runtime: rt})
 	defer d.Close()
 	f, err := d.Open(t.Context(), "m")
 	if err != nil {

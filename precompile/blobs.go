@@ -38,7 +38,7 @@ func (d *Dispatcher) load(ctx context.Context, entry *artifact.Entry, built map[
 			return executable, err
 		}
 		refetched[damaged.Blob] = true
-		d.config.Cache.Remove(damaged.Blob)
+		d.cache.Remove(damaged.Blob)
 	}
 }
 
@@ -68,12 +68,12 @@ func (s *fileSet) open(blob artifact.Blob) (*os.File, error) {
 	defer s.mu.Unlock()
 	delete(s.unasked, blob)
 	if s.fetched[blob] == nil {
-		if f, err := s.d.config.Cache.Open(blob); err == nil {
+		if f, err := s.d.cache.Open(blob); err == nil {
 			return f, nil
 		}
 		lacking := []artifact.Blob{blob}
 		for other := range s.unasked {
-			if f, err := s.d.config.Cache.Open(other); err == nil {
+			if f, err := s.d.cache.Open(other); err == nil {
 				f.Close()
 			} else {
 				lacking = append(lacking, other)
@@ -96,7 +96,7 @@ func (s *fileSet) close() {
 
 // fetch copies blobs into the cache, the largest first so that they end together.
 func (s *fileSet) fetch(blobs []artifact.Blob) error {
-	defer s.d.config.Cache.Trim()
+	defer s.d.cache.Trim()
 	slices.SortFunc(blobs, func(a, b artifact.Blob) int { return cmp.Compare(b.Size, a.Size) })
 	download := &meter{report: s.d.config.Progress}
 	for _, blob := range blobs {
@@ -110,7 +110,7 @@ func (s *fileSet) fetch(blobs []artifact.Blob) error {
 	for i, blob := range blobs {
 		group.Go(func() (err error) {
 			if data, ok := s.built[blob.Digest]; ok {
-				files[i], err = s.d.config.Cache.Put(ctx, blob, bytes.NewReader(data))
+				files[i], err = s.d.cache.Put(ctx, blob, bytes.NewReader(data))
 			} else {
 				files[i], err = s.d.download(ctx, blob, download)
 			}
@@ -132,7 +132,7 @@ func (d *Dispatcher) download(ctx context.Context, blob artifact.Blob, m *meter)
 		return nil, fmt.Errorf("fetch blob %s: %w", blob.Digest.Short(), err)
 	}
 	defer r.Close()
-	return d.config.Cache.Put(ctx, blob, io.TeeReader(r, m))
+	return d.cache.Put(ctx, blob, io.TeeReader(r, m))
 }
 
 // A meter reports the bytes written to it as the progress of a download.

@@ -8,13 +8,14 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/precompile/cache"
+	"github.com/artifactd/artifactd/internal/cache"
 )
 
 // ErrNoCompiler is matched by the error of a [Source] that cannot compile on this
@@ -64,14 +65,19 @@ func loadInProcess(entry *artifact.Entry, open func(artifact.Blob) (*os.File, er
 	return exec.Load(entry, open)
 }
 
-// A Config describes a [Dispatcher]. Store and Cache are required.
+// A Config describes a [Dispatcher]. Only Store is required.
 type Config struct {
 	Store    Store
-	Cache    *cache.Cache
 	Runtime  *exec.Runtime // needed to run; the caller closes it
 	Compiler Compiler      // with none, every call is run-only
 	// Loader makes an entry ready to run. With none, it is [exec.Load].
 	Loader func(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (Executable, error)
+
+	// CacheDir keeps blobs on this machine, for any number of processes. It may be
+	// deleted at any time. "" means artifactd in the user's cache directory.
+	CacheDir string
+	// CacheSize is the bytes to which that folder is trimmed. 0 means 10 GiB.
+	CacheSize int64
 
 	// RecompileLimit is the number of jit entries past which a miss is
 	// interpreted. 0 means [DefaultRecompileLimit].
@@ -95,6 +101,7 @@ type Config struct {
 // A Dispatcher runs codes from a store. It is safe for concurrent use.
 type Dispatcher struct {
 	config  Config
+	cache   *cache.Cache
 	host    artifact.Target
 	backend string
 	clock   atomic.Uint64 // the last moment
@@ -115,7 +122,16 @@ func New(config Config) *Dispatcher {
 	if config.Progress == nil {
 		config.Progress = func(string, int64, int64) {}
 	}
-	d := &Dispatcher{config: config, host: artifact.Host(), functions: map[artifact.Digest]*Function{}}
+	if config.CacheDir == "" {
+		config.CacheDir = os.DevNull // a cache that cannot be written still serves
+		if user, err := os.UserCacheDir(); err == nil {
+			config.CacheDir = filepath.Join(user, "artifactd")
+		}
+	}
+	d := &Dispatcher{
+		config: config, cache: cache.New(config.CacheDir, config.CacheSize),
+		host: artifact.Host(), functions: map[artifact.Digest]*Function{},
+	}
 	if config.Compiler != nil {
 		d.backend = config.Compiler.Backend()
 	}

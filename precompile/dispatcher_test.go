@@ -14,7 +14,6 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 func TestOneFunctionPerCodeMadeOnFirstUse(t *testing.T) {
@@ -297,9 +296,9 @@ func TestAMissUnderAnotherBackendIsReportedAsSuch(t *testing.T) {
 }
 
 func TestWithTheStoreUnreachable(t *testing.T) {
-	f, machine := newFleet(t), cache.New(t.TempDir(), 0)
+	f, machine := newFleet(t), t.TempDir()
 	f.load(nil, variant(1, 1), variant(2, 2))
-	warm := func(c *precompile.Config) { c.Cache = machine }
+	warm := func(c *precompile.Config) { c.CacheDir = machine }
 	stale := func(c *precompile.Config) { c.AllowStale = true }
 	expect(t, call(t.Context(), f.open(warm), 1, 1), "precompiled #1")
 	hydrated := f.openLocal()

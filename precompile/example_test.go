@@ -10,7 +10,6 @@ import (
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/guard"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 // A tiny compiler specialises x^n for each exponent that it meets.
@@ -64,7 +63,7 @@ func ExampleDispatcher() {
 	}
 	runtime := exec.NewRuntime(0)
 	defer runtime.Close()
-	d := precompile.New(precompile.Config{Store: cluster, Cache: cache.New("/var/cache/server", 0), Runtime: runtime})
+	d := precompile.New(precompile.Config{Store: cluster, CacheDir: "/var/cache/server", Runtime: runtime})
 	defer d.Close()
 	go func() { log.Print(d.Watch(ctx, cluster, nil)) }()
 

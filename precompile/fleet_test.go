@@ -16,7 +16,6 @@ import (
 	"github.com/artifactd/artifactd/guard"
 	"github.com/artifactd/artifactd/internal/embedded"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 // A fleet is a real store and a toy compiler. Its code takes one matrix, and a
@@ -43,7 +42,7 @@ func newFleet(t *testing.T) *fleet {
 // worker returns a dispatcher with an empty cache, unless an option gives it another.
 func (f *fleet) worker(options ...func(*precompile.Config)) *precompile.Dispatcher {
 	config := precompile.Config{
-		Store: link{f.store, &f.down}, StoreName: "fleet", Cache: cache.New(f.t.TempDir(), 0),
+		Store: link{f.store, &f.down}, StoreName: "fleet", CacheDir: f.t.TempDir(),
 		Compiler: toy{fleet: f}, Loader: f.loadProgram,
 		Progress: func(_ string, _, total int64) {
 			if total == 0 {

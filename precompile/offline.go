@@ -44,18 +44,18 @@ func (d *Dispatcher) rememberRef(ref string, code artifact.Digest) {
 }
 
 func (d *Dispatcher) note(key string, value []byte) {
-	_ = d.config.Cache.SetNote(key, value) // a cache that cannot be written only has less to fall back on
+	_ = d.cache.SetNote(key, value) // a cache that cannot be written only has less to fall back on
 }
 
 func (d *Dispatcher) recall(ref string) *artifact.State {
 	if !d.config.AllowStale || d.config.StoreName == "" {
 		return nil
 	}
-	if hash := d.config.Cache.Note(d.noteKey("ref", ref)); len(hash) > 0 {
+	if hash := d.cache.Note(d.noteKey("ref", ref)); len(hash) > 0 {
 		ref = string(hash)
 	}
 	var state artifact.State
-	if json.Unmarshal(d.config.Cache.Note(d.noteKey("state", ref)), &state) != nil {
+	if json.Unmarshal(d.cache.Note(d.noteKey("state", ref)), &state) != nil {
 		return nil
 	}
 	return &state

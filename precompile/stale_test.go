@@ -12,7 +12,6 @@ import (
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/internal/embedded"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 // These tests look for ways in which an entry could outlive its fall.
@@ -174,10 +173,10 @@ func TestOnlyARefusedTokenEndsAWatchAndThenNothingIsServedUnread(t *testing.T) {
 }
 
 func TestAllowStaleDoesNotReviveWhatTheMachineSawGo(t *testing.T) {
-	f, machine := newFleet(t), cache.New(t.TempDir(), 0)
+	f, machine := newFleet(t), t.TempDir()
 	f.load(nil, variant(1, 1))
 	on := func(store precompile.Store) func(*precompile.Config) {
-		return func(c *precompile.Config) { c.Store, c.Cache, c.AllowStale = link{store, &f.down}, machine, true }
+		return func(c *precompile.Config) { c.Store, c.CacheDir, c.AllowStale = link{store, &f.down}, machine, true }
 	}
 	expect(t, call(t.Context(), f.open(on(f.store)), 1, 1), "precompiled #1")
 	emptied := on(newFleet(t).store)

@@ -15,7 +15,6 @@ import (
 	"github.com/artifactd/artifactd/internal/sample"
 	"github.com/artifactd/artifactd/internal/testcluster"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 	"github.com/artifactd/artifactd/store"
 )
 
@@ -43,7 +42,7 @@ func BenchmarkWatch(b *testing.B) {
 	updated := make(chan time.Time, 4*clients)
 	for i := range clients {
 		c := cluster.Nodes[i%3].Client()
-		d := precompile.New(precompile.Config{Store: c, Cache: cache.New(b.TempDir(), 0)})
+		d := precompile.New(precompile.Config{Store: c, CacheDir: b.TempDir()})
 		must(d.Open(ctx, "m"))
 		watchers.Go(func() { _ = d.Watch(ctx, c, func(*precompile.Function) { updated <- time.Now() }) })
 	}

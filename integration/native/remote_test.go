@@ -22,7 +22,6 @@ import (
 	"github.com/artifactd/artifactd/internal/testcluster"
 	"github.com/artifactd/artifactd/internal/testworker"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 func number(t *testing.T, run *testworker.Process) int64 {
@@ -148,7 +147,7 @@ func TestLoadRunAndResetLeakNoDescriptorOrMapping(t *testing.T) {
 	c := testcluster.Start(t, 1, "--allow-remote")
 	daemon, rt := c.Client(), exec.NewRuntime(2)
 	defer rt.Close()
-	d := precompile.New(precompile.Config{Store: daemon, Cache: cache.New(t.TempDir(), 0), Runtime: rt})
+	d := precompile.New(precompile.Config{Store: daemon, CacheDir: t.TempDir(), Runtime: rt})
 	defer d.Close()
 	t.Run("worker", func(t *testing.T) {
 		cycle(t, daemon, os.Getpid(), func() error {

@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/cache"
 	"github.com/artifactd/artifactd/internal/embedded"
 	"github.com/artifactd/artifactd/internal/onnxbackend"
 	"github.com/artifactd/artifactd/internal/terminal"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 // Options say which store and cache a session uses.
@@ -55,6 +55,7 @@ type Session struct {
 
 	cluster   string // the servers, in a fixed order; "" for the embedded store
 	tempCache string
+	opts      Options
 }
 
 // Open starts a session. It does not contact a cluster yet.
@@ -73,7 +74,7 @@ func Open(opts Options, printer *terminal.Printer) (*Session, error) {
 			return nil, errors.Join(fmt.Errorf("no folder for the cache; set --cache: %w", err), s.Store.Close())
 		}
 	}
-	s.Cache = cache.New(opts.Cache, opts.CacheSize)
+	s.opts, s.Cache = opts, cache.New(opts.Cache, opts.CacheSize)
 	return s, nil
 }
 
@@ -116,7 +117,8 @@ func (s *Session) compiler(optLevel int) *onnxbackend.Compiler {
 
 // dispatcher fills in config with the session's store, cache and printer.
 func (s *Session) dispatcher(config precompile.Config) *precompile.Dispatcher {
-	config.Store, config.Cache, config.StoreName = s.Store, s.Cache, s.cluster
+	config.Store, config.StoreName = s.Store, s.cluster
+	config.CacheDir, config.CacheSize = s.opts.Cache, s.opts.CacheSize
 	config.Log, config.Progress = s.Printer.Logger(), s.Printer.Progress
 	return precompile.New(config)
 }

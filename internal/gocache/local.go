@@ -14,7 +14,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/precompile/cache"
+	"github.com/artifactd/artifactd/internal/cache"
 )
 
 const trimEvery = 10 * time.Minute

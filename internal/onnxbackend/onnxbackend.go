@@ -8,8 +8,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/internal/cache"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 // A Compiler is a [precompile.Compiler].

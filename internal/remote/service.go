@@ -14,12 +14,12 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/cache"
 	"github.com/artifactd/artifactd/internal/callwire"
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/isolate"
 	"github.com/artifactd/artifactd/internal/onnxbackend"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/precompile/cache"
 )
 
 // Config holds the limits of a [Service].
@@ -57,7 +57,7 @@ func New(config Config, c *cluster.Cluster, cacheDir string, log *slog.Logger) *
 	}
 	blobs := cache.New(cacheDir, 0)
 	s.dispatch = precompile.Config{
-		Store: replica{c}, Cache: blobs, Log: log,
+		Store: replica{c}, CacheDir: cacheDir, Log: log,
 		Compiler: compileOnly{onnxbackend.New(blobs, compiler.DefaultOptLevel, nil)},
 		Loader: func(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (precompile.Executable, error) {
 			return s.supervisor.Load(entry, open)
