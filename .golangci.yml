@@ -68,6 +68,7 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/internal/disk
+            - github.com/artifactd/artifactd/internal/storeapi
             - github.com/artifactd/artifactd/store
         raftfsm:
           list-mode: lax
@@ -76,6 +77,8 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/internal/disk
+            - github.com/artifactd/artifactd/internal/raftcmd
+            - github.com/artifactd/artifactd/internal/storeapi
             - github.com/artifactd/artifactd/store
         exec:
           list-mode: lax

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // Each line of the file is the checksum of the state after a command, the
@@ -33,14 +33,14 @@ func TestEveryCommandIsWrittenAndAppliedAsItAlwaysWas(t *testing.T) {
 		words, at, request := strings.SplitN(line, " ", 3), time.Unix(1e9+int64(i)*60, 0), [16]byte{byte(i + 1)}
 		entry := slices.Concat(binary.BigEndian.AppendUint64([]byte{1}, uint64(at.UnixMilli())), request[:],
 			field(1, []byte(words[1])), field(2, []byte(words[2])), field(5, append(x[:], 0, 0, 0, 0, 0, 0, 0, 1, 'x')))
-		command, change, err := raftfsm.Decode(entry)
+		command, change, err := raftcmd.Decode(entry)
 		check(t, err)
-		again, err := raftfsm.Encode(change.Request, command, change.Payload)
+		again, err := raftcmd.Encode(change.Request, command, change.Payload)
 		check(t, err)
-		if raftfsm.Stamp(again, at); !bytes.Equal(again, entry) {
+		if raftcmd.Stamp(again, at); !bytes.Equal(again, entry) {
 			t.Errorf("line %d is now written as %q", i+1, again)
 		}
-		check(t, r.Apply(&raft.Log{Index: uint64(i + 1), Data: entry}).(store.Outcome).Result(nil))
+		check(t, r.Apply(&raft.Log{Index: uint64(i + 1), Data: entry}).(storeapi.Outcome).Result(nil))
 		if sum := r.checksum(t); sum != words[0] {
 			t.Errorf("line %d now gives the checksum %s", i+1, sum)
 		}

@@ -1,3 +1,9 @@
+// Package raftfsm is a store as the state machine of hashicorp/raft: an [FSM]
+// applies the commands in the log, and [Snapshots] lets the database stand for
+// Raft's snapshots.
+//
+// The commands are the daemon's own. They are declared in internal/raftcmd, and
+// only their encoding is kept from one release to the next.
 package raftfsm
 
 import (
@@ -7,7 +13,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const marksKept = 256
@@ -20,7 +27,7 @@ type mark struct {
 
 // An FSM applies the log to a store.
 type FSM struct {
-	store     *store.Store
+	store     storeapi.Store
 	snapshots *Snapshots
 
 	mu    sync.Mutex
@@ -28,31 +35,34 @@ type FSM struct {
 }
 
 // New returns the state machine for a store and its snapshots.
-func New(s *store.Store, snapshots *Snapshots) *FSM {
+func New(s storeapi.Store, snapshots *Snapshots) *FSM {
 	return &FSM{store: s, snapshots: snapshots}
 }
 
-// Apply implements [raft.FSM]. It returns a [store.Outcome], or the error that
+// Apply implements [raft.FSM]. It returns a [storeapi.Outcome], or the error that
 // has failed the store. Entries that the store has seen are skipped.
 func (f *FSM) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry})[0] }
 
 // ApplyBatch implements [raft.BatchingFSM], which Raft also tells of configurations.
 func (f *FSM) ApplyBatch(entries []*raft.Log) []any {
-	commands, changes := make([]Command, len(entries)), make([]store.Change, len(entries))
+	commands, changes := make([]raftcmd.Command, len(entries)), make([]storeapi.Change, len(entries))
+	unread := make([]error, len(entries))
 	for i, entry := range entries {
-		var err error
 		if entry.Type != raft.LogCommand {
-			commands[i] = &Mark{} // a configuration only moves the index on
-		} else if commands[i], changes[i], err = Decode(entry.Data); err != nil {
-			commands[i], changes[i] = undecoded{fmt.Errorf("log entry %d: %w", entry.Index, err)}, store.Change{}
+			commands[i] = &raftcmd.Mark{} // a configuration only moves the index on
+		} else if commands[i], changes[i], unread[i] = raftcmd.Decode(entry.Data); unread[i] != nil {
+			changes[i] = storeapi.Change{}
 		}
 		changes[i].Index = entry.Index
 	}
-	outcomes, err := f.store.ApplyAll(changes, func(i int, tx *store.Tx) (any, error) {
-		if _, isMark := commands[i].(*Mark); isMark {
+	outcomes, err := f.store.ApplyAll(changes, func(i int, tx storeapi.Tx) (any, error) {
+		if unread[i] != nil { // it fails the store, as no entry may be skipped
+			return nil, fmt.Errorf("log entry %d: %w", changes[i].Index, unread[i])
+		}
+		if _, isMark := commands[i].(*raftcmd.Mark); isMark {
 			f.mark(changes[i].Index, tx.Checksum())
 		}
-		return applyAudited(commands[i], tx)
+		return apply(commands[i], tx)
 	})
 	results := make([]any, len(entries))
 	for i := range results {
@@ -63,19 +73,13 @@ func (f *FSM) ApplyBatch(entries []*raft.Log) []any {
 	return results
 }
 
-// undecoded stands for an entry that this build cannot read. It fails the store, as no entry may be skipped.
-type undecoded struct{ err error }
-
-func (undecoded) name() string                   { return "" }
-func (u undecoded) apply(*store.Tx) (any, error) { return nil, u.err }
-
 func (f *FSM) mark(index uint64, sum string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.marks = append(f.marks[max(len(f.marks)+1-marksKept, 0):], mark{index, sum})
 }
 
-// Checksum returns the state's checksum as of a recent [Mark], if this replica has applied it.
+// Checksum returns the state's checksum as of a recent [raftcmd.Mark], if this replica has applied it.
 func (f *FSM) Checksum(index uint64) (sum string, found bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -17,7 +17,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/raftcmd"
 	"github.com/artifactd/artifactd/internal/sample"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/raftfsm"
 	"github.com/artifactd/artifactd/store"
 )
@@ -32,7 +34,7 @@ func check(t failer, err error) {
 
 type replica struct {
 	*raftfsm.FSM
-	store     *store.Store
+	store     storeapi.Store
 	snapshots *raftfsm.Snapshots
 }
 
@@ -53,7 +55,7 @@ func newReplica(t failer, dir string) replica {
 }
 
 func (r replica) checksum(t failer) string {
-	report, err := r.store.Scrub(context.Background(), store.Scrub{})
+	report, err := r.store.Scrub(context.Background(), storeapi.Scrub{})
 	check(t, err)
 	return report.Checksum
 }
@@ -82,17 +84,17 @@ func (r replica) dump(t failer) []byte {
 	return data
 }
 
-func logEntry(t failer, index int, at time.Time, request store.ID, command raftfsm.Command, payload store.Payload) *raft.Log {
-	data, err := raftfsm.Encode(request, command, payload)
+func logEntry(t failer, index int, at time.Time, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload) *raft.Log {
+	data, err := raftcmd.Encode(request, command, payload)
 	check(t, err)
-	raftfsm.Stamp(data, at)
+	raftcmd.Stamp(data, at)
 	return &raft.Log{Index: uint64(index), Data: data}
 }
 
-func putOf(key string, value []byte) (raftfsm.Command, store.Payload) {
+func putOf(key string, value []byte) (raftcmd.Command, storeapi.Payload) {
 	blob := artifact.BlobOf(value)
-	return &raftfsm.PutObject{ObjectKey: store.ObjectKey{Namespace: "n", Key: key}, Blob: blob},
-		store.Payload{Inline: []store.Inline{{Blob: blob, Stored: value}}}
+	return &raftcmd.PutObject{ObjectKey: storeapi.ObjectKey{Namespace: "n", Key: key}, Blob: blob},
+		storeapi.Payload{Inline: []storeapi.Inline{{Blob: blob, Stored: value}}}
 }
 
 // The second replica gets the log in batches, some of it twice, and a snapshot that is ahead of its index.
@@ -114,15 +116,15 @@ func TestReplicasAgreeWithAMapAndEachOtherHoweverTheLogArrives(t *testing.T) {
 			case step == 0 && index > 1: // a retry changes nothing
 				log = append(log, &raft.Log{Index: uint64(index), Data: log[rapid.IntRange(0, index-2).Draw(t, "retried")].Data})
 			case step == 1:
-				command = &raftfsm.Touch{Reads: map[store.Item]artifact.Revision{store.ObjectItem(store.ObjectKey{Namespace: "n", Key: key}): 1000}}
+				command = &raftcmd.Touch{Reads: map[storeapi.Item]artifact.Revision{storeapi.ObjectItem(storeapi.ObjectKey{Namespace: "n", Key: key}): 1000}}
 			case step < 4:
-				command = &raftfsm.DeleteObject{ObjectKey: store.ObjectKey{Namespace: "n", Key: key}}
+				command = &raftcmd.DeleteObject{ObjectKey: storeapi.ObjectKey{Namespace: "n", Key: key}}
 				delete(want, key)
 			default:
 				want[key] = artifact.Sum(value)
 			}
 			if now = now.Add(2 * time.Second); len(log) < index {
-				log = append(log, logEntry(t, index, now, store.NewID(), command, payload))
+				log = append(log, logEntry(t, index, now, storeapi.NewID(), command, payload))
 			}
 			if leader.Apply(log[index-1]); index == dumpAt {
 				snapshot = leader.dump(t)
@@ -134,9 +136,9 @@ func TestReplicasAgreeWithAMapAndEachOtherHoweverTheLogArrives(t *testing.T) {
 		follower.ApplyBatch(log[rapid.IntRange(0, index).Draw(t, "replay"):])
 
 		got, distinct := map[string]artifact.Digest{}, map[artifact.Digest]bool{}
-		usage, err := store.Read(follower.store, func(v *store.View) (artifact.Usage, error) {
+		usage, err := storeapi.Read(follower.store, func(v storeapi.View) (artifact.Usage, error) {
 			for key := range 5 {
-				if o, err := v.Object(store.ObjectKey{Namespace: "n", Key: fmt.Sprint(key)}); err == nil {
+				if o, err := v.Object(storeapi.ObjectKey{Namespace: "n", Key: fmt.Sprint(key)}); err == nil {
 					got[fmt.Sprint(key)], distinct[o.Blob.Digest] = o.Blob.Digest, true
 				}
 			}
@@ -146,7 +148,7 @@ func TestReplicasAgreeWithAMapAndEachOtherHoweverTheLogArrives(t *testing.T) {
 		if !maps.Equal(got, want) || usage.Objects != int64(len(want)) || usage.Blobs != int64(len(distinct)) || follower.checksum(t) != leader.checksum(t) {
 			t.Fatalf("got %v with %+v, want %v and the leader's checksum", got, usage, want)
 		}
-		follower.Apply(logEntry(t, count+1, now, store.ID{}, &raftfsm.Evict{}, store.Payload{}))
+		follower.Apply(logEntry(t, count+1, now, storeapi.ID{}, &raftcmd.Evict{}, storeapi.Payload{}))
 		if status, _ := follower.store.Status(); status.Usage != (artifact.Usage{}) {
 			t.Fatalf("evicting everything left %+v", status.Usage)
 		}
@@ -157,22 +159,22 @@ func TestARequestIsRememberedForTwoMinutesAndThenPruned(t *testing.T) {
 	r := newReplica(t, t.TempDir())
 	defer r.store.Close()
 	command, payload := putOf("key", nil)
-	request, start := store.NewID(), time.Unix(1e9, 0)
-	revision := func(index int, after time.Duration, request store.ID, command raftfsm.Command) artifact.Revision {
-		return r.Apply(logEntry(t, index, start.Add(after), request, command, payload)).(store.Outcome).Revision
+	request, start := storeapi.NewID(), time.Unix(1e9, 0)
+	revision := func(index int, after time.Duration, request storeapi.ID, command raftcmd.Command) artifact.Revision {
+		return r.Apply(logEntry(t, index, start.Add(after), request, command, payload)).(storeapi.Outcome).Revision
 	}
 	revision(1, 0, request, command)
-	revision(2, 2*time.Minute, store.ID{}, &raftfsm.Prune{})
+	revision(2, 2*time.Minute, storeapi.ID{}, &raftcmd.Prune{})
 	if got := revision(3, 2*time.Minute, request, command); got != 1 {
 		t.Errorf("a retry made revision %d", got)
 	}
-	revision(4, time.Hour, store.ID{}, &raftfsm.Prune{})
-	if prunable, _ := store.Read(r.store, func(v *store.View) (bool, error) { return v.Prunable(start.Add(time.Hour)), nil }); prunable {
+	revision(4, time.Hour, storeapi.ID{}, &raftcmd.Prune{})
+	if prunable, _ := storeapi.Read(r.store, func(v storeapi.View) (bool, error) { return v.Prunable(start.Add(time.Hour)), nil }); prunable {
 		t.Error("old rows are left")
 	}
 	// The event is gone too, so a watcher from before it is told to start afresh.
 	status, _ := r.store.Status()
-	_ = r.store.Watch(t.Context(), store.ObjectFeed, artifact.Cursor{History: status.History}, func(events []artifact.Event) error {
+	_ = r.store.Watch(t.Context(), storeapi.ObjectFeed, artifact.Cursor{History: status.History}, func(events []artifact.Event) error {
 		if events[0].Kind != artifact.EventResync {
 			t.Errorf("got %+v", events)
 		}
@@ -183,13 +185,13 @@ func TestARequestIsRememberedForTwoMinutesAndThenPruned(t *testing.T) {
 func TestAnExpiryIsAuditedOnlyIfItDropsSomething(t *testing.T) {
 	r := newReplica(t, t.TempDir())
 	defer r.store.Close()
-	named := func(code byte) raftfsm.Command {
-		return &raftfsm.Publish{Publication: artifact.Publication{Code: artifact.Code{Hash: artifact.Digest{code}}, Name: "m"}}
+	named := func(code byte) raftcmd.Command {
+		return &raftcmd.Publish{Publication: artifact.Publication{Code: artifact.Code{Hash: artifact.Digest{code}}, Name: "m"}}
 	}
-	for i, command := range []raftfsm.Command{named(1), named(2), &raftfsm.Expire{}, &raftfsm.Expire{}} {
-		r.Apply(logEntry(t, i+1, time.Unix(1e9, 0), store.NewID(), command, store.Payload{}))
+	for i, command := range []raftcmd.Command{named(1), named(2), &raftcmd.Expire{}, &raftcmd.Expire{}} {
+		r.Apply(logEntry(t, i+1, time.Unix(1e9, 0), storeapi.NewID(), command, storeapi.Payload{}))
 	}
-	records, err := store.Read(r.store, func(v *store.View) ([]artifact.AuditRecord, error) { return v.AuditLog(2), nil })
+	records, err := storeapi.Read(r.store, func(v storeapi.View) ([]artifact.AuditRecord, error) { return v.AuditLog(2), nil })
 	if err != nil || len(records) != 1 || records[0].Action != "expire" {
 		t.Errorf("after the publications the log has %+v, %v", records, err)
 	}
@@ -200,7 +202,7 @@ func TestADamagedSnapshotChangesNothingAndIsNotRecorded(t *testing.T) {
 	leader, follower := newReplica(t, t.TempDir()), newReplica(t, dir)
 	defer leader.store.Close()
 	command, payload := putOf("key", sample.Bytes("v", 5000))
-	leader.Apply(logEntry(t, 5, time.Now(), store.NewID(), command, payload))
+	leader.Apply(logEntry(t, 5, time.Now(), storeapi.NewID(), command, payload))
 	good, empty := leader.dump(t), follower.checksum(t)
 	flipped := bytes.Clone(good)
 	flipped[len(good)/2] ^= 1
@@ -211,9 +213,9 @@ func TestADamagedSnapshotChangesNothingAndIsNotRecorded(t *testing.T) {
 	}
 
 	// A database that is behind the record has lost what the log no longer has.
-	check(t, errors.Join(follower.install(5, good), follower.store.Close(), os.Remove(filepath.Join(dir, store.DatabaseFile))))
+	check(t, errors.Join(follower.install(5, good), follower.store.Close(), os.Remove(filepath.Join(dir, storeapi.DatabaseFile))))
 	follower, err := openReplica(dir)
-	if !errors.Is(err, store.ErrDamaged) {
+	if !errors.Is(err, storeapi.ErrDamaged) {
 		t.Fatalf("got %v", err)
 	}
 	check(t, follower.store.Close())
@@ -231,10 +233,10 @@ func TestAnEntryThatCannotBeReadStopsTheStoreByName(t *testing.T) {
 		`restore action "merge"`:      replace("clear", "merge"),
 	} {
 		r := newReplica(t, t.TempDir())
-		entry := logEntry(t, 1, time.Now(), store.NewID(), &raftfsm.Restore{RestoreStep: store.RestoreStep{Action: "clear"}}, store.Payload{})
+		entry := logEntry(t, 1, time.Now(), storeapi.NewID(), &raftcmd.Restore{RestoreStep: storeapi.RestoreStep{Action: "clear"}}, storeapi.Payload{})
 		entry.Data = spoil(entry.Data)
 		r.Apply(entry)
-		r.Apply(logEntry(t, 2, time.Now(), store.NewID(), &raftfsm.Mark{}, store.Payload{}))
+		r.Apply(logEntry(t, 2, time.Now(), storeapi.NewID(), &raftcmd.Mark{}, storeapi.Payload{}))
 		if err := r.store.Err(); err == nil || !strings.Contains(err.Error(), want) || r.store.Index() != 0 {
 			t.Errorf("got %v at index %d, want %q and no entry skipped", err, r.store.Index(), want)
 		}

@@ -3,7 +3,6 @@ package raftfsm_test
 import (
 	"cmp"
 	"encoding/json"
-	"reflect"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -11,33 +10,11 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
 	"github.com/artifactd/artifactd/internal/admit"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/raftfsm"
 	"github.com/artifactd/artifactd/store"
 )
-
-func FuzzDecode(f *testing.F) {
-	blob := artifact.BlobOf([]byte("x"))
-	payload := store.Payload{Upload: store.ID{2}, Files: []artifact.Blob{blob}, Inline: []store.Inline{{Blob: blob, Stored: []byte("x")}}}
-	for _, command := range []raftfsm.Command{&raftfsm.PutObject{Blob: blob}, &raftfsm.Publish{}, &raftfsm.RevokeToken{Name: "ci"}} {
-		entry, err := raftfsm.Encode(store.ID{1}, command, payload)
-		if err != nil {
-			f.Fatal(err)
-		}
-		f.Add(raftfsm.Sign(entry, command, artifact.Actor{Token: "ci"}))
-	}
-	f.Fuzz(func(t *testing.T, entry []byte) {
-		command, change, err := raftfsm.Decode(entry)
-		if err != nil {
-			return
-		}
-		if entry, err = raftfsm.Encode(change.Request, command, change.Payload); err != nil {
-			return
-		}
-		if _, again, err := raftfsm.Decode(entry); err != nil || again.Request != change.Request || !reflect.DeepEqual(again.Payload, change.Payload) {
-			t.Fatalf("%+v reads back as %+v, %v", change, again, err)
-		}
-	})
-}
 
 // FuzzPublication holds that whatever a node admits can be read from the log
 // and applied. An entry that cannot would stop every node.
@@ -65,11 +42,11 @@ func FuzzPublication(f *testing.F) {
 		if json.Unmarshal(document, &p) != nil || admit.Publication(&p) != nil {
 			return
 		}
-		for _, command := range []raftfsm.Command{
-			&raftfsm.Publish{Publication: p}, &raftfsm.Invalidate{Roots: p.Depends},
-			&raftfsm.Reset{Code: p.Code.Hash, All: true}, &raftfsm.Expire{}, &raftfsm.Collect{},
+		for _, command := range []raftcmd.Command{
+			&raftcmd.Publish{Publication: p}, &raftcmd.Invalidate{Roots: p.Depends},
+			&raftcmd.Reset{Code: p.Code.Hash, All: true}, &raftcmd.Expire{}, &raftcmd.Collect{},
 		} {
-			data, err := raftfsm.Encode(store.ID{}, command, store.Payload{Inline: []store.Inline{{Blob: blob, Stored: []byte("x")}}})
+			data, err := raftcmd.Encode(storeapi.ID{}, command, storeapi.Payload{Inline: []storeapi.Inline{{Blob: blob, Stored: []byte("x")}}})
 			if err != nil {
 				t.Fatal(err)
 			}

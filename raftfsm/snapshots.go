@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const snapshotFormat = 1
@@ -23,7 +23,7 @@ const snapshotFormat = 1
 // recorded only once it is loaded, so the record is never ahead of the database.
 type Snapshots struct {
 	path      string
-	store     *store.Store
+	store     storeapi.Store
 	installed func(index, term uint64) error
 
 	mu       sync.Mutex
@@ -38,14 +38,14 @@ type snapshotRecord struct {
 
 // OpenSnapshots reads the record at path. installed is called after a snapshot
 // from a leader has been loaded.
-func OpenSnapshots(path string, s *store.Store, installed func(index, term uint64) error) (*Snapshots, error) {
+func OpenSnapshots(path string, s storeapi.Store, installed func(index, term uint64) error) (*Snapshots, error) {
 	snapshots := &Snapshots{path: path, store: s, installed: installed}
 	err := disk.ReadRecord(path, snapshotFormat, &snapshots.record)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
 	if applied := snapshots.record.Applied; s.Index() < applied {
-		return nil, fmt.Errorf("%w: it ends at index %d, and had reached %d", store.ErrDamaged, s.Index(), applied)
+		return nil, fmt.Errorf("%w: it ends at index %d, and had reached %d", storeapi.ErrDamaged, s.Index(), applied)
 	}
 	return snapshots, nil
 }
@@ -71,7 +71,7 @@ func (s *Snapshots) Create(version raft.SnapshotVersion, index, term uint64, con
 	configurationIndex uint64, _ raft.Transport,
 ) (raft.SnapshotSink, error) {
 	return &sink{snapshots: s, meta: raft.SnapshotMeta{
-		Version: version, ID: store.NewID().String(), Index: index, Term: term,
+		Version: version, ID: storeapi.NewID().String(), Index: index, Term: term,
 		Configuration: configuration, ConfigurationIndex: configurationIndex,
 	}}, nil
 }

@@ -7,17 +7,18 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // changer returns a store, and a function that applies a change to it at a time in seconds.
-func changer(t *testing.T) (*Store, func(at int64, do func(*Tx) error) error) {
+func changer(t *testing.T) (storeapi.Store, func(at int64, do func(*txn) error) error) {
 	s, err := Open(t.TempDir(), Options{Logged: true})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = s.Close() })
-	return s, func(at int64, do func(*Tx) error) error {
-		outcome, err := s.Apply(Change{Index: s.Index() + 1, Time: time.Unix(at, 0)}, func(tx *Tx) (any, error) { return nil, do(tx) })
+	return s, func(at int64, do func(*txn) error) error {
+		outcome, err := s.Apply(storeapi.Change{Index: s.Index() + 1, Time: time.Unix(at, 0)}, func(tx storeapi.Tx) (any, error) { return nil, do(tx.(*txn)) })
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -27,15 +28,15 @@ func changer(t *testing.T) (*Store, func(at int64, do func(*Tx) error) error) {
 
 func TestAFloodOfEntryRecordsPushesNoAdminRecordOut(t *testing.T) {
 	s, change := changer(t)
-	_ = change(1, func(tx *Tx) error { // it refuses nothing
-		tx.Audit(AdminTrail, "token-create", "ci")
+	_ = change(1, func(tx *txn) error { // it refuses nothing
+		tx.Audit(storeapi.AdminTrail, "token-create", "ci")
 		for range auditKept + 5 {
-			tx.Audit(EntryTrail, "publish", "")
+			tx.Audit(storeapi.EntryTrail, "publish", "")
 		}
 		return nil
 	})
 	page := func(after uint64) []artifact.AuditRecord {
-		records, _ := Read(s, func(v *View) ([]artifact.AuditRecord, error) { return v.AuditLog(after), nil })
+		records, _ := storeapi.Read(s, func(v storeapi.View) ([]artifact.AuditRecord, error) { return v.AuditLog(after), nil })
 		return records
 	}
 	if first := page(0); len(first) != auditPage || first[0].Subject != "ci" || first[1].Serial != 7 {
@@ -48,15 +49,15 @@ func TestAFloodOfEntryRecordsPushesNoAdminRecordOut(t *testing.T) {
 
 func TestTheAdminTrailIsTrimmedToo(t *testing.T) {
 	s, change := changer(t)
-	_ = change(1, func(tx *Tx) error { // it refuses nothing
+	_ = change(1, func(tx *txn) error { // it refuses nothing
 		entries, admins := int64(0), int64(auditKept-2)
 		tx.kv.Put(auditCountsTable, []byte(auditCountsTable), appendFields(nil, &entries, &admins))
 		for i := range 1000 {
-			tx.Audit(AdminTrail, "token-create", fmt.Sprint(i))
+			tx.Audit(storeapi.AdminTrail, "token-create", fmt.Sprint(i))
 		}
 		return nil
 	})
-	if records, _ := Read(s, func(v *View) ([]artifact.AuditRecord, error) { return v.AuditLog(0), nil }); len(records) != 2 || records[0].Subject != "998" {
+	if records, _ := storeapi.Read(s, func(v storeapi.View) ([]artifact.AuditRecord, error) { return v.AuditLog(0), nil }); len(records) != 2 || records[0].Subject != "998" {
 		t.Errorf("the two places left went to %.200v", records)
 	}
 }
@@ -64,12 +65,12 @@ func TestTheAdminTrailIsTrimmedToo(t *testing.T) {
 func TestAnExpiredTokenGivesUpItsNameAndItsPlace(t *testing.T) {
 	s, change := changer(t)
 	create := func(at int64, name, secret string, lifetime int64) error {
-		return change(at, func(tx *Tx) error {
+		return change(at, func(tx *txn) error {
 			_, err := tx.CreateToken(&artifact.TokenRequest{Grant: artifact.Grant{Name: name}, SHA256: artifact.Sum([]byte(secret)), Lifetime: lifetime})
 			return err
 		})
 	}
-	_ = change(1, func(tx *Tx) error { // all the places but two
+	_ = change(1, func(tx *txn) error { // all the places but two
 		for i := range maxTokens - 2 {
 			tx.kv.Put(tokenNamesTable, fmt.Append(nil, i), []byte("x"))
 		}

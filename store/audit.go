@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -18,18 +19,7 @@ const (
 	auditPage = 1000
 )
 
-// A Trail is a part of the audit log that is trimmed by itself, so that a
-// writer cannot push an administrator's records out.
-type Trail byte
-
-// The trails.
-const (
-	EntryTrail Trail = iota
-	AdminTrail
-)
-
-// Audit records the change in the audit log.
-func (tx *Tx) Audit(trail Trail, action, subject string) {
+func (tx *txn) Audit(trail storeapi.Trail, action, subject string) {
 	var counts [2]int64
 	readFields(tx.kv.Get(auditCountsTable, []byte(auditCountsTable)), &counts[0], &counts[1])
 	counts[trail]++
@@ -48,17 +38,15 @@ func (tx *Tx) Audit(trail Trail, action, subject string) {
 	}
 }
 
-// Revised reports whether the change has had an effect so far.
-func (tx *Tx) Revised() bool { return tx.head.revision == tx.head.base+int64(tx.change.Index) }
+func (tx *txn) Revised() bool { return tx.head.revision == tx.head.base+int64(tx.change.Index) }
 
-func auditKey(trail Trail, serial uint64) []byte {
+func auditKey(trail storeapi.Trail, serial uint64) []byte {
 	return append([]byte{byte(trail)}, ordered(serial)...)
 }
 
-// AuditLog returns a page of the records whose serials are above after, oldest first.
-func (v *View) AuditLog(after uint64) []artifact.AuditRecord {
+func (v *view) AuditLog(after uint64) []artifact.AuditRecord {
 	records := []artifact.AuditRecord{}
-	for _, trail := range []Trail{EntryTrail, AdminTrail} {
+	for _, trail := range []storeapi.Trail{storeapi.EntryTrail, storeapi.AdminTrail} {
 		end := len(records) + auditPage
 		for _, row := range v.kv.Scan(auditTable, []byte{byte(trail)}, auditKey(trail, after+1)) {
 			if records = append(records, decode[artifact.AuditRecord](row)); len(records) == end {

@@ -12,6 +12,7 @@ import (
 	"os"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -29,11 +30,7 @@ type manifest struct {
 	artifact.Backup
 }
 
-// A Fetcher mends a blob of which a replica has no good copy.
-type Fetcher func(context.Context, artifact.Blob) error
-
-// Backup writes the present state and its blobs, while changes go on. fetch may be nil.
-func (s *Store) Backup(ctx context.Context, w io.Writer, fetch Fetcher) error {
+func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) error {
 	defer s.retainFiles()()
 	snapshot, err := s.Scratch()
 	if err != nil {
@@ -72,7 +69,7 @@ func (s *Store) Backup(ctx context.Context, w io.Writer, fetch Fetcher) error {
 }
 
 // retainFiles keeps every file from being deleted until release is called.
-func (s *Store) retainFiles() (release func()) {
+func (s *replica) retainFiles() (release func()) {
 	add := func(n int) {
 		s.files.mu.Lock()
 		defer s.files.mu.Unlock()
@@ -83,10 +80,14 @@ func (s *Store) retainFiles() (release func()) {
 }
 
 // capture writes a snapshot whose inline blobs are sound, and lists its files.
-func (s *Store) capture(ctx context.Context, w io.Writer, fetch Fetcher) (about artifact.Backup, files []artifact.Blob, err error) {
+func (s *replica) capture(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) (about artifact.Backup, files []artifact.Blob, err error) {
 	for {
 		var damaged []artifact.Blob
-		files, err = Read(s, func(v *View) (files []artifact.Blob, err error) {
+		files = nil
+		err = s.view(func(v *view) (err error) {
+			if err := v.usable(); err != nil {
+				return err
+			}
 			for key, row := range v.kv.Scan(blobsTable, nil, nil) {
 				record := parseBlobRecord(row)
 				if blob := (artifact.Blob{Digest: digestAt(key), Size: record.size}); !record.inline() {
@@ -96,10 +97,10 @@ func (s *Store) capture(ctx context.Context, w io.Writer, fetch Fetcher) (about 
 				}
 			}
 			if err != nil {
-				return nil, err
+				return err
 			}
 			about = artifact.Backup{Cursor: v.Cursor(), Usage: v.Usage()}
-			return files, compress(w, func(w io.Writer) error { return writeDump(w, v.kv) })
+			return compress(w, func(w io.Writer) error { return writeDump(w, v.kv) })
 		})
 		if len(damaged) == 0 || fetch == nil {
 			return about, files, err
@@ -112,7 +113,7 @@ func (s *Store) capture(ctx context.Context, w io.Writer, fetch Fetcher) (about 
 	}
 }
 
-func (s *Store) copyFile(ctx context.Context, w io.Writer, blob artifact.Blob, fetch Fetcher) error {
+func (s *replica) copyFile(ctx context.Context, w io.Writer, blob artifact.Blob, fetch storeapi.Fetcher) error {
 	var offset int64
 	try := func() error {
 		r, err := s.openFile(blob)
@@ -126,7 +127,7 @@ func (s *Store) copyFile(ctx context.Context, w io.Writer, blob artifact.Blob, f
 		return err
 	}
 	err := try()
-	if errors.Is(err, ErrNoCopy) && fetch != nil {
+	if errors.Is(err, storeapi.ErrNoCopy) && fetch != nil {
 		if err = fetch(ctx, blob); err == nil {
 			err = try()
 		}

@@ -14,7 +14,7 @@ const bequestsTable kv.Table = "bequests" // an entry's serial, edge key → the
 // maxBequests bounds the edges that one change hands on. Past it, the heirs fall.
 const maxBequests = 1 << 18
 
-func (v *View) bequests(serial int64) (edges []artifact.Edge) {
+func (v *view) bequests(serial int64) (edges []artifact.Edge) {
 	for _, row := range v.kv.Scan(bequestsTable, ordered(serial), nil) {
 		edges = append(edges, decode[artifact.Edge](row))
 	}
@@ -23,7 +23,7 @@ func (v *View) bequests(serial int64) (edges []artifact.Edge) {
 
 // bequeath gives the edges of some entries of one code, which have just been
 // closed, to each valid entry that would have fallen with any of them.
-func (tx *Tx) bequeath(closed []closure) {
+func (tx *txn) bequeath(closed []closure) {
 	if len(closed) == 0 {
 		return
 	}

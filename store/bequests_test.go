@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -20,7 +21,7 @@ func TestNothingBuiltOnANameOutlivesItsInvalidationWhateverHasLeftSince(t *testi
 	for range 100 {
 		var wrong error
 		builtOn := map[artifact.Digest][]string{} // by entry ID, through any others
-		publish := func(tx *Tx, code artifact.Digest, kind, edge, target int) error {
+		publish := func(tx *txn, code artifact.Digest, kind, edge, target int) error {
 			entry := artifact.Entry{
 				Format: artifact.EntryFormat, Code: code, Kind: []artifact.Kind{artifact.JIT, artifact.Precompiled}[kind%2],
 				Backend: fmt.Sprint(len(builtOn)), Guards: json.RawMessage("{}"), Program: program,
@@ -41,8 +42,8 @@ func TestNothingBuiltOnANameOutlivesItsInvalidationWhateverHasLeftSince(t *testi
 		}
 		for range 40 {
 			step := [4]int{random.IntN(18), random.IntN(3), random.IntN(3), random.IntN(3)}
-			err := change(1, func(tx *Tx) (err error) {
-				tx.change.Payload.Inline = []Inline{{Blob: program, Stored: []byte("x")}}
+			err := change(1, func(tx *txn) (err error) {
+				tx.change.Payload.Inline = []storeapi.Inline{{Blob: program, Stored: []byte("x")}}
 				switch code, name := codes[step[1]], names[step[1]]; {
 				case step[0] >= 15 && tx.hasCode(code):
 					_, err = tx.Reset(code, step[0] > 15)
@@ -62,7 +63,7 @@ func TestNothingBuiltOnANameOutlivesItsInvalidationWhateverHasLeftSince(t *testi
 			})
 			wrong = errors.Join(wrong, err)
 		}
-		err := change(1, func(tx *Tx) error {
+		err := change(1, func(tx *txn) error {
 			for _, code := range codes {
 				_, _ = tx.Reset(code, true) // it may be gone
 			}

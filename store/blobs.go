@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/blobfile"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
@@ -37,13 +38,12 @@ func parseBlobRecord(row []byte) (r blobRecord) {
 	return r
 }
 
-func (v *View) blob(digest artifact.Digest) (blobRecord, bool) {
+func (v *view) blob(digest artifact.Digest) (blobRecord, bool) {
 	row := v.kv.Get(blobsTable, digest[:])
 	return parseBlobRecord(row), row != nil
 }
 
-// Blob returns the blob with the given digest.
-func (v *View) Blob(digest artifact.Digest) (artifact.Blob, error) {
+func (v *view) Blob(digest artifact.Digest) (artifact.Blob, error) {
 	record, found := v.blob(digest)
 	if !found {
 		return artifact.Blob{}, noSuchBlob(digest)
@@ -56,11 +56,11 @@ func noSuchBlob(digest artifact.Digest) error {
 }
 
 // inlineData returns the checked bytes of a blob that lives in the database.
-func (v *View) inlineData(digest artifact.Digest, record blobRecord) ([]byte, error) {
+func (v *view) inlineData(digest artifact.Digest, record blobRecord) ([]byte, error) {
 	stored := v.kv.Get(kv.Bulk, ordered(record.serial))
 	data, err := blobfile.Unpack(nil, stored, int(record.size))
 	if err != nil || artifact.Sum(data) != digest {
-		return nil, fmt.Errorf("blob %s: %w: %w", digest.Short(), ErrNoCopy, blobfile.ErrDamaged)
+		return nil, fmt.Errorf("blob %s: %w: %w", digest.Short(), storeapi.ErrNoCopy, blobfile.ErrDamaged)
 	}
 	return data, nil
 }
@@ -72,7 +72,7 @@ type offer struct {
 	inline bool
 }
 
-func (tx *Tx) offer(digest artifact.Digest) (offer, bool) {
+func (tx *txn) offer(digest artifact.Digest) (offer, bool) {
 	if tx.offered == nil {
 		tx.offered = map[artifact.Digest]offer{}
 		for _, blob := range tx.change.Payload.Files {
@@ -87,7 +87,7 @@ func (tx *Tx) offer(digest artifact.Digest) (offer, bool) {
 }
 
 // retain adds a reference to each blob, taking new ones from the payload.
-func (tx *Tx) retain(blobs ...artifact.Blob) error {
+func (tx *txn) retain(blobs ...artifact.Blob) error {
 	var missing []artifact.Blob
 	for _, blob := range blobs {
 		record, found := tx.blob(blob.Digest)
@@ -111,7 +111,7 @@ func (tx *Tx) retain(blobs ...artifact.Blob) error {
 	return missingBlobs(missing)
 }
 
-func (tx *Tx) admit(o offer) blobRecord {
+func (tx *txn) admit(o offer) blobRecord {
 	record := blobRecord{size: o.size, cost: o.size}
 	if o.inline {
 		record.serial, record.cost = tx.nextSerial(), int64(len(o.stored))
@@ -142,7 +142,7 @@ const (
 	linger  fate = true // until a collection, since a worker may be about to download it
 )
 
-func (tx *Tx) release(then fate, blobs ...artifact.Blob) {
+func (tx *txn) release(then fate, blobs ...artifact.Blob) {
 	for _, blob := range blobs {
 		record, found := tx.blob(blob.Digest)
 		if !found || record.refs == 0 {
@@ -160,7 +160,7 @@ func (tx *Tx) release(then fate, blobs ...artifact.Blob) {
 	}
 }
 
-func (tx *Tx) dropBlob(digest artifact.Digest, record blobRecord) {
+func (tx *txn) dropBlob(digest artifact.Digest, record blobRecord) {
 	tx.kv.Delete(blobsTable, digest[:])
 	if record.inline() {
 		tx.kv.Delete(kv.Bulk, ordered(record.serial))

@@ -12,8 +12,7 @@ import (
 
 // The reads in this file take a part of what may be very large.
 
-// Names yields each name after the given one, in order, with its code.
-func (v *View) Names(after string) iter.Seq2[string, artifact.Digest] {
+func (v *view) Names(after string) iter.Seq2[string, artifact.Digest] {
 	return func(yield func(string, artifact.Digest) bool) {
 		for name, code := range v.kv.Scan(namesTable, nil, []byte(after+"\x00")) {
 			if !yield(string(name), digestAt(code)) {
@@ -23,11 +22,9 @@ func (v *View) Names(after string) iter.Seq2[string, artifact.Digest] {
 	}
 }
 
-// NamesOf returns the names that point at a code, in order.
-func (v *View) NamesOf(code artifact.Digest) []string { return v.names(code) }
+func (v *view) NamesOf(code artifact.Digest) []string { return v.names(code) }
 
-// Codes yields, in order, the hashes after the given one that start with some lower-case hexadecimal digits.
-func (v *View) Codes(digits string, after artifact.Digest) iter.Seq[artifact.Digest] {
+func (v *view) Codes(digits string, after artifact.Digest) iter.Seq[artifact.Digest] {
 	return func(yield func(artifact.Digest) bool) {
 		prefix, err := hex.DecodeString(digits[:len(digits)&^1])
 		if err != nil {
@@ -42,9 +39,7 @@ func (v *View) Codes(digits string, after artifact.Digest) iter.Seq[artifact.Dig
 	}
 }
 
-// Excerpt is like [View.State] with up to limit entries, newest first, after
-// skipping some. It also counts all the valid entries.
-func (v *View) Excerpt(code artifact.Digest, skip, limit int) (_ *artifact.State, total int, _ error) {
+func (v *view) Excerpt(code artifact.Digest, skip, limit int) (_ *artifact.State, total int, _ error) {
 	state, err := v.outline(code)
 	if err != nil {
 		return nil, 0, err
@@ -59,8 +54,7 @@ func (v *View) Excerpt(code artifact.Digest, skip, limit int) (_ *artifact.State
 	return state, len(places), nil
 }
 
-// Entry returns the valid entry with an ID.
-func (v *View) Entry(id artifact.Digest) (artifact.Record, error) {
+func (v *view) Entry(id artifact.Digest) (artifact.Record, error) {
 	if !v.hasEntry(id) {
 		return artifact.Record{}, artifact.Refuse(artifact.NotFound, "entry %s is not in the store, or no longer valid", id.Short())
 	}

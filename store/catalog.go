@@ -40,19 +40,19 @@ func placeAt(key []byte) entryPlace {
 
 func (p *entryPlace) row() []byte { return appendFields(slices.Clone(p.code[:]), &p.serial, &p.used) }
 
-func (v *View) place(id artifact.Digest) (p entryPlace, found bool) {
+func (v *view) place(id artifact.Digest) (p entryPlace, found bool) {
 	row := v.kv.Get(entryIDsTable, id[:])
 	readFields(row[copy(p.code[:], row):], &p.serial, &p.used)
 	return p, row != nil
 }
 
 // hasEntry reports whether a valid entry has the ID.
-func (v *View) hasEntry(id artifact.Digest) bool {
+func (v *view) hasEntry(id artifact.Digest) bool {
 	place, found := v.place(id)
 	return found && !v.isClosed(place.serial)
 }
 
-func (v *View) hasCode(code artifact.Digest) bool { return v.kv.Get(codesTable, code[:]) != nil }
+func (v *view) hasCode(code artifact.Digest) bool { return v.kv.Get(codesTable, code[:]) != nil }
 
 func noSuchCode(code artifact.Digest) error {
 	return artifact.Refuse(artifact.NotFound, "code %s is not in the store", code.Short())
@@ -66,9 +66,7 @@ func sourceBlobs(code *artifact.Code) []artifact.Blob {
 	return blobs
 }
 
-// Resolve finds the code that a name, or else a unique prefix of a hash, stands
-// for. A whole hash is never taken for a name.
-func (v *View) Resolve(ref string) (artifact.Digest, error) {
+func (v *view) Resolve(ref string) (artifact.Digest, error) {
 	_, notHash := artifact.ParseDigest(ref)
 	if row := v.kv.Get(namesTable, []byte(ref)); row != nil && notHash != nil {
 		return digestAt(row), nil
@@ -100,7 +98,7 @@ func (v *View) Resolve(ref string) (artifact.Digest, error) {
 		ref, len(matches), strings.Join(candidates, ", "))
 }
 
-func (v *View) names(code artifact.Digest) []string {
+func (v *view) names(code artifact.Digest) []string {
 	names := []string{}
 	for key := range v.kv.Scan(codeNamesTable, code[:], nil) {
 		names = append(names, string(key[len(code):]))
@@ -109,7 +107,7 @@ func (v *View) names(code artifact.Digest) []string {
 }
 
 // valid yields the place and ID of each valid entry of a code, oldest first.
-func (v *View) valid(code artifact.Digest) iter.Seq2[entryPlace, artifact.Digest] {
+func (v *view) valid(code artifact.Digest) iter.Seq2[entryPlace, artifact.Digest] {
 	return func(yield func(entryPlace, artifact.Digest) bool) {
 		for key, id := range v.kv.Scan(validTable, code[:], nil) {
 			if !yield(placeAt(key), digestAt(id)) {
@@ -119,12 +117,11 @@ func (v *View) valid(code artifact.Digest) iter.Seq2[entryPlace, artifact.Digest
 	}
 }
 
-func (v *View) record(place entryPlace) artifact.Record {
+func (v *view) record(place entryPlace) artifact.Record {
 	return decode[artifact.Record](v.kv.Get(entriesTable, place.key()))
 }
 
-// State returns all that the store holds for a code.
-func (v *View) State(code artifact.Digest) (*artifact.State, error) {
+func (v *view) State(code artifact.Digest) (*artifact.State, error) {
 	state, err := v.outline(code)
 	if err != nil {
 		return nil, err
@@ -136,7 +133,7 @@ func (v *View) State(code artifact.Digest) (*artifact.State, error) {
 }
 
 // outline returns a code's state without its entries.
-func (v *View) outline(code artifact.Digest) (*artifact.State, error) {
+func (v *view) outline(code artifact.Digest) (*artifact.State, error) {
 	row := v.kv.Get(codesTable, code[:])
 	if row == nil {
 		return nil, noSuchCode(code)
@@ -152,8 +149,7 @@ func (v *View) outline(code artifact.Digest) (*artifact.State, error) {
 	return state, nil
 }
 
-// List summarises every code, in the order of their hashes.
-func (v *View) List() ([]artifact.Summary, error) {
+func (v *view) List() ([]artifact.Summary, error) {
 	list := []artifact.Summary{}
 	for _, row := range v.kv.Scan(codesTable, nil, nil) {
 		code := decode[artifact.Code](row)

@@ -12,10 +12,11 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/sample"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store"
 )
 
-func openEmpty(t *testing.T, dir string) *store.Store {
+func openEmpty(t *testing.T, dir string) storeapi.Store {
 	t.Helper()
 	s, err := store.Open(dir, store.Options{})
 	if err != nil {
@@ -25,8 +26,8 @@ func openEmpty(t *testing.T, dir string) *store.Store {
 	return s
 }
 
-func publishWith(s *store.Store, p *artifact.Publication, payload store.Payload) error {
-	outcome, err := s.Apply(store.Change{Index: s.Index() + 1, Payload: payload}, func(tx *store.Tx) (any, error) { return nil, tx.Publish(p) })
+func publishWith(s storeapi.Store, p *artifact.Publication, payload storeapi.Payload) error {
+	outcome, err := s.Apply(storeapi.Change{Index: s.Index() + 1, Payload: payload}, func(tx storeapi.Tx) (any, error) { return nil, tx.Publish(p) })
 	return errors.Join(err, outcome.Result(nil))
 }
 
@@ -34,7 +35,7 @@ func TestResolveTakesANameFirstAndThenAUniquePrefix(t *testing.T) {
 	s := openEmpty(t, t.TempDir())
 	a, b := artifact.Digest{0xab, 0xcd, 0x10}, artifact.Digest{0xab, 0xcd, 0x20}
 	for name, code := range map[string]artifact.Digest{"first": a, "abcd10": b, b.String(): a} {
-		if err := publishWith(s, &artifact.Publication{Code: artifact.Code{Hash: code}, Name: name}, store.Payload{}); err != nil {
+		if err := publishWith(s, &artifact.Publication{Code: artifact.Code{Hash: code}, Name: name}, storeapi.Payload{}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -42,7 +43,7 @@ func TestResolveTakesANameFirstAndThenAUniquePrefix(t *testing.T) {
 		"first": a.String(), "abcd10": b.String(), "ABCD1": a.String(), b.String(): b.String(),
 		"abcd": "first), abcd20000000 (abcd10)", "abc": "no code has", "abcd3": "no code has", "": "no code has",
 	} {
-		code, err := store.Read(s, func(v *store.View) (artifact.Digest, error) { return v.Resolve(ref) })
+		code, err := storeapi.Read(s, func(v storeapi.View) (artifact.Digest, error) { return v.Resolve(ref) })
 		got := code.String()
 		if err != nil {
 			got = err.Error()
@@ -55,10 +56,10 @@ func TestResolveTakesANameFirstAndThenAUniquePrefix(t *testing.T) {
 
 func TestAPublicationThatLacksABlobLeavesNoTrace(t *testing.T) {
 	s, m := openEmpty(t, t.TempDir()), sample.New("m")
-	var payload store.Payload
+	var payload storeapi.Payload
 	for blob, data := range m.Data {
 		if blob != m.Entries[0].Program {
-			payload.Inline = append(payload.Inline, store.Inline{Blob: blob, Stored: data})
+			payload.Inline = append(payload.Inline, storeapi.Inline{Blob: blob, Stored: data})
 		}
 	}
 	refusal, _ := errors.AsType[*artifact.Refusal](publishWith(s, &m.Publication, payload))
@@ -72,7 +73,7 @@ func TestAPublicationThatLacksABlobLeavesNoTrace(t *testing.T) {
 
 func TestASweepTakesStrayFilesAndOnlyAbandonedUploads(t *testing.T) {
 	dir := t.TempDir()
-	s, fresh, stale := openEmpty(t, dir), store.NewID(), store.NewID()
+	s, fresh, stale := openEmpty(t, dir), storeapi.NewID(), storeapi.NewID()
 	blob, _ := s.Stage(fresh, artifact.Digest{}, strings.NewReader("data"))
 	_, err := s.Stage(stale, blob.Digest, strings.NewReader("data"))
 	old, staleDir := time.Now().Add(-2*time.Hour), filepath.Join(dir, "uploads", stale.String())
@@ -84,10 +85,10 @@ func TestASweepTakesStrayFilesAndOnlyAbandonedUploads(t *testing.T) {
 }
 
 // publishStaged publishes as a client does: it uploads what a refusal asks for, and tries again.
-func publishStaged(s *store.Store, m *sample.Model) (err error) {
-	upload := store.NewID()
+func publishStaged(s storeapi.Store, m *sample.Model) (err error) {
+	upload := storeapi.NewID()
 	for range 3 {
-		var payload store.Payload
+		var payload storeapi.Payload
 		if payload, err = s.Pack(upload, &m.Publication); err == nil {
 			err = publishWith(s, &m.Publication, payload)
 		}
@@ -117,7 +118,7 @@ func TestAVariantThatIsPublishedAnewBringsItsOwnBlobs(t *testing.T) {
 
 func TestASweepSparesAnOldUploadThatIsBeingPublished(t *testing.T) {
 	dir := t.TempDir()
-	s, m, upload := openEmpty(t, dir), sample.New("m"), store.NewID()
+	s, m, upload := openEmpty(t, dir), sample.New("m"), storeapi.NewID()
 	m.Entries = nil
 	source, err := s.Stage(upload, artifact.Digest{}, bytes.NewReader(m.Data[m.Code.Source[0].Blob]))
 	old, folder := time.Now().Add(-2*time.Hour), filepath.Join(dir, "uploads", upload.String())
@@ -148,7 +149,7 @@ func TestTheFilesOfASnapshotAreLackingAsSoonAsItsIndexShows(t *testing.T) {
 		t.Fatal(err)
 	}
 	loaded := make(chan error, 1)
-	lacking, err := store.Read(follower, func(*store.View) ([]artifact.Blob, error) { // the load cannot end during this
+	lacking, err := storeapi.Read(follower, func(storeapi.View) ([]artifact.Blob, error) { // the load cannot end during this
 		go func() { loaded <- follower.LoadSnapshot(&snapshot) }()
 		for follower.Index() == 0 && len(loaded) == 0 {
 			runtime.Gosched()

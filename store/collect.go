@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const (
@@ -15,7 +16,7 @@ const (
 )
 
 // unusedBlobs lists up to limit blobs that have had no reference since the given time.
-func (v *View) unusedBlobs(since time.Time, limit int) (digests []artifact.Digest) {
+func (v *view) unusedBlobs(since time.Time, limit int) (digests []artifact.Digest) {
 	for key := range v.kv.Scan(unusedTable, nil, nil) {
 		if len(digests) == limit || numberAt(key) > since.UnixMilli() {
 			break
@@ -25,7 +26,7 @@ func (v *View) unusedBlobs(since time.Time, limit int) (digests []artifact.Diges
 	return digests
 }
 
-func (tx *Tx) freeUnused(digests []artifact.Digest) int {
+func (tx *txn) freeUnused(digests []artifact.Digest) int {
 	for _, digest := range digests {
 		record, _ := tx.blob(digest)
 		tx.kv.Delete(unusedTable, record.unusedKey(digest))
@@ -34,9 +35,7 @@ func (tx *Tx) freeUnused(digests []artifact.Digest) int {
 	return len(digests)
 }
 
-// Collect frees the codes that have neither a name nor an entry, and every blob
-// that nothing refers to.
-func (tx *Tx) Collect() (freed artifact.Collection, err error) {
+func (tx *txn) Collect() (freed artifact.Collection, err error) {
 	if err := tx.usable(); err != nil {
 		return freed, err
 	}
@@ -49,45 +48,40 @@ func (tx *Tx) Collect() (freed artifact.Collection, err error) {
 			freed.Codes++
 		}
 	}
-	freed.Blobs = tx.freeUnused(tx.unusedBlobs(tx.Now(), -1))
+	freed.Blobs = tx.freeUnused(tx.unusedBlobs(tx.now(), -1))
 	freed.Bytes = before - tx.head.usage.Bytes
 	return freed, nil
 }
 
-// Prunable reports whether a [Tx.Prune] at the given time would drop anything.
-func (v *View) Prunable(now time.Time) bool {
+func (v *view) Prunable(now time.Time) bool {
 	stale := len(v.staleRequests(now, 1)) + len(v.unusedBlobs(now.Add(-lingerTime), 1)) + len(v.expiredObjects(now, 1))
-	for feed := range Feed(len(feeds)) {
+	for feed := range storeapi.Feed(len(feeds)) {
 		stale += len(v.staleEvents(feed, now, 1))
 	}
 	return stale+len(v.staleLeases(now, 1)) > 0 || v.expired(now.Add(-artifact.Retention))
 }
 
-// Prune drops a batch of the requests, events, objects and unused blobs whose time is up.
-func (tx *Tx) Prune() {
+func (tx *txn) Prune() {
 	if tx.usable() != nil {
 		return
 	}
-	for _, key := range tx.staleRequests(tx.Now(), pruneBatch) {
+	for _, key := range tx.staleRequests(tx.now(), pruneBatch) {
 		tx.kv.Delete(requestsTable, key)
 	}
-	for feed := range Feed(len(feeds)) {
-		tx.dropEvents(feed, tx.staleEvents(feed, tx.Now(), pruneBatch))
+	for feed := range storeapi.Feed(len(feeds)) {
+		tx.dropEvents(feed, tx.staleEvents(feed, tx.now(), pruneBatch))
 	}
-	for _, key := range tx.staleLeases(tx.Now(), pruneBatch) {
+	for _, key := range tx.staleLeases(tx.now(), pruneBatch) {
 		tx.kv.Delete(leasesTable, key)
 	}
-	for _, key := range tx.expiredObjects(tx.Now(), pruneBatch) {
-		_ = tx.dropObject(key, artifact.EventEvict) // each has its row
+	for _, key := range tx.expiredObjects(tx.now(), pruneBatch) {
+		tx.dropObject(key, artifact.EventEvict)
 	}
 	_, _ = tx.Expire(artifact.Retention, pruneBatch) // fails only when the store is not usable
-	tx.freeUnused(tx.unusedBlobs(tx.Now().Add(-lingerTime), pruneBatch))
+	tx.freeUnused(tx.unusedBlobs(tx.now().Add(-lingerTime), pruneBatch))
 }
 
-// Reclaim gives this replica's freed space back to the file system. With
-// compact it also rewrites the database, which never shrinks by itself. See
-// [Store.Sweep] for when that is safe.
-func (s *Store) Reclaim(compact bool) error {
+func (s *replica) Reclaim(compact bool) error {
 	if err := s.Sweep(); err != nil {
 		return err
 	}

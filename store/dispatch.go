@@ -2,19 +2,13 @@ package store
 
 import (
 	"bytes"
-	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
 const settingsTable kv.Table = "settings" // code hash → settings
-
-// Limits on a frame state.
-const (
-	maxFrameInputs = 1 << 14
-	maxFrameRank   = 64
-)
 
 // settings are what the fleet shares about a code besides its entries.
 type settings struct {
@@ -23,7 +17,7 @@ type settings struct {
 	Depends  []artifact.Edge     `json:"depends,omitempty"`
 }
 
-func (v *View) settings(code artifact.Digest) (s settings) {
+func (v *view) settings(code artifact.Digest) (s settings) {
 	if row := v.kv.Get(settingsTable, code[:]); row != nil {
 		return decode[settings](row)
 	}
@@ -31,7 +25,7 @@ func (v *View) settings(code artifact.Digest) (s settings) {
 }
 
 // putSettings reports whether it changed anything.
-func (tx *Tx) putSettings(code artifact.Digest, s settings) bool {
+func (tx *txn) putSettings(code artifact.Digest, s settings) bool {
 	row := encode(s)
 	if bytes.Equal(row, encode(tx.settings(code))) {
 		return false
@@ -40,53 +34,19 @@ func (tx *Tx) putSettings(code artifact.Digest, s settings) bool {
 	return true
 }
 
-func checkDispatch(p *artifact.Publication) error {
-	for i := range p.Entries {
-		if err := CheckEdges(p.Entries[i].Edges); err != nil {
-			return err
-		}
-	}
-	if slices.ContainsFunc(p.Depends, func(e artifact.Edge) bool { return e.Kind == artifact.OnEntry }) {
-		return artifact.Refuse(artifact.Invalid, "a code cannot hand down an edge on an entry, which would outlive that entry")
-	}
-	if len(p.Frame) > maxFrameInputs {
-		return artifact.Refuse(artifact.Invalid, "a frame state has at most %d inputs, not %d", maxFrameInputs, len(p.Frame))
-	}
-	for _, seen := range p.Frame {
-		if len(seen.Sizes) > maxFrameRank {
-			return artifact.Refuse(artifact.Invalid, "an input in a frame state has at most %d axes, not %d", maxFrameRank, len(seen.Sizes))
-		}
-		if seen.Input < 0 || seen.Input >= maxFrameInputs || slices.ContainsFunc(seen.Sizes, func(size int64) bool { return size < artifact.Varies }) {
-			return artifact.Refuse(artifact.Invalid, "the frame state of input %d is malformed", seen.Input)
-		}
-	}
-	return CheckEdges(p.Depends)
-}
-
 // merged returns a code's settings with a publication's shapes and edges added.
-func (v *View) merged(p *artifact.Publication) (settings, error) {
+func (v *view) merged(p *artifact.Publication) (settings, error) {
 	s := v.settings(p.Code.Hash)
-	if frame := s.Frame.Merge(p.Frame); len(frame) <= maxFrameInputs { // it is only a hint
+	if frame := s.Frame.Merge(p.Frame); len(frame) <= storeapi.MaxFrameInputs { // it is only a hint
 		s.Frame = frame
 	}
-	if s.Depends = artifact.JoinEdges(s.Depends, p.Depends); len(s.Depends) > maxEdges {
-		return s, artifact.Refuse(artifact.Conflict, "the code would hand down more than %d edges", maxEdges)
+	if s.Depends = artifact.JoinEdges(s.Depends, p.Depends); len(s.Depends) > storeapi.MaxEdges {
+		return s, artifact.Refuse(artifact.Conflict, "the code would hand down more than %d edges", storeapi.MaxEdges)
 	}
 	return s, nil
 }
 
-// CheckStrategy refuses a strategy that is malformed.
-func CheckStrategy(s artifact.Strategy) error {
-	for _, action := range []artifact.Action{s.Own, s.Calls} {
-		if parsed, _ := artifact.ParseAction(action.String()); parsed != action {
-			return artifact.Refuse(artifact.Invalid, `an action is "", "skip" or "run-only", not %.40q`, string(action))
-		}
-	}
-	return nil
-}
-
-// SetStrategy sets how workers serve a code. It must have passed [CheckStrategy].
-func (tx *Tx) SetStrategy(code artifact.Digest, strategy artifact.Strategy) error {
+func (tx *txn) SetStrategy(code artifact.Digest, strategy artifact.Strategy) error {
 	if err := tx.usable(); err != nil {
 		return err
 	}
@@ -95,7 +55,7 @@ func (tx *Tx) SetStrategy(code artifact.Digest, strategy artifact.Strategy) erro
 	}
 	s := tx.settings(code)
 	if s.Strategy = strategy; tx.putSettings(code, s) {
-		tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventStrategy, Code: code})
+		tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventStrategy, Code: code})
 	}
 	return nil
 }

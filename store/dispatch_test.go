@@ -14,13 +14,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store"
 )
 
 // A world is a store whose clock the test moves.
 type world struct {
 	rapid.TB
-	store *store.Store
+	store storeapi.Store
 	now   time.Time
 }
 
@@ -40,9 +41,9 @@ func newWorld(t interface {
 	return &world{t, s, time.Unix(1e9, 0)}
 }
 
-func change[T any](w *world, payload store.Payload, do func(*store.Tx) (T, error)) (result T, err error) {
-	c := store.Change{Index: w.store.Index() + 1, Request: store.NewID(), Time: w.now, Payload: payload}
-	outcome, err := w.store.Apply(c, func(tx *store.Tx) (any, error) { return do(tx) })
+func change[T any](w *world, payload storeapi.Payload, do func(storeapi.Tx) (T, error)) (result T, err error) {
+	c := storeapi.Change{Index: w.store.Index() + 1, Request: storeapi.NewID(), Time: w.now, Payload: payload}
+	outcome, err := w.store.Apply(c, func(tx storeapi.Tx) (any, error) { return do(tx) })
 	if err != nil {
 		w.Fatal(err)
 	}
@@ -50,8 +51,8 @@ func change[T any](w *world, payload store.Payload, do func(*store.Tx) (T, error
 	return result, err
 }
 
-func succeed[T any](w *world, do func(*store.Tx) (T, error)) T {
-	result, err := change(w, store.Payload{}, do)
+func succeed[T any](w *world, do func(storeapi.Tx) (T, error)) T {
+	result, err := change(w, storeapi.Payload{}, do)
 	if err != nil {
 		w.Fatal(err)
 	}
@@ -94,12 +95,12 @@ func (w *world) compile(code, variant string, edges ...artifact.Edge) *artifact.
 }
 
 func (w *world) publish(p *artifact.Publication) error {
-	if err := store.CheckPublication(p); err != nil {
+	if err := storeapi.CheckPublication(p); err != nil {
 		return err
 	}
 	payload, _, err := w.store.PackStream(strings.NewReader(p.Code.Language), -1)
 	if err == nil {
-		_, err = change(w, payload, func(tx *store.Tx) (any, error) { return nil, tx.Publish(p) })
+		_, err = change(w, payload, func(tx storeapi.Tx) (any, error) { return nil, tx.Publish(p) })
 	}
 	return err
 }
@@ -111,11 +112,11 @@ func (w *world) add(name string, p *artifact.Publication) *artifact.Publication 
 }
 
 func (w *world) invalidate(roots ...artifact.Edge) *artifact.Fallout {
-	return succeed(w, func(tx *store.Tx) (*artifact.Fallout, error) { return tx.Invalidate(roots) })
+	return succeed(w, func(tx storeapi.Tx) (*artifact.Fallout, error) { return tx.Invalidate(roots) })
 }
 
 func (w *world) timeline(ref string, at artifact.Revision) (*artifact.State, error) {
-	return store.Read(w.store, func(v *store.View) (*artifact.State, error) { return v.Timeline(ref, at) })
+	return storeapi.Read(w.store, func(v storeapi.View) (*artifact.State, error) { return v.Timeline(ref, at) })
 }
 
 // valid lists the variants of a code at a revision, or now.
@@ -138,7 +139,7 @@ func TestInvalidationTakesAllThatReachesItAndNothingElse(t *testing.T) {
 	right := w.add("", w.compile("right", "a", onName("cudnn")))
 	w.add("top", w.compile("top", "a", onName("left"), onEntry(right)))
 	before := w.status().Revision
-	dry, _ := store.Read(w.store, func(v *store.View) (*artifact.Fallout, error) { return v.Fallout([]artifact.Edge{onName("cudnn")}) })
+	dry, _ := storeapi.Read(w.store, func(v storeapi.View) (*artifact.Fallout, error) { return v.Fallout([]artifact.Edge{onName("cudnn")}) })
 	fallout := w.invalidate(onName("cudnn"))
 	w.equal(fallout.Fallen, dry.Fallen)
 	w.equal(fallout.Fallen[2], artifact.Fallen{Code: codeOf("top"), Entry: fallout.Fallen[2].Entry, Via: onName("left"), After: 0})
@@ -176,9 +177,9 @@ func TestEntryMayDependOnAnEarlierOneOfItsPublication(t *testing.T) {
 }
 
 func TestAnInvalidationStillReachesThroughAnEntryThatWasResetOrEvicted(t *testing.T) {
-	for how, leave := range map[string]func(*store.Tx) (int, error){
-		"evicted": func(tx *store.Tx) (int, error) { return tx.Evict(0) },
-		"reset": func(tx *store.Tx) (int, error) {
+	for how, leave := range map[string]func(storeapi.Tx) (int, error){
+		"evicted": func(tx storeapi.Tx) (int, error) { return tx.Evict(0) },
+		"reset": func(tx storeapi.Tx) (int, error) {
 			_, err := tx.Reset(codeOf("lib"), true)
 			_, middleErr := tx.Reset(codeOf("middle"), true)
 			return 0, errors.Join(err, middleErr)
@@ -204,7 +205,7 @@ func TestInvalidatingAnEntryThatWasResetTakesWhatDependsOnIt(t *testing.T) {
 	w := newWorld(t)
 	lib := w.add("", w.compile("lib", "a"))
 	w.add("", w.compile("top", "a", onEntry(lib)))
-	succeed(w, func(tx *store.Tx) (int, error) { return tx.Reset(codeOf("lib"), false) })
+	succeed(w, func(tx storeapi.Tx) (int, error) { return tx.Reset(codeOf("lib"), false) })
 	w.equal(w.invalidate(onEntry(lib)).Count, 1)
 }
 
@@ -216,7 +217,7 @@ func TestWhatWouldInheritTooManyEdgesFallsInstead(t *testing.T) {
 		top.Entries = append(top.Entries, w.compile("top", fmt.Sprint(i+1), onCode("lib")).Entries...)
 	}
 	w.add("", top)
-	succeed(w, func(tx *store.Tx) (int, error) { return tx.Reset(codeOf("lib"), false) })
+	succeed(w, func(tx storeapi.Tx) (int, error) { return tx.Reset(codeOf("lib"), false) })
 	w.equal(w.valid("top", 0), "[]")
 }
 
@@ -235,9 +236,9 @@ func TestCollectionSparesWhatAPinSeesForTheRetentionTime(t *testing.T) {
 	pinned := w.status().Revision
 	w.invalidate(onName("cudnn"))
 	w.now = w.now.Add(artifact.Retention - time.Second)
-	w.equal([]any{succeed(w, (*store.Tx).Collect).Blobs, w.valid("m", pinned)}, "[0 [a]]")
+	w.equal([]any{succeed(w, storeapi.Tx.Collect).Blobs, w.valid("m", pinned)}, "[0 [a]]")
 	w.now = w.now.Add(time.Second)
-	w.equal([]any{succeed(w, (*store.Tx).Collect).Blobs, w.status().Usage}, []any{1, artifact.Usage{}})
+	w.equal([]any{succeed(w, storeapi.Tx.Collect).Blobs, w.status().Usage}, []any{1, artifact.Usage{}})
 	_, err := w.timeline("m", pinned)
 	w.equal(err, "revision 1 has expired: the oldest that can be pinned is 2")
 	_, err = w.timeline("m", 99)
@@ -250,7 +251,7 @@ func TestReadingACodeCostsNothingForItsClosedEntries(t *testing.T) {
 		w.add("", w.compile("m", "valid"))
 		w.equal(w.store.Flush(), nil)
 		return testing.AllocsPerRun(5, func() {
-			state, _ := store.Read(w.store, func(v *store.View) (*artifact.State, error) { return v.State(codeOf("m")) })
+			state, _ := storeapi.Read(w.store, func(v storeapi.View) (*artifact.State, error) { return v.State(codeOf("m")) })
 			w.equal(len(state.Entries), 1)
 		})
 	}
@@ -373,8 +374,8 @@ func TestInvalidationAgreesWithAModelOnGraphsWithCycles(t *testing.T) {
 		for _, code := range codes {
 			w.invalidate(onCode(code))
 		}
-		succeed(w, func(tx *store.Tx) (int, error) { return tx.Expire(0, 0) })
-		succeed(w, (*store.Tx).Collect)
+		succeed(w, func(tx storeapi.Tx) (int, error) { return tx.Expire(0, 0) })
+		succeed(w, storeapi.Tx.Collect)
 		w.equal(w.status().Usage.Bytes, 0)
 	})
 }
@@ -382,7 +383,7 @@ func TestInvalidationAgreesWithAModelOnGraphsWithCycles(t *testing.T) {
 // claim moves the clock, and says who then has the lease or why the awaited compile failed.
 func (w *world) claim(after time.Duration, c artifact.Claim) string {
 	w.now = w.now.Add(after)
-	lease := succeed(w, func(tx *store.Tx) (artifact.Lease, error) { return tx.Claim(&c) })
+	lease := succeed(w, func(tx storeapi.Tx) (artifact.Lease, error) { return tx.Claim(&c) })
 	if lease.Failure != "" {
 		return lease.Failure
 	}

@@ -1,14 +1,18 @@
 // Package store is the state of one replica: codes, names, entries, objects and
 // the blobs behind them. It knows nothing of Raft.
 //
-// Every write is a [Change], which [Store.Apply] runs against a [Tx]. Applying
-// the same changes in the same order gives the same state on any machine: a
-// change brings its own time and identity, and never looks at local files.
+// Other programs reach a store through package client. What [Open] returns is
+// the daemon's own: it is declared in internal/storeapi, and may change in any
+// release, while a folder or a backup opens in every later one.
+//
+// Every write is a change, which is applied in a transaction. Applying the same
+// changes in the same order gives the same state on any machine: a change
+// brings its own time and identity, and never looks at local files.
 //
 // A blob that compresses to 32 KiB travels inside its change and lives in the
-// database. A larger one is staged as a file under an upload's [ID], and the
-// change that names the upload links it into place. Collection never looks at
-// uploads, so it cannot race with one.
+// database. A larger one is staged as a file in an upload, and the change that
+// names the upload links it into place. Collection never looks at uploads, so
+// it cannot race with one.
 //
 // Each topic (catalog, objects, events, ...) has one file, which declares its
 // tables. Snapshots, backups and checksums cover every table without a list.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -18,7 +19,6 @@ const (
 const ownedBy artifact.EdgeKind = "own"
 
 const (
-	maxEdges  = 4096 // of one entry, and that a code hands down
 	maxListed = 1000 // entries in the answer to an invalidation
 	maxEvents = 1000 // codes that one invalidation names to watchers; past it they all reread
 )
@@ -42,35 +42,13 @@ func edgesOf(r *artifact.Record) []artifact.Edge {
 	return artifact.JoinEdges(r.Edges, r.Inherited, []artifact.Edge{onOwnCode(r.Code)})
 }
 
-// CheckEdges refuses edges that are malformed.
-func CheckEdges(edges []artifact.Edge) error {
-	if len(edges) > maxEdges {
-		return artifact.Refuse(artifact.Invalid, "%d edges are over the limit of %d", len(edges), maxEdges)
-	}
-	for _, e := range edges {
-		switch e.Kind {
-		case artifact.OnName:
-			if err := checkText("dependency", e.To, maxName); err != nil {
-				return err
-			}
-		case artifact.OnCode, artifact.OnEntry:
-			if d, err := artifact.ParseDigest(e.To); err != nil || d.String() != e.To {
-				return artifact.Refuse(artifact.Invalid, "an edge on a %s needs 64 lower-case hexadecimal digits, not %.80q", e.Kind, e.To)
-			}
-		default:
-			return artifact.Refuse(artifact.Invalid, "the edge kind %.40q is unknown", e.Kind)
-		}
-	}
-	return nil
-}
-
-func (tx *Tx) link(r *artifact.Record, id artifact.Digest, serial int64) {
+func (tx *txn) link(r *artifact.Record, id artifact.Digest, serial int64) {
 	for _, e := range edgesOf(r) {
 		tx.kv.Put(backedgesTable, backedgeKey(e, serial), slices.Concat(r.Code[:], id[:]))
 	}
 }
 
-func (tx *Tx) unlink(r *artifact.Record, serial int64) {
+func (tx *txn) unlink(r *artifact.Record, serial int64) {
 	for _, e := range edgesOf(r) {
 		tx.kv.Delete(backedgesTable, backedgeKey(e, serial))
 	}
@@ -82,7 +60,7 @@ func (tx *Tx) unlink(r *artifact.Record, serial int64) {
 
 // brokenAt returns the last revision at which e's target was invalidated, or 0.
 // A code's name stands for the code too.
-func (v *View) brokenAt(e artifact.Edge) artifact.Revision {
+func (v *view) brokenAt(e artifact.Edge) artifact.Revision {
 	var revision int64
 	readFields(v.kv.Get(brokenTable, edgeKey(e)), &revision)
 	if e.Kind == artifact.OnName {
@@ -124,7 +102,7 @@ func (f *fall) checkFresh(r *artifact.Record, began artifact.Revision, coming ma
 
 // A fall is a walk along backedges. It only reads, so a dry run is the same walk.
 type fall struct {
-	*View
+	*view
 	broken  []artifact.Edge // other than those on entries
 	seen    map[artifact.Edge]bool
 	fallen  []artifact.Fallen
@@ -132,8 +110,8 @@ type fall struct {
 	taken   map[int64]bool
 }
 
-func (v *View) newFall() *fall {
-	return &fall{View: v, seen: map[artifact.Edge]bool{}, taken: map[int64]bool{}, fallen: []artifact.Fallen{}}
+func (v *view) newFall() *fall {
+	return &fall{view: v, seen: map[artifact.Edge]bool{}, taken: map[int64]bool{}, fallen: []artifact.Fallen{}}
 }
 
 // spares finds the entry with an ID, if it is valid and not among the fallen.
@@ -184,7 +162,7 @@ func (f *fall) take(serial int64, entry artifact.Fallen) {
 
 // invalidation walks from roots as a user means them: a code, a name of one or
 // an entry falls itself, along with what depends on it.
-func (v *View) invalidation(roots []artifact.Edge) *fall {
+func (v *view) invalidation(roots []artifact.Edge) *fall {
 	f := v.newFall()
 	for _, root := range roots {
 		digest, _ := artifact.ParseDigest(root.To)
@@ -210,15 +188,12 @@ func (v *View) invalidation(roots []artifact.Edge) *fall {
 	return f.spread()
 }
 
-// Fallout lists what [Tx.Invalidate] would close. The roots must have passed [CheckEdges].
-func (v *View) Fallout(roots []artifact.Edge) (*artifact.Fallout, error) {
+func (v *view) Fallout(roots []artifact.Edge) (*artifact.Fallout, error) {
 	f := v.invalidation(roots)
 	return &artifact.Fallout{Revision: v.Cursor().Revision, Count: len(f.fallen), Fallen: f.fallen}, nil
 }
 
-// Invalidate closes every entry that reaches one of the roots, and refuses the
-// compiles under way that would. The roots must have passed [CheckEdges].
-func (tx *Tx) Invalidate(roots []artifact.Edge) (*artifact.Fallout, error) {
+func (tx *txn) Invalidate(roots []artifact.Edge) (*artifact.Fallout, error) {
 	if err := tx.usable(); err != nil {
 		return nil, err
 	}
@@ -228,7 +203,7 @@ func (tx *Tx) Invalidate(roots []artifact.Edge) (*artifact.Fallout, error) {
 }
 
 // bringDown writes what a walk found.
-func (tx *Tx) bringDown(f *fall) {
+func (tx *txn) bringDown(f *fall) {
 	revision := tx.revise()
 	var codes []artifact.Digest
 	keys := make([][]byte, len(f.broken))
@@ -253,10 +228,10 @@ func (tx *Tx) bringDown(f *fall) {
 	}
 	tx.closeEntries(closures)
 	if len(codes) > maxEvents {
-		tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventResync})
+		tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventResync})
 		return
 	}
 	for _, code := range codes {
-		tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventInvalidate, Code: code})
+		tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventInvalidate, Code: code})
 	}
 }

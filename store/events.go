@@ -6,17 +6,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
-)
-
-// A Feed is one stream of events. Objects have their own, so that their traffic
-// neither wakes the watchers of codes nor pushes their events out.
-type Feed int
-
-// The feeds.
-const (
-	CodeFeed Feed = iota
-	ObjectFeed
 )
 
 const floorsTable kv.Table = "floors" // feed's table → the revision up to which events are gone
@@ -25,8 +16,8 @@ var feeds = [...]struct {
 	table kv.Table // revision, number → time, event
 	keep  time.Duration
 }{
-	CodeFeed:   {"code-events", 24 * time.Hour},
-	ObjectFeed: {"object-events", 5 * time.Minute},
+	storeapi.CodeFeed:   {"code-events", 24 * time.Hour},
+	storeapi.ObjectFeed: {"object-events", 5 * time.Minute},
 }
 
 const (
@@ -35,7 +26,7 @@ const (
 )
 
 // emit records an event of the present change.
-func (tx *Tx) emit(feed Feed, event artifact.Event) {
+func (tx *txn) emit(feed storeapi.Feed, event artifact.Event) {
 	key := binary.BigEndian.AppendUint32(ordered(tx.revise()), tx.emitted[feed])
 	tx.emitted[feed]++
 	tx.kv.Put(feeds[feed].table, key, append(ordered(tx.head.clock), encode(storedEvent{
@@ -54,7 +45,7 @@ type storedEvent struct {
 
 // events returns the events of some whole revisions after since, and then one
 // that gives the cursor to go on from.
-func (v *View) events(feed Feed, since artifact.Cursor) []artifact.Event {
+func (v *view) events(feed storeapi.Feed, since artifact.Cursor) []artifact.Event {
 	if v.usable() != nil { // a resync follows when the restore ends
 		return []artifact.Event{{Cursor: since, Kind: artifact.EventProgress}}
 	}
@@ -79,16 +70,13 @@ func (v *View) events(feed Feed, since artifact.Cursor) []artifact.Event {
 	return append(events, artifact.Event{Cursor: since, Kind: artifact.EventProgress})
 }
 
-// Watch calls send with the feed's events after since, in order, until ctx ends
-// or send fails. Each batch holds whole revisions and ends with a progress or
-// resync event, whose cursor is safe to resume from.
-func (s *Store) Watch(ctx context.Context, feed Feed, since artifact.Cursor, send func([]artifact.Event) error) error {
+func (s *replica) Watch(ctx context.Context, feed storeapi.Feed, since artifact.Cursor, send func([]artifact.Event) error) error {
 	ticker := time.NewTicker(progressEvery)
 	defer ticker.Stop()
 	for {
 		woken := s.feeds[feed].next()
 		var events []artifact.Event
-		err := s.view(func(v *View) error {
+		err := s.view(func(v *view) error {
 			events = v.events(feed, since)
 			return nil
 		})
@@ -112,7 +100,7 @@ func (s *Store) Watch(ctx context.Context, feed Feed, since artifact.Cursor, sen
 }
 
 // staleEvents lists up to limit events that are past their feed's retention.
-func (v *View) staleEvents(feed Feed, now time.Time, limit int) (keys [][]byte) {
+func (v *view) staleEvents(feed storeapi.Feed, now time.Time, limit int) (keys [][]byte) {
 	oldest := now.Add(-feeds[feed].keep).UnixMilli()
 	for key, row := range v.kv.Scan(feeds[feed].table, nil, nil) {
 		if len(keys) == limit || numberAt(row) >= oldest {
@@ -123,7 +111,7 @@ func (v *View) staleEvents(feed Feed, now time.Time, limit int) (keys [][]byte) 
 	return keys
 }
 
-func (tx *Tx) dropEvents(feed Feed, keys [][]byte) {
+func (tx *txn) dropEvents(feed storeapi.Feed, keys [][]byte) {
 	for _, key := range keys {
 		tx.kv.Delete(feeds[feed].table, key)
 	}
@@ -133,9 +121,7 @@ func (tx *Tx) dropEvents(feed Feed, keys [][]byte) {
 	}
 }
 
-// NewHistory makes every watcher and client start afresh, as they must once
-// changes that they have seen may be gone.
-func (tx *Tx) NewHistory() {
+func (tx *txn) NewHistory() {
 	tx.head.history = tx.change.Request
 	tx.revise()
 	for feed := range tx.emitted {

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -13,23 +14,14 @@ const recencyTable kv.Table = "recency" // stamp, item → nothing
 // evictBatch bounds the items that one change evicts.
 const evictBatch = 512
 
-// An Item names something that can be evicted: a letter for its kind, then its key.
-type Item string
+func entryItem(id artifact.Digest) storeapi.Item { return storeapi.Item("e" + id.String()) }
 
-// ObjectItem names an object.
-func ObjectItem(key ObjectKey) Item { return Item("o" + key.String()) }
-
-// CodeItem names all the jit entries of a code.
-func CodeItem(code artifact.Digest) Item { return Item("c" + code.String()) }
-
-func entryItem(id artifact.Digest) Item { return Item("e" + id.String()) }
-
-func (i Item) objectKey() (key ObjectKey) {
+func itemKey(i storeapi.Item) (key storeapi.ObjectKey) {
 	key.Namespace, key.Key, _ = strings.Cut(string(i[1:]), "/")
 	return key
 }
 
-func (i Item) digest() artifact.Digest {
+func itemDigest(i storeapi.Item) artifact.Digest {
 	digest, _ := artifact.ParseDigest(string(i[1:])) // the zero digest names nothing
 	return digest
 }
@@ -39,7 +31,7 @@ func writtenAt(revision int64) int64 { return 2 * revision }
 func readAt(revision int64) int64    { return 2*revision + 1 }
 
 // restamp moves an item in the order of use. A zero stamp is no place.
-func (tx *Tx) restamp(item Item, from, to int64) int64 {
+func (tx *txn) restamp(item storeapi.Item, from, to int64) int64 {
 	if from != 0 {
 		tx.kv.Delete(recencyTable, append(ordered(from), item...))
 	}
@@ -49,18 +41,17 @@ func (tx *Tx) restamp(item Item, from, to int64) int64 {
 	return to
 }
 
-// Touch records that an item was read at a revision. It may be gone by now.
-func (tx *Tx) Touch(item Item, revision artifact.Revision) {
+func (tx *txn) Touch(item storeapi.Item, revision artifact.Revision) {
 	stamp := readAt(min(int64(revision), tx.head.revision))
 	switch {
 	case tx.usable() != nil:
 	case strings.HasPrefix(string(item), "o"):
-		if o, found := tx.object(item.objectKey()); found && o.used < stamp {
+		if o, found := tx.object(itemKey(item)); found && o.used < stamp {
 			o.used = tx.restamp(item, o.used, stamp)
-			tx.writeObject(item.objectKey(), o)
+			tx.writeObject(itemKey(item), o)
 		}
 	case strings.HasPrefix(string(item), "c"):
-		for _, id := range tx.valid(item.digest()) {
+		for _, id := range tx.valid(itemDigest(item)) {
 			if place, _ := tx.place(id); place.used != 0 && place.used < stamp {
 				place.used = tx.restamp(entryItem(id), place.used, stamp)
 				tx.kv.Put(entryIDsTable, id[:], place.row())
@@ -69,8 +60,7 @@ func (tx *Tx) Touch(item Item, revision artifact.Revision) {
 	}
 }
 
-// Evictable reports whether [Tx.Evict] would free anything.
-func (v *View) Evictable(limit int64) bool {
+func (v *view) Evictable(limit int64) bool {
 	if v.head.usage.Bytes > limit {
 		for _, table := range []kv.Table{unusedTable, recencyTable} {
 			for range v.kv.Scan(table, nil, nil) {
@@ -81,36 +71,34 @@ func (v *View) Evictable(limit int64) bool {
 	return false
 }
 
-// Evict works towards a usage of limit bytes: it frees unused blobs, and then
-// the least recently used objects and jit entries. It counts what it evicted.
-func (tx *Tx) Evict(limit int64) (evicted int, err error) {
+func (tx *txn) Evict(limit int64) (evicted int, err error) {
 	if err := tx.usable(); err != nil || tx.head.usage.Bytes <= limit {
 		return 0, err
 	}
-	if tx.freeUnused(tx.unusedBlobs(tx.Now(), evictBatch)) == evictBatch {
+	if tx.freeUnused(tx.unusedBlobs(tx.now(), evictBatch)) == evictBatch {
 		return 0, nil
 	}
 	for key := range tx.kv.Scan(recencyTable, nil, nil) {
 		if tx.head.usage.Bytes <= limit || evicted == evictBatch {
 			break
 		}
-		if item := Item(key[8:]); item[0] == 'e' {
-			tx.evictEntry(item.digest())
-		} else if err := tx.dropObject(item.objectKey(), artifact.EventEvict); err != nil {
-			return 0, err
+		if item := storeapi.Item(key[8:]); item[0] == 'e' {
+			tx.evictEntry(itemDigest(item))
+		} else {
+			tx.dropObject(itemKey(item), artifact.EventEvict)
 		}
 		evicted++
 	}
 	return evicted, nil
 }
 
-func (tx *Tx) evictEntry(id artifact.Digest) {
+func (tx *txn) evictEntry(id artifact.Digest) {
 	place, _ := tx.place(id)
 	if c := (closure{place, "evicted"}); !tx.isClosed(place.serial) {
 		tx.closeEntry(c)
 		tx.bequeath([]closure{c})
 	}
 	tx.dropClosed(place, freeNow)
-	tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventEvict, Code: place.code})
+	tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventEvict, Code: place.code})
 	tx.dropCodeIfBare(place.code, freeNow)
 }

@@ -1,16 +1,16 @@
 package store_test
 
 import (
+	"bytes"
+	"context"
 	"fmt"
-	"io"
 	"log"
 	"os"
-	"strings"
 
 	"github.com/artifactd/artifactd/store"
 )
 
-func Example() {
+func ExampleCheckBackup() {
 	dir, _ := os.MkdirTemp("", "store")
 	defer os.RemoveAll(dir)
 	s, err := store.Open(dir, store.Options{})
@@ -18,18 +18,16 @@ func Example() {
 		log.Panic(err)
 	}
 	defer s.Close()
+	var backup bytes.Buffer
+	if err := s.Backup(context.Background(), &backup, nil); err != nil {
+		log.Panic(err)
+	}
 
-	// The bytes are packed first; the change then only names them.
-	payload, blob, _ := s.PackStream(strings.NewReader("compiled"), -1)
-	key := store.ObjectKey{Namespace: "ccache", Key: "a1"}
-	outcome, _ := s.Apply(store.Change{Index: 1, Request: store.NewID(), Payload: payload}, func(tx *store.Tx) (any, error) {
-		return nil, tx.PutObject(key, blob)
-	})
-
-	object, _ := store.Read(s, func(v *store.View) (store.Object, error) { return v.Object(key) })
-	r, _ := s.OpenBlob(object.Blob.Digest)
-	defer r.Close()
-	text, _ := io.ReadAll(r)
-	fmt.Printf("%s at revision %d\n", text, outcome.Revision)
-	// Output: compiled at revision 1
+	about, err := store.CheckBackup(bytes.NewReader(backup.Bytes()))
+	fmt.Println(about.Usage.Codes, "codes,", err)
+	_, err = store.CheckBackup(bytes.NewReader(backup.Bytes()[:backup.Len()-1]))
+	fmt.Println(err)
+	// Output:
+	// 0 codes, <nil>
+	// the backup cannot be used: it is cut short
 }

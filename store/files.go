@@ -11,6 +11,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -34,7 +35,7 @@ type files struct {
 // settled is the file work that must wait until its changes are durable: were an
 // upload deleted sooner, a change applied again after a crash would not find it.
 type settled struct {
-	uploads []ID
+	uploads []storeapi.ID
 	dropped []artifact.Digest
 }
 
@@ -54,10 +55,10 @@ func (f *files) lack(blob artifact.Blob) {
 	f.lacked.wake()
 }
 
-func (s *Store) blobPath(digest artifact.Digest) string { return s.path(blobsDir, digest.String()) }
+func (s *replica) blobPath(digest artifact.Digest) string { return s.path(blobsDir, digest.String()) }
 
 // settle puts a successful change's blobs in place, before any reader can see it.
-func (s *Store) settle(tx *Tx) error {
+func (s *replica) settle(tx *txn) error {
 	payload := tx.change.Payload
 	for _, blob := range payload.Files {
 		if record, found := tx.blob(blob.Digest); !found || record.inline() {
@@ -77,7 +78,7 @@ func (s *Store) settle(tx *Tx) error {
 			}
 		}
 	}
-	if payload.Upload != (ID{}) {
+	if payload.Upload != (storeapi.ID{}) {
 		s.files.settled.uploads = append(s.files.settled.uploads, payload.Upload)
 	}
 	s.files.settled.dropped = append(s.files.settled.dropped, tx.dropped...)
@@ -85,7 +86,7 @@ func (s *Store) settle(tx *Tx) error {
 }
 
 // link gives a staged file its name in the blob folder, unless a copy is there.
-func (s *Store) link(upload ID, digest artifact.Digest) error {
+func (s *replica) link(upload storeapi.ID, digest artifact.Digest) error {
 	err := os.Link(s.stagedPath(upload, digest), s.blobPath(digest))
 	if err != nil && disk.Exists(s.blobPath(digest)) {
 		return nil
@@ -94,7 +95,7 @@ func (s *Store) link(upload ID, digest artifact.Digest) error {
 }
 
 // tidy does the file work of changes that are now durable.
-func (s *Store) tidy(work settled) error {
+func (s *replica) tidy(work settled) error {
 	for _, upload := range work.uploads {
 		s.Abandon(upload)
 	}
@@ -108,8 +109,8 @@ func (s *Store) tidy(work settled) error {
 
 // secure puts the uploads' files that have a record durably in place, and
 // returns the uploads that can now be deleted.
-func (s *Store) secure(uploads []ID) ([]ID, error) {
-	uploads = slices.DeleteFunc(uploads, func(upload ID) bool { return s.adopt(upload) != nil })
+func (s *replica) secure(uploads []storeapi.ID) ([]storeapi.ID, error) {
+	uploads = slices.DeleteFunc(uploads, func(upload storeapi.ID) bool { return s.adopt(upload) != nil })
 	if len(uploads) == 0 {
 		return nil, nil
 	}
@@ -120,7 +121,7 @@ func (s *Store) secure(uploads []ID) ([]ID, error) {
 }
 
 // adopt links those of an upload's files that have a record.
-func (s *Store) adopt(upload ID) error {
+func (s *replica) adopt(upload storeapi.ID) error {
 	staged, err := os.ReadDir(s.path(uploadsDir, upload.String()))
 	for _, file := range staged {
 		if digest, notBlob := artifact.ParseDigest(file.Name()); notBlob == nil {
@@ -136,17 +137,17 @@ func (s *Store) adopt(upload ID) error {
 }
 
 // withRecord tells act whether a blob is recorded as a file, and keeps that true until it returns.
-func (s *Store) withRecord(digest artifact.Digest, act func(isFile bool) error) error {
+func (s *replica) withRecord(digest artifact.Digest, act func(isFile bool) error) error {
 	s.files.mu.Lock()
 	defer s.files.mu.Unlock()
-	return s.view(func(v *View) error {
+	return s.view(func(v *view) error {
 		record, found := v.blob(digest)
 		return act(found && !record.inline())
 	})
 }
 
 // deleteIfUnrecorded leaves those who have the file open able to read it to the end.
-func (s *Store) deleteIfUnrecorded(digest artifact.Digest) error {
+func (s *replica) deleteIfUnrecorded(digest artifact.Digest) error {
 	var file *os.File
 	defer func() { _ = file.Close() }()
 	return s.withRecord(digest, func(isFile bool) error {
@@ -160,19 +161,17 @@ func (s *Store) deleteIfUnrecorded(digest artifact.Digest) error {
 	})
 }
 
-// Sweep deletes the files that crashes and abandoned uploads have left behind.
-// A replica must be up to date first, or it would drop copies that it was counted on for.
-func (s *Store) Sweep() error {
+func (s *replica) Sweep() error {
 	if err := s.Flush(); err != nil {
 		return err
 	}
-	var stale []ID
+	var stale []storeapi.ID
 	err := eachFile(s.path(uploadsDir), func(entry fs.DirEntry) error {
 		path := s.path(uploadsDir, entry.Name())
 		if time.Since(lastWritten(path)) < uploadLife {
 			return nil
 		}
-		if upload, err := ParseID(entry.Name()); err == nil {
+		if upload, err := storeapi.ParseID(entry.Name()); err == nil {
 			stale = append(stale, upload)
 			return nil
 		}
@@ -195,7 +194,7 @@ func (s *Store) Sweep() error {
 }
 
 // renew keeps an upload, if it is still there, from being swept for another uploadLife.
-func (s *Store) renew(upload ID) {
+func (s *replica) renew(upload storeapi.ID) {
 	s.files.sweeping.Lock()
 	defer s.files.sweeping.Unlock()
 	_ = os.Chtimes(s.path(uploadsDir, upload.String()), time.Time{}, time.Now())
@@ -234,16 +233,14 @@ func eachFile(dir string, visit func(fs.DirEntry) error) error {
 	}
 }
 
-// Lacking lists the blobs of which this replica has no copy. The channel is
-// closed when there are more.
-func (s *Store) Lacking() ([]artifact.Blob, <-chan struct{}, error) {
+func (s *replica) Lacking() ([]artifact.Blob, <-chan struct{}, error) {
 	more := s.files.lacked.next()
 	if err := s.survey(); err != nil {
 		return nil, more, err
 	}
 	s.files.mu.Lock()
 	defer s.files.mu.Unlock()
-	err := s.view(func(v *View) error {
+	err := s.view(func(v *view) error {
 		maps.DeleteFunc(s.files.lacking, func(blob artifact.Blob, _ struct{}) bool {
 			record, found := v.blob(blob.Digest)
 			return !found || s.hasCopy(v, blob.Digest, record)
@@ -254,7 +251,7 @@ func (s *Store) Lacking() ([]artifact.Blob, <-chan struct{}, error) {
 }
 
 // survey looks for every record's file, once after the state was opened or replaced.
-func (s *Store) survey() error {
+func (s *replica) survey() error {
 	s.files.surveying.Lock()
 	defer s.files.surveying.Unlock()
 	generation := s.db.Generation()
@@ -264,7 +261,7 @@ func (s *Store) survey() error {
 	s.files.surveyed = generation // what fails below has failed the store
 	// A snapshot may have skipped the change that names an upload.
 	_ = eachFile(s.path(uploadsDir), func(entry fs.DirEntry) error {
-		if upload, err := ParseID(entry.Name()); err == nil {
+		if upload, err := storeapi.ParseID(entry.Name()); err == nil {
 			_ = s.adopt(upload) // what fails here is found lacking below
 		}
 		return nil
@@ -277,19 +274,19 @@ func (s *Store) survey() error {
 	})
 }
 
-func (s *Store) noteLacking(blob artifact.Blob) {
+func (s *replica) noteLacking(blob artifact.Blob) {
 	s.files.mu.Lock()
 	defer s.files.mu.Unlock()
 	s.files.lack(blob)
 }
 
 // eachBlob visits every blob, and holds no view while it does.
-func (s *Store) eachBlob(visit func(blob artifact.Blob, inline bool) error) error {
+func (s *replica) eachBlob(visit func(blob artifact.Blob, inline bool) error) error {
 	const pageSize = 1024
 	for from := []byte{}; from != nil; {
 		var blobs []artifact.Blob
 		var inline []bool
-		err := s.view(func(v *View) error {
+		err := s.view(func(v *view) error {
 			start := from
 			from = nil
 			for key, row := range v.kv.Scan(blobsTable, nil, start) {

@@ -16,7 +16,6 @@ const (
 	leaseGrace = artifact.LeaseTerm * 3 / 4
 	// leaseMemory is how long a lease's row outlasts its deadline, for slow waiters.
 	leaseMemory = 5 * time.Minute
-	maxFailure  = 16 << 10
 )
 
 type lease struct {
@@ -26,17 +25,7 @@ type lease struct {
 	Failed   artifact.Claim `json:"failed,omitzero"` // the last release with a failure
 }
 
-// CheckClaim refuses a claim that is malformed.
-func CheckClaim(c *artifact.Claim) error {
-	if len(c.Failure) > maxFailure || len(c.Awaits) > maxName {
-		return artifact.Refuse(artifact.Invalid, "a claim's failure has at most %d bytes, and its workers %d", maxFailure, maxName)
-	}
-	return checkText("worker", c.Worker, maxName)
-}
-
-// Claim grants, renews or releases a compile lease. It takes no revision. The
-// claim must have passed [CheckClaim].
-func (tx *Tx) Claim(c *artifact.Claim) (artifact.Lease, error) {
+func (tx *txn) Claim(c *artifact.Claim) (artifact.Lease, error) {
 	if err := tx.usable(); err != nil {
 		return artifact.Lease{}, err
 	}
@@ -71,7 +60,7 @@ func (tx *Tx) Claim(c *artifact.Claim) (artifact.Lease, error) {
 }
 
 // staleLeases lists up to limit leases that nobody has asked for lately.
-func (v *View) staleLeases(now time.Time, limit int) (keys [][]byte) {
+func (v *view) staleLeases(now time.Time, limit int) (keys [][]byte) {
 	for key, row := range v.kv.Scan(leasesTable, nil, nil) {
 		if len(keys) == limit {
 			break

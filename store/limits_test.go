@@ -17,6 +17,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -73,11 +74,11 @@ func TestEachLimitOnAPublicationHoldsAtItsValueAndRefusesMore(t *testing.T) {
 	}
 	publish := func(p *artifact.Publication) func() error {
 		return func() error {
-			if err := CheckPublication(p); err != nil {
+			if err := storeapi.CheckPublication(p); err != nil {
 				return err
 			}
-			change := Change{Index: s.Index() + 1, Payload: Payload{Inline: []Inline{{program, []byte("x")}}}}
-			outcome, err := s.Apply(change, func(tx *Tx) (any, error) { return nil, tx.Publish(p) })
+			change := storeapi.Change{Index: s.Index() + 1, Payload: storeapi.Payload{Inline: []storeapi.Inline{{Blob: program, Stored: []byte("x")}}}}
+			outcome, err := s.Apply(change, func(tx storeapi.Tx) (any, error) { return nil, tx.Publish(p) })
 			return errors.Join(err, outcome.Result(nil))
 		}
 	}
@@ -125,13 +126,13 @@ func TestAFrameStateStopsGrowingAtItsLimit(t *testing.T) {
 	s, change := changer(t)
 	code := artifact.Code{Hash: artifact.Digest{1}}
 	for _, frame := range []artifact.FrameState{
-		artifact.FrameOf(artifact.Variant{Inputs: make([]artifact.Tensor, maxFrameInputs)}), {{Sizes: []int64{1}}},
+		artifact.FrameOf(artifact.Variant{Inputs: make([]artifact.Tensor, storeapi.MaxFrameInputs)}), {{Sizes: []int64{1}}},
 	} {
-		if err := change(1, func(tx *Tx) error { return tx.Publish(&artifact.Publication{Code: code, Frame: frame}) }); err != nil {
+		if err := change(1, func(tx *txn) error { return tx.Publish(&artifact.Publication{Code: code, Frame: frame}) }); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if state, err := Read(s, func(v *View) (*artifact.State, error) { return v.State(code.Hash) }); err != nil || len(state.Frame) != maxFrameInputs {
+	if state, err := storeapi.Read(s, func(v storeapi.View) (*artifact.State, error) { return v.State(code.Hash) }); err != nil || len(state.Frame) != storeapi.MaxFrameInputs {
 		t.Errorf("the frame state has %d inputs, %v", len(state.Frame), err)
 	}
 }
@@ -144,29 +145,29 @@ func TestEachLimitOnNamesLeasesAndTokensHoldsAtItsValueAndRefusesMore(t *testing
 			return func() error { return try(text) }
 		}
 	}
-	checked := func(refusal error, do func(*Tx) error) error {
+	checked := func(refusal error, do func(*txn) error) error {
 		if refusal != nil {
 			return refusal
 		}
 		return errors.Join(change(1, do), s.Flush())
 	}
-	put := func(key ObjectKey) error {
-		return checked(key.Check(), func(tx *Tx) error {
+	put := func(key storeapi.ObjectKey) error {
+		return checked(key.Check(), func(tx *txn) error {
 			blob := artifact.BlobOf(nil)
-			tx.change.Payload.Inline = []Inline{{Blob: blob}}
+			tx.change.Payload.Inline = []storeapi.Inline{{Blob: blob}}
 			return tx.PutObject(key, blob)
 		})
 	}
 	create := func(r artifact.TokenRequest) error {
 		r.Roles, r.SHA256 = []artifact.Role{artifact.RoleRead}, artifact.Sum([]byte(r.Name))
-		return checked(CheckTokenRequest(&r), func(tx *Tx) error { _, err := tx.CreateToken(&r); return err })
+		return checked(storeapi.CheckTokenRequest(&r), func(tx *txn) error { _, err := tx.CreateToken(&r); return err })
 	}
 	for _, l := range []limit{
-		{"a namespace", 128, 16 << 20, "1 to 128", text(func(name string) error { return put(ObjectKey{name, "k"}) })},
-		{"a key", 1024, 16 << 20, "1 to 1024", text(func(key string) error { return put(ObjectKey{"n", key}) })},
+		{"a namespace", 128, 16 << 20, "1 to 128", text(func(name string) error { return put(storeapi.ObjectKey{Namespace: name, Key: "k"}) })},
+		{"a key", 1024, 16 << 20, "1 to 1024", text(func(key string) error { return put(storeapi.ObjectKey{Namespace: "n", Key: key}) })},
 		{"a failure", 16 << 10, 16 << 20, "at most 16384", text(func(failure string) error {
 			c := &artifact.Claim{Worker: "w", Release: true, Failure: failure}
-			return checked(CheckClaim(c), func(tx *Tx) error { _, err := tx.Claim(c); return err })
+			return checked(storeapi.CheckClaim(c), func(tx *txn) error { _, err := tx.Claim(c); return err })
 		})},
 		{"a token's name", 128, 16 << 20, "1 to 128", text(func(name string) error { return create(artifact.TokenRequest{Grant: artifact.Grant{Name: name}}) })},
 		{"a token's namespaces", 256, 1 << 20, "at most 256", func(size int) func() error {

@@ -2,76 +2,50 @@ package store
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-const objectsTable kv.Table = "objects" // namespace, "/", key → Object
+const objectsTable kv.Table = "objects" // namespace, "/", key → objectRecord
 
-const (
-	maxNamespace = 128
-	maxKey       = 1024
-	// objectCost is about what an object's rows take besides its key and blob.
-	objectCost = 128
-)
+// objectCost is about what an object's rows take besides its key and blob.
+const objectCost = 128
 
-// An ObjectKey names an object.
-type ObjectKey struct {
-	Namespace string `json:"namespace"`
-	Key       string `json:"key"`
+// An objectRecord is an object's row.
+type objectRecord struct {
+	storeapi.Object
+	used int64 // its stamp in the recency table
 }
 
-// Check refuses a key that cannot be stored.
-func (k ObjectKey) Check() error {
-	if strings.Contains(k.Namespace, "/") {
-		return artifact.Refuse(artifact.Invalid, "a namespace cannot contain a slash")
-	}
-	if err := checkText("namespace", k.Namespace, maxNamespace); err != nil {
-		return err
-	}
-	return checkText("key", k.Key, maxKey)
-}
-
-func (k ObjectKey) String() string { return k.Namespace + "/" + k.Key }
-
-func (k ObjectKey) event(kind artifact.EventKind) artifact.Event {
+func objectEvent(k storeapi.ObjectKey, kind artifact.EventKind) artifact.Event {
 	return artifact.Event{Kind: kind, Namespace: k.Namespace, Key: k.Key}
 }
 
-func (k ObjectKey) cost() int64 { return int64(len(k.Namespace)+len(k.Key)) + objectCost }
+func keyCost(k storeapi.ObjectKey) int64 { return int64(len(k.Namespace)+len(k.Key)) + objectCost }
 
-// An Object is a value in another compiler's cache.
-type Object struct {
-	Blob    artifact.Blob
-	Expires int64 // in Unix milliseconds, or 0
-	used    int64 // its stamp in the recency table
-}
+func (o *objectRecord) fields() []*int64 { return []*int64{&o.Blob.Size, &o.used, &o.Expires} }
 
-func (o *Object) fields() []*int64 { return []*int64{&o.Blob.Size, &o.used, &o.Expires} }
-
-func (v *View) object(key ObjectKey) (o Object, found bool) {
+func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
 	row := v.kv.Get(objectsTable, []byte(key.String()))
 	readFields(row[copy(o.Blob.Digest[:], row):], o.fields()...)
 	return o, row != nil
 }
 
-func (tx *Tx) writeObject(key ObjectKey, o Object) {
+func (tx *txn) writeObject(key storeapi.ObjectKey, o objectRecord) {
 	tx.kv.Put(objectsTable, []byte(key.String()), appendFields(slices.Clone(o.Blob.Digest[:]), o.fields()...))
 }
 
-// Object returns the object under key.
-func (v *View) Object(key ObjectKey) (Object, error) {
+func (v *view) Object(key storeapi.ObjectKey) (storeapi.Object, error) {
 	o, found := v.object(key)
 	if !found {
-		return o, artifact.Refuse(artifact.NotFound, "there is no object %q", key)
+		return o.Object, artifact.Refuse(artifact.NotFound, "there is no object %q", key)
 	}
-	return o, nil
+	return o.Object, nil
 }
 
-// PutObject points key at a blob. The key must have passed its Check.
-func (tx *Tx) PutObject(key ObjectKey, blob artifact.Blob) error {
+func (tx *txn) PutObject(key storeapi.ObjectKey, blob artifact.Blob) error {
 	if err := tx.usable(); err != nil {
 		return err
 	}
@@ -84,35 +58,31 @@ func (tx *Tx) PutObject(key ObjectKey, blob artifact.Blob) error {
 		tx.unschedule(key, old)
 	} else {
 		tx.head.usage.Objects++
-		tx.head.usage.Bytes += key.cost()
+		tx.head.usage.Bytes += keyCost(key)
 	}
-	tx.writeObject(key, Object{Blob: blob, used: tx.restamp(ObjectItem(key), old.used, writtenAt(tx.revise()))})
-	tx.emit(ObjectFeed, key.event(artifact.EventPut))
+	tx.writeObject(key, objectRecord{storeapi.Object{Blob: blob}, tx.restamp(storeapi.ObjectItem(key), old.used, writtenAt(tx.revise()))})
+	tx.emit(storeapi.ObjectFeed, objectEvent(key, artifact.EventPut))
 	return nil
 }
 
-// DeleteObject removes the object under key.
-func (tx *Tx) DeleteObject(key ObjectKey) error {
+func (tx *txn) DeleteObject(key storeapi.ObjectKey) error {
 	if err := tx.usable(); err != nil {
 		return err
 	}
-	if _, err := tx.LiveObject(key, tx.Now()); err != nil {
+	if _, err := tx.LiveObject(key, tx.now()); err != nil {
 		return err
 	}
-	return tx.dropObject(key, artifact.EventDelete)
+	tx.dropObject(key, artifact.EventDelete)
+	return nil
 }
 
-func (tx *Tx) dropObject(key ObjectKey, why artifact.EventKind) error {
-	o, err := tx.Object(key)
-	if err != nil {
-		return err
-	}
+func (tx *txn) dropObject(key storeapi.ObjectKey, why artifact.EventKind) {
+	o, _ := tx.object(key)
 	tx.kv.Delete(objectsTable, []byte(key.String()))
-	tx.restamp(ObjectItem(key), o.used, 0)
+	tx.restamp(storeapi.ObjectItem(key), o.used, 0)
 	tx.unschedule(key, o)
 	tx.release(freeNow, o.Blob)
 	tx.head.usage.Objects--
-	tx.head.usage.Bytes -= key.cost()
-	tx.emit(ObjectFeed, key.event(why))
-	return nil
+	tx.head.usage.Bytes -= keyCost(key)
+	tx.emit(storeapi.ObjectFeed, objectEvent(key, why))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
 
@@ -17,57 +18,46 @@ const (
 	payloadBudget = 2 << 20  // all the inline blobs of one change
 )
 
-// A Payload is the blobs that come with a change.
-type Payload struct {
-	Inline []Inline
-	Upload ID              // deleted once the change has succeeded
-	Files  []artifact.Blob // staged in Upload, and durable on enough replicas
-}
-
-// An Inline is a blob that is small enough to travel inside a change.
-type Inline struct {
-	artifact.Blob
-	Stored []byte // compressed if shorter than Size
-}
-
-// PackStream reads r into a payload of one blob. size is r's length, or -1.
-func (u *Uploads) PackStream(r io.Reader, size int64) (Payload, artifact.Blob, error) {
+func (u *staging) PackStream(r io.Reader, size int64) (storeapi.Payload, artifact.Blob, error) {
 	if err := u.Room(max(size, 0)); err != nil {
-		return Payload{}, artifact.Blob{}, err
+		return storeapi.Payload{}, artifact.Blob{}, err
 	}
 	if size <= blobfile.MaxPacked {
 		start := bytes.NewBuffer(make([]byte, 0, max(size, 0)+bytes.MinRead))
 		if _, err := start.ReadFrom(io.LimitReader(r, blobfile.MaxPacked+1)); err != nil {
-			return Payload{}, artifact.Blob{}, err
+			return storeapi.Payload{}, artifact.Blob{}, err
 		}
 		if start.Len() <= blobfile.MaxPacked {
 			if stored := blobfile.Pack(start.Bytes()); len(stored) <= maxInline {
 				blob := artifact.BlobOf(start.Bytes())
-				return Payload{Inline: []Inline{{blob, stored}}}, blob, nil
+				return storeapi.Payload{Inline: []storeapi.Inline{{Blob: blob, Stored: stored}}}, blob, nil
 			}
 			r = start
 		} else {
 			r = io.MultiReader(start, r)
 		}
 	}
-	upload := NewID()
+	upload := storeapi.NewID()
 	blob, err := u.Stage(upload, artifact.Digest{}, r)
 	if err != nil {
 		u.Abandon(upload)
 	}
-	return Payload{Upload: upload, Files: []artifact.Blob{blob}}, blob, err
+	return storeapi.Payload{Upload: upload, Files: []artifact.Blob{blob}}, blob, err
 }
 
-// Pack makes the payload for a publication out of an upload. If the upload
-// lacks something, the refusal lists it. Blobs of which this replica has lost
-// its copy count as lacking, so that publishing again restores them.
-func (s *Store) Pack(upload ID, p *artifact.Publication) (Payload, error) {
-	needs, err := Read(s, func(v *View) ([]need, error) { return s.needs(v, p) })
+func (s *replica) Pack(upload storeapi.ID, p *artifact.Publication) (storeapi.Payload, error) {
+	var needs []need
+	err := s.view(func(v *view) (err error) {
+		if err = v.usable(); err == nil {
+			needs, err = s.needs(v, p)
+		}
+		return err
+	})
 	if err != nil {
-		return Payload{}, err
+		return storeapi.Payload{}, err
 	}
 	s.renew(upload)
-	payload, budget := Payload{Upload: upload}, payloadBudget
+	payload, budget := storeapi.Payload{Upload: upload}, payloadBudget
 	var missing []artifact.Blob
 	for _, need := range needs {
 		data, err := s.readStaged(upload, need.Blob)
@@ -77,11 +67,11 @@ func (s *Store) Pack(upload ID, p *artifact.Publication) (Payload, error) {
 			}
 			continue
 		} else if err != nil {
-			return Payload{}, err
+			return storeapi.Payload{}, err
 		}
 		stored := blobfile.Pack(data)
 		if data != nil && (need.inline || !need.recorded && len(stored) <= min(maxInline, budget)) {
-			payload.Inline = append(payload.Inline, Inline{need.Blob, stored})
+			payload.Inline = append(payload.Inline, storeapi.Inline{Blob: need.Blob, Stored: stored})
 			budget -= len(stored)
 		} else {
 			payload.Files = append(payload.Files, need.Blob)
@@ -91,7 +81,7 @@ func (s *Store) Pack(upload ID, p *artifact.Publication) (Payload, error) {
 }
 
 // readStaged returns a staged blob's bytes, or nil if there are too many to be inline.
-func (s *Store) readStaged(upload ID, blob artifact.Blob) ([]byte, error) {
+func (s *replica) readStaged(upload storeapi.ID, blob artifact.Blob) ([]byte, error) {
 	r, err := s.OpenStaged(upload, blob)
 	if err != nil {
 		return nil, err
@@ -112,7 +102,7 @@ type need struct {
 	spare bool
 }
 
-func (s *Store) needs(v *View, p *artifact.Publication) (needs []need, err error) {
+func (s *replica) needs(v *view, p *artifact.Publication) (needs []need, err error) {
 	var fresh, held []artifact.Blob
 	if v.hasCode(p.Code.Hash) {
 		held = sourceBlobs(&p.Code)
@@ -143,7 +133,7 @@ func (s *Store) needs(v *View, p *artifact.Publication) (needs []need, err error
 	return needs, nil
 }
 
-func (s *Store) hasCopy(v *View, digest artifact.Digest, record blobRecord) bool {
+func (s *replica) hasCopy(v *view, digest artifact.Digest, record blobRecord) bool {
 	if record.inline() {
 		_, err := v.inlineData(digest, record)
 		return err == nil

@@ -1,75 +1,16 @@
 package store
 
 import (
-	"encoding/json"
-	"io/fs"
 	"slices"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
-const (
-	maxName        = 255
-	maxEntries     = 1 << 14
-	maxPublication = 16 << 20 // as JSON
-	maxInherited   = 1 << 16  // edges, over all the new entries of one publication
-)
+// maxInherited bounds the edges that the new entries of one publication inherit, in all.
+const maxInherited = 1 << 16
 
-// CheckPublication refuses a publication that is malformed. It belongs before a
-// change is proposed: rules that ran in Apply could never be tightened.
-func CheckPublication(p *artifact.Publication) error {
-	if p.Code.Hash.IsZero() {
-		return artifact.Refuse(artifact.Invalid, "the publication names no code")
-	}
-	if len(p.Entries) > maxEntries {
-		return artifact.Refuse(artifact.Invalid, "a publication has at most %d entries, not %d", maxEntries, len(p.Entries))
-	}
-	if p.Name != "" {
-		if err := checkText("name", p.Name, maxName); err != nil {
-			return err
-		}
-	}
-	for _, file := range p.Code.Source {
-		if !fs.ValidPath(file.Path) || file.Path == "." || file.Blob.Digest.IsZero() || file.Blob.Size < 0 {
-			return artifact.Refuse(artifact.Invalid, "source file %.300q needs a blob and a path inside the code's folder", file.Path)
-		}
-	}
-	for i := range p.Entries {
-		entry := &p.Entries[i]
-		if err := entry.Validate(); err != nil {
-			return artifact.Refuse(artifact.Invalid, "entry %d: %v", i, err)
-		}
-		if entry.Code != p.Code.Hash {
-			return artifact.Refuse(artifact.Invalid, "entry %d belongs to code %s, not %s", i, entry.Code.Short(), p.Code.Hash.Short())
-		}
-	}
-	if err := checkDispatch(p); err != nil {
-		return err
-	}
-	if text, err := json.Marshal(p); err != nil {
-		return artifact.Refuse(artifact.Invalid, "the publication cannot be stored: %v", err)
-	} else if len(text) > maxPublication {
-		return artifact.Refuse(artifact.TooLarge, "the publication takes %d bytes to store; the limit is %d", len(text), maxPublication)
-	}
-	return nil
-}
-
-func checkText(what, text string, limit int) error {
-	switch {
-	case text == "" || len(text) > limit:
-		return artifact.Refuse(artifact.Invalid, "a %s has 1 to %d bytes, not %d", what, limit, len(text))
-	case !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl):
-		return artifact.Refuse(artifact.Invalid, "%s %q has control characters or is not UTF-8", what, text)
-	}
-	return nil
-}
-
-// Publish stores a code, points a name at it and adds the entries that are new.
-// The publication must have passed [CheckPublication].
-func (tx *Tx) Publish(p *artifact.Publication) error {
+func (tx *txn) Publish(p *artifact.Publication) error {
 	if err := tx.usable(); err != nil {
 		return err
 	}
@@ -106,7 +47,7 @@ func (tx *Tx) Publish(p *artifact.Publication) error {
 		blobs = append(blobs, entry.Blobs()...)
 	}
 	if changed {
-		tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventPublish, Code: code})
+		tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventPublish, Code: code})
 	}
 	if p.Name != "" {
 		tx.setName(p.Name, code)
@@ -142,7 +83,7 @@ func (f *fall) sift(p *artifact.Publication, inherited []artifact.Edge) (fresh [
 	return fresh, replaced, nil
 }
 
-func (tx *Tx) setName(name string, code artifact.Digest) {
+func (tx *txn) setName(name string, code artifact.Digest) {
 	if old := tx.kv.Get(namesTable, []byte(name)); old != nil {
 		if digestAt(old) == code {
 			return
@@ -151,10 +92,10 @@ func (tx *Tx) setName(name string, code artifact.Digest) {
 	}
 	tx.kv.Put(namesTable, []byte(name), code[:])
 	tx.kv.Put(codeNamesTable, slices.Concat(code[:], []byte(name)), nil)
-	tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventName, Code: code, Name: name})
+	tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventName, Code: code, Name: name})
 }
 
-func (tx *Tx) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {
+func (tx *txn) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {
 	id, revision := entry.ID(), tx.revise()
 	place := entryPlace{code: entry.Code, serial: tx.nextSerial()}
 	closed, _ := tx.place(id)
@@ -172,9 +113,7 @@ func (tx *Tx) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {
 	tx.head.usage.Bytes += int64(len(row))
 }
 
-// Reset closes a code's precompiled entries and counts them. With all it closes
-// the jit entries too, and forgets the frame state and the edges handed down.
-func (tx *Tx) Reset(code artifact.Digest, all bool) (dropped int, err error) {
+func (tx *txn) Reset(code artifact.Digest, all bool) (dropped int, err error) {
 	if err := tx.usable(); err != nil {
 		return 0, err
 	}
@@ -190,13 +129,13 @@ func (tx *Tx) Reset(code artifact.Digest, all bool) (dropped int, err error) {
 	tx.closeEntries(closed)
 	tx.bequeath(closed)
 	if all && tx.putSettings(code, settings{Strategy: tx.settings(code).Strategy}) || len(closed) > 0 {
-		tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventReset, Code: code})
+		tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventReset, Code: code})
 	}
 	return len(closed), nil
 }
 
 // dropCodeIfBare removes a code that has neither a name nor an entry.
-func (tx *Tx) dropCodeIfBare(hash artifact.Digest, then fate) bool {
+func (tx *txn) dropCodeIfBare(hash artifact.Digest, then fate) bool {
 	for range tx.kv.Scan(codeNamesTable, hash[:], nil) {
 		return false
 	}
@@ -208,6 +147,6 @@ func (tx *Tx) dropCodeIfBare(hash artifact.Digest, then fate) bool {
 	tx.kv.Delete(settingsTable, hash[:])
 	tx.release(then, sourceBlobs(&code)...)
 	tx.head.usage.Codes--
-	tx.emit(CodeFeed, artifact.Event{Kind: artifact.EventDelete, Code: hash})
+	tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventDelete, Code: hash})
 	return true
 }

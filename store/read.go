@@ -9,19 +9,14 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/blobfile"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-// ErrNoCopy is matched when a blob is in the store but this replica has no good
-// copy of it. [Store.Mend] takes one from elsewhere.
-var ErrNoCopy = errors.New("no good copy here")
-
-// OpenBlob opens this replica's copy of a blob. The reader checks bytes before
-// it returns them; on damage it sets the copy aside and fails with [ErrNoCopy].
-func (s *Store) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err error) {
+func (s *replica) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err error) {
 	blob := artifact.Blob{Digest: digest}
-	err = s.view(func(v *View) error {
+	err = s.view(func(v *view) error {
 		record, found := v.blob(digest)
 		if blob.Size = record.size; !found {
 			return noSuchBlob(digest)
@@ -33,7 +28,7 @@ func (s *Store) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err 
 		reader = inlineReader{bytes.NewReader(data)}
 		return err
 	})
-	if errors.Is(err, ErrNoCopy) {
+	if errors.Is(err, storeapi.ErrNoCopy) {
 		s.noteLacking(blob)
 	}
 	if err != nil {
@@ -44,7 +39,7 @@ func (s *Store) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err 
 	return s.openFile(blob)
 }
 
-func (s *Store) openFile(blob artifact.Blob) (io.ReadSeekCloser, error) {
+func (s *replica) openFile(blob artifact.Blob) (io.ReadSeekCloser, error) {
 	file, err := blobfile.Open(s.blobPath(blob.Digest), blob)
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, blobfile.ErrDamaged) {
 		return nil, s.setAside(blob, err, errors.Is(err, blobfile.ErrDamaged))
@@ -55,7 +50,7 @@ func (s *Store) openFile(blob artifact.Blob) (io.ReadSeekCloser, error) {
 }
 
 // setAside notes that a blob's file is gone or, if move is set, moves it out of the way.
-func (s *Store) setAside(blob artifact.Blob, cause error, move bool) error {
+func (s *replica) setAside(blob artifact.Blob, cause error, move bool) error {
 	if path := s.blobPath(blob.Digest); move {
 		if os.MkdirAll(s.path(damagedDir), 0o700) != nil || os.Rename(path, s.path(damagedDir, blob.Digest.String())) != nil {
 			_ = os.Remove(path)
@@ -64,7 +59,7 @@ func (s *Store) setAside(blob artifact.Blob, cause error, move bool) error {
 		cause = errors.New("its file is missing")
 	}
 	s.noteLacking(blob)
-	return fmt.Errorf("blob %s: %w: %w", blob.Digest.Short(), ErrNoCopy, cause)
+	return fmt.Errorf("blob %s: %w: %w", blob.Digest.Short(), storeapi.ErrNoCopy, cause)
 }
 
 type inlineReader struct{ *bytes.Reader }
@@ -73,7 +68,7 @@ func (inlineReader) Close() error { return nil }
 
 type fileReader struct {
 	*blobfile.Reader
-	store *Store
+	store *replica
 	blob  artifact.Blob
 }
 
@@ -86,10 +81,9 @@ func (r *fileReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Mend makes the bytes of r, if they are right, this replica's copy of a blob.
-func (s *Store) Mend(blob artifact.Blob, r io.Reader) error {
+func (s *replica) Mend(blob artifact.Blob, r io.Reader) error {
 	var record blobRecord
-	err := s.view(func(v *View) error {
+	err := s.view(func(v *view) error {
 		record, _ = v.blob(blob.Digest)
 		return nil
 	})
@@ -114,7 +108,7 @@ func (s *Store) Mend(blob artifact.Blob, r io.Reader) error {
 	return s.deleteIfUnrecorded(blob.Digest) // it may have been collected meanwhile
 }
 
-func (s *Store) mendInline(blob artifact.Blob, r io.Reader) error {
+func (s *replica) mendInline(blob artifact.Blob, r io.Reader) error {
 	data, err := io.ReadAll(r)
 	if err != nil {
 		return err
@@ -132,12 +126,10 @@ func (s *Store) mendInline(blob artifact.Blob, r io.Reader) error {
 	}))
 }
 
-// Repairs counts the damaged copies that [Store.Mend] has replaced since the store was opened.
-func (s *Store) Repairs() int64 { return s.repairs.Load() }
+func (s *replica) Repairs() int64 { return s.repairs.Load() }
 
-// HasCopy reports whether this replica has a copy of a blob, without reading a file.
-func (s *Store) HasCopy(digest artifact.Digest) (has bool) {
-	_ = s.view(func(v *View) error {
+func (s *replica) HasCopy(digest artifact.Digest) (has bool) {
+	_ = s.view(func(v *view) error {
 		record, found := v.blob(digest)
 		has = found && s.hasCopy(v, digest, record)
 		return nil

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -17,28 +18,28 @@ const requestPeriod = 2 * time.Minute
 func period(clock int64) int64 { return clock / requestPeriod.Milliseconds() }
 
 // recall returns the outcome of the change's request, if it has been applied before.
-func (tx *Tx) recall() (outcome Outcome, found bool) {
-	if tx.change.Request == (ID{}) {
+func (tx *txn) recall() (outcome storeapi.Outcome, found bool) {
+	if tx.change.Request == (storeapi.ID{}) {
 		return outcome, false
 	}
 	for age := range int64(2) {
 		key := append(ordered(period(tx.head.clock)-age), tx.change.Request[:]...)
 		if row := tx.kv.Get(requestsTable, key); row != nil {
-			return decode[Outcome](row), true
+			return decode[storeapi.Outcome](row), true
 		}
 	}
 	return outcome, false
 }
 
-func (tx *Tx) remember(outcome Outcome) {
+func (tx *txn) remember(outcome storeapi.Outcome) {
 	// A request that lacked blobs is meant to be made again, with them.
-	if tx.change.Request != (ID{}) && (outcome.Refusal == nil || outcome.Refusal.Reason != artifact.MissingBlobs) {
+	if tx.change.Request != (storeapi.ID{}) && (outcome.Refusal == nil || outcome.Refusal.Reason != artifact.MissingBlobs) {
 		tx.kv.Put(requestsTable, append(ordered(period(tx.head.clock)), tx.change.Request[:]...), encode(outcome))
 	}
 }
 
 // staleRequests lists up to limit requests that need not be remembered any more.
-func (v *View) staleRequests(now time.Time, limit int) (keys [][]byte) {
+func (v *view) staleRequests(now time.Time, limit int) (keys [][]byte) {
 	oldest := ordered(period(now.UnixMilli()) - 1)
 	for key := range v.kv.Scan(requestsTable, nil, nil) {
 		if len(keys) == limit || bytes.Compare(key, oldest) >= 0 {

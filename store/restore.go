@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -19,15 +20,6 @@ const (
 	clearBatch   = 4096
 )
 
-// A RestoreStep is one change of a restore. A backup goes in through ordinary
-// changes, so that replicas need nothing special; from the first step to the
-// last the store refuses everything else.
-type RestoreStep struct {
-	Session int64  `json:"session"` // a later restore takes over from an interrupted one
-	Action  string `json:"action"`
-	Rows    []byte `json:"rows,omitempty"`
-}
-
 // The actions of a restore.
 const (
 	beginRestore  = "begin"
@@ -36,46 +28,43 @@ const (
 	finishRestore = "finish" // Rows is the backup's head row, or nothing to give up
 )
 
-// Restore puts a backup into an empty store, under a new history. commit must
-// apply [Tx.Restore] with the step and the payload, and return its value. After a
-// failure Restore tries to leave the store empty.
-func (s *Store) Restore(backup io.Reader, commit func(RestoreStep, Payload) (more bool, err error)) (artifact.Backup, error) {
-	r := &restorer{uploads: s.Uploads, commit: commit, session: 1 + rand.Int64N(1<<52)}
+func (s *replica) Restore(backup io.Reader, commit func(storeapi.RestoreStep, storeapi.Payload) (more bool, err error)) (artifact.Backup, error) {
+	r := &restorer{uploads: s.staging, commit: commit, session: 1 + rand.Int64N(1<<52)}
 	about, err := readBackup(backup, r.addRow, r.addFile)
 	if err == nil {
 		err = r.flush()
 	}
 	if err == nil {
-		_, err = r.step(finishRestore, r.head, Payload{})
+		_, err = r.step(finishRestore, r.head, storeapi.Payload{})
 	}
 	if err != nil && r.begun && r.clear() == nil {
 		s.Abandon(r.payload.Upload)
-		_, _ = r.step(finishRestore, nil, Payload{}) // or else the next restore takes over
+		_, _ = r.step(finishRestore, nil, storeapi.Payload{}) // or else the next restore takes over
 	}
 	return about, err
 }
 
 type restorer struct {
-	uploads *Uploads
-	commit  func(RestoreStep, Payload) (bool, error)
+	uploads *staging
+	commit  func(storeapi.RestoreStep, storeapi.Payload) (bool, error)
 	session int64
 	begun   bool
 
 	head    []byte
 	rows    []byte
-	payload Payload
+	payload storeapi.Payload
 	bytes   int64 // in payload
 }
 
-func (r *restorer) step(action string, rows []byte, payload Payload) (bool, error) {
-	return r.commit(RestoreStep{Session: r.session, Action: action, Rows: rows}, payload)
+func (r *restorer) step(action string, rows []byte, payload storeapi.Payload) (bool, error) {
+	return r.commit(storeapi.RestoreStep{Session: r.session, Action: action, Rows: rows}, payload)
 }
 
 func (r *restorer) begin() error {
 	if r.begun {
 		return nil
 	}
-	if _, err := r.step(beginRestore, nil, Payload{}); err != nil {
+	if _, err := r.step(beginRestore, nil, storeapi.Payload{}); err != nil {
 		return err
 	}
 	r.begun = true
@@ -84,7 +73,7 @@ func (r *restorer) begin() error {
 
 func (r *restorer) clear() (err error) {
 	for more := true; more && err == nil; {
-		more, err = r.step(clearRestore, nil, Payload{})
+		more, err = r.step(clearRestore, nil, storeapi.Payload{})
 	}
 	return err
 }
@@ -103,7 +92,7 @@ func (r *restorer) addRow(table kv.Table, key, value []byte) error {
 
 func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
 	if r.payload.Files == nil {
-		r.payload.Upload = NewID()
+		r.payload.Upload = storeapi.NewID()
 	}
 	if _, err := r.uploads.Stage(r.payload.Upload, blob.Digest, content); err != nil {
 		return err
@@ -124,13 +113,12 @@ func (r *restorer) flush() error {
 		_, err = r.step(fillRestore, appendRow(r.rows, "", nil, nil), r.payload)
 	}
 	if err == nil {
-		r.rows, r.payload, r.bytes = r.rows[:0], Payload{}, 0
+		r.rows, r.payload, r.bytes = r.rows[:0], storeapi.Payload{}, 0
 	}
 	return err
 }
 
-// Restore applies one step, and reports whether it must be repeated.
-func (tx *Tx) Restore(step *RestoreStep) (more bool, err error) {
+func (tx *txn) Restore(step *storeapi.RestoreStep) (more bool, err error) {
 	if step.Action == beginRestore {
 		if usage := tx.head.usage; tx.head.restoring == 0 && usage.Codes+usage.Objects > 0 {
 			return false, artifact.Refuse(artifact.Conflict, "a backup restores only into an empty store, and this one has %d codes and %d objects",
@@ -158,7 +146,7 @@ func (tx *Tx) Restore(step *RestoreStep) (more bool, err error) {
 	return false, fmt.Errorf("the restore action %q is unknown to this build", step.Action)
 }
 
-func (tx *Tx) clearSome() (more bool) {
+func (tx *txn) clearSome() (more bool) {
 	cleared := 0
 	for _, table := range tx.kv.Tables() {
 		for key := range tx.kv.Scan(table, nil, nil) {
@@ -177,7 +165,7 @@ func (tx *Tx) clearSome() (more bool) {
 	return false
 }
 
-func (tx *Tx) insert(rows []byte) error {
+func (tx *txn) insert(rows []byte) error {
 	err := readRows(bufio.NewReader(bytes.NewReader(rows)), func(table kv.Table, key, value []byte) error {
 		if err := kv.CheckRow(table, key); err != nil {
 			return err

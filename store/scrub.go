@@ -10,25 +10,15 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
-// Checksum sums up the state. Replicas that have applied the same changes have the same checksum.
-func (v *View) Checksum() string { return fmt.Sprintf("%016x", v.kv.Head().Sum) }
+func (v *view) Checksum() string { return fmt.Sprintf("%016x", v.kv.Head().Sum) }
 
-// A Scrub says how to check a replica.
-type Scrub struct {
-	// Fetch, if set, mends a blob of which there is no good copy.
-	Fetch Fetcher
-	// Pace, if set, is told of the bytes read, and may wait.
-	Pace func(bytes int64)
-}
-
-// Scrub reads every row and hashes every blob. Damage to the database fails the
-// store; damage to a blob is mended or reported.
-func (s *Store) Scrub(ctx context.Context, how Scrub) (report artifact.Verification, err error) {
+func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifact.Verification, err error) {
 	const maxProblems = 100
 	report.Problems = []string{}
-	err = s.view(func(v *View) error {
+	err = s.view(func(v *view) error {
 		report.Revision, report.Checksum = v.Cursor().Revision, v.Checksum()
 		return v.kv.Check()
 	})
@@ -38,7 +28,7 @@ func (s *Store) Scrub(ctx context.Context, how Scrub) (report artifact.Verificat
 	var bad []artifact.Digest
 	err = s.eachBlob(func(blob artifact.Blob, _ bool) error {
 		err := s.hashBlob(blob)
-		if errors.Is(err, ErrNoCopy) && how.Fetch != nil {
+		if errors.Is(err, storeapi.ErrNoCopy) && how.Fetch != nil {
 			if err = how.Fetch(ctx, blob); err == nil {
 				report.Repaired++
 			}
@@ -59,7 +49,7 @@ func (s *Store) Scrub(ctx context.Context, how Scrub) (report artifact.Verificat
 	if err != nil || len(bad) == 0 {
 		return report, err
 	}
-	return report, s.view(func(v *View) error {
+	return report, s.view(func(v *view) error {
 		users := v.users(bad)
 		for i, digest := range bad {
 			report.Problems[i] += "; it belongs to " + cmp.Or(users[digest], "nothing")
@@ -69,7 +59,7 @@ func (s *Store) Scrub(ctx context.Context, how Scrub) (report artifact.Verificat
 }
 
 // users names, for each blob, an object or code that needs it.
-func (v *View) users(digests []artifact.Digest) map[artifact.Digest]string {
+func (v *view) users(digests []artifact.Digest) map[artifact.Digest]string {
 	users := map[artifact.Digest]string{}
 	note := func(user string, blobs ...artifact.Blob) {
 		for _, blob := range blobs {
@@ -92,7 +82,7 @@ func (v *View) users(digests []artifact.Digest) map[artifact.Digest]string {
 	return users
 }
 
-func (s *Store) hashBlob(blob artifact.Blob) error {
+func (s *replica) hashBlob(blob artifact.Blob) error {
 	r, err := s.OpenBlob(blob.Digest)
 	if err != nil {
 		return err

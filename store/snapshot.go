@@ -130,17 +130,13 @@ func decompress(r io.Reader, read func(*bufio.Reader) error) error {
 	return err
 }
 
-// WriteSnapshot writes the present state, without its blob files. It holds a
-// view throughout, so w should be a local file.
-func (s *Store) WriteSnapshot(w io.Writer) error {
+func (s *replica) WriteSnapshot(w io.Writer) error {
 	return compress(w, func(w io.Writer) error {
-		return s.view(func(v *View) error { return writeDump(w, v.kv) })
+		return s.view(func(v *view) error { return writeDump(w, v.kv) })
 	})
 }
 
-// LoadSnapshot replaces the state, whole or not at all, unless it is ahead of the
-// snapshot. One in an unknown format fails the store, which can then never catch up.
-func (s *Store) LoadSnapshot(r io.Reader) error {
+func (s *replica) LoadSnapshot(r io.Reader) error {
 	err := s.check(s.db.Replace(func(insert kv.Inserter) (position kv.Position, err error) {
 		err = decompress(r, func(r *bufio.Reader) (err error) {
 			position, err = readDump(r, insert)
@@ -159,7 +155,7 @@ func (s *Store) LoadSnapshot(r io.Reader) error {
 }
 
 // replaced tells all who follow the state that it has jumped.
-func (s *Store) replaced() {
+func (s *replica) replaced() {
 	s.files.lacked.wake()
 	s.advanced.wake()
 	for feed := range s.feeds {

@@ -11,11 +11,9 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
-
-// DatabaseFile is the name of the database in a store's folder.
-const DatabaseFile = "state.db"
 
 const (
 	flushEvery = time.Second
@@ -27,9 +25,6 @@ const (
 
 	serverMap = 256 << 30
 )
-
-// ErrDamaged is matched by errors about a database that fails its checks.
-var ErrDamaged = kv.ErrDamaged
 
 // Options say how to open a store.
 type Options struct {
@@ -44,9 +39,9 @@ type Options struct {
 	MinFree int64
 }
 
-// A Store is an open store. It is safe for concurrent use.
-type Store struct {
-	*Uploads
+// A replica is an open store. Its methods are described at [storeapi.Store].
+type replica struct {
+	*staging
 	db      *kv.DB
 	options Options
 	files   files
@@ -67,8 +62,8 @@ type Store struct {
 }
 
 // Open opens the store in dir, and creates it if there is none.
-func Open(dir string, options Options) (*Store, error) {
-	s := &Store{Uploads: NewUploads(dir, options.MinFree), options: options, flushSoon: make(chan struct{}, 1)}
+func Open(dir string, options Options) (storeapi.Store, error) {
+	s := &replica{staging: &staging{dir: dir, minFree: options.MinFree}, options: options, flushSoon: make(chan struct{}, 1)}
 	s.files.lacking = map[artifact.Blob]struct{}{}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	if !options.ReadOnly {
@@ -81,8 +76,8 @@ func Open(dir string, options Options) (*Store, error) {
 		dbOptions.MapSize = serverMap
 	}
 	var err error
-	if s.db, err = kv.Open(filepath.Join(dir, DatabaseFile), dbOptions); err != nil {
-		return nil, fmt.Errorf("opening %s: %w", filepath.Join(dir, DatabaseFile), err)
+	if s.db, err = kv.Open(filepath.Join(dir, storeapi.DatabaseFile), dbOptions); err != nil {
+		return nil, fmt.Errorf("opening %s: %w", filepath.Join(dir, storeapi.DatabaseFile), err)
 	}
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
@@ -92,8 +87,7 @@ func Open(dir string, options Options) (*Store, error) {
 	return s, nil
 }
 
-// Close flushes the store and closes it.
-func (s *Store) Close() error {
+func (s *replica) Close() error {
 	s.stop()
 	s.flusher.Wait()
 	var err error
@@ -103,28 +97,24 @@ func (s *Store) Close() error {
 	return errors.Join(err, s.db.Close())
 }
 
-// Failed is closed once the store is damaged or cannot write. It then refuses everything.
-func (s *Store) Failed() <-chan struct{} { return s.failed.Done() }
+func (s *replica) Failed() <-chan struct{} { return s.failed.Done() }
 
-// Err returns why the store has failed, or nil.
-func (s *Store) Err() error { return context.Cause(s.failed) }
+func (s *replica) Err() error { return context.Cause(s.failed) }
 
 // check fails the store if err means that it cannot be trusted.
-func (s *Store) check(err error) error {
-	if errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrHalfInstalled) {
+func (s *replica) check(err error) error {
+	if errors.Is(err, storeapi.ErrDamaged) || errors.Is(err, kv.ErrHalfInstalled) {
 		s.fail(err)
 	}
 	return err
 }
 
-// Index returns the index of the last change.
-func (s *Store) Index() uint64 {
+func (s *replica) Index() uint64 {
 	head, _ := s.db.Head()
 	return head.Index
 }
 
-// WaitFor returns once the change with the given index has been applied.
-func (s *Store) WaitFor(ctx context.Context, index uint64) error {
+func (s *replica) WaitFor(ctx context.Context, index uint64) error {
 	for s.Index() < index {
 		advanced := s.advanced.next()
 		if s.Index() >= index {
@@ -141,8 +131,7 @@ func (s *Store) WaitFor(ctx context.Context, index uint64) error {
 	return nil
 }
 
-// Flush makes every change so far durable, and brings the files in line with them.
-func (s *Store) Flush() error {
+func (s *replica) Flush() error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
 	settled := s.files.takeSettled()
@@ -164,7 +153,7 @@ func (s *Store) Flush() error {
 	return err
 }
 
-func (s *Store) flushUntil(ctx context.Context) {
+func (s *replica) flushUntil(ctx context.Context) {
 	ticker := time.NewTicker(flushEvery)
 	defer ticker.Stop()
 	for s.Flush() == nil {
@@ -178,7 +167,7 @@ func (s *Store) flushUntil(ctx context.Context) {
 }
 
 // afterChange flushes when the options or the bytes in memory call for it.
-func (s *Store) afterChange() error {
+func (s *replica) afterChange() error {
 	flushed := s.flushed.Load()
 	head, bytes := s.db.Head()
 	backlog := max(bytes/flushBytes, int((head.Index-flushed)/flushChanges))

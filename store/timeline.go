@@ -33,17 +33,17 @@ type closure struct {
 	cause string // completes "... at revision N"
 }
 
-func (v *View) isClosed(serial int64) bool { return v.kv.Get(closedTable, ordered(serial)) != nil }
+func (v *view) isClosed(serial int64) bool { return v.kv.Get(closedTable, ordered(serial)) != nil }
 
 // closeEntry ends the range of revisions over which a valid entry is valid.
-func (tx *Tx) closeEntry(c closure) {
+func (tx *txn) closeEntry(c closure) {
 	tx.kv.Put(closedTable, ordered(c.place.serial), append(ordered(tx.revise()), c.cause...))
 	tx.kv.Delete(validTable, c.place.key())
 	tx.head.usage.Entries--
 }
 
 // closeEntries closes valid entries, and has them dropped once their retention is over.
-func (tx *Tx) closeEntries(closures []closure) {
+func (tx *txn) closeEntries(closures []closure) {
 	for batch := range slices.Chunk(closures, expiryBatch) {
 		var keys [][]byte
 		for _, c := range batch {
@@ -54,7 +54,7 @@ func (tx *Tx) closeEntries(closures []closure) {
 	}
 }
 
-func (tx *Tx) expireLater(e expiry) {
+func (tx *txn) expireLater(e expiry) {
 	e.Time, e.Revision = tx.head.clock, tx.revise()
 	tx.kv.Put(expiryTable, ordered(tx.nextSerial()), encode(e))
 }
@@ -64,16 +64,13 @@ func oldNameKey(name string, revision int64) []byte {
 }
 
 // retireName records, for those who pin a revision, that a name is leaving a code.
-func (tx *Tx) retireName(name string, old artifact.Digest) {
+func (tx *txn) retireName(name string, old artifact.Digest) {
 	key := oldNameKey(name, tx.revise())
 	tx.kv.Put(oldNamesTable, key, old[:])
 	tx.expireLater(expiry{Name: key})
 }
 
-// Timeline is like [View.State], but lists closed entries too. ref means what it
-// meant at the given revision, or now if that is 0. For a whole hash that the
-// store lacks, the state has a zero Code.
-func (v *View) Timeline(ref string, at artifact.Revision) (*artifact.State, error) {
+func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, error) {
 	cursor := v.Cursor()
 	var horizon int64
 	readFields(v.kv.Get(horizonTable, []byte(horizonTable)), &horizon)
@@ -104,7 +101,7 @@ func (v *View) Timeline(ref string, at artifact.Revision) (*artifact.State, erro
 	return state, nil
 }
 
-func (v *View) resolveAt(ref string, at artifact.Revision) (artifact.Digest, error) {
+func (v *view) resolveAt(ref string, at artifact.Revision) (artifact.Digest, error) {
 	if code, err := artifact.ParseDigest(ref); err == nil {
 		return code, nil
 	}
@@ -117,23 +114,20 @@ func (v *View) resolveAt(ref string, at artifact.Revision) (artifact.Digest, err
 }
 
 // expired reports whether anything became history at or before a time.
-func (v *View) expired(before time.Time) bool {
+func (v *view) expired(before time.Time) bool {
 	for _, row := range v.kv.Scan(expiryTable, nil, nil) {
 		return decode[expiry](row).Time <= before.UnixMilli()
 	}
 	return false
 }
 
-// Expire drops what became history at least age ago, so that the revisions before
-// it can no longer be pinned and a collection frees its blobs. It stops after
-// about limit entries, if that is not 0, and counts those it dropped.
-func (tx *Tx) Expire(age time.Duration, limit int) (dropped int, err error) {
+func (tx *txn) Expire(age time.Duration, limit int) (dropped int, err error) {
 	if err := tx.usable(); err != nil {
 		return 0, err
 	}
 	for key, row := range tx.kv.Scan(expiryTable, nil, nil) {
 		e := decode[expiry](row)
-		if e.Time > tx.Now().Add(-age).UnixMilli() || limit > 0 && dropped >= limit {
+		if e.Time > tx.now().Add(-age).UnixMilli() || limit > 0 && dropped >= limit {
 			break
 		}
 		for _, entryKey := range e.Entries {
@@ -152,7 +146,7 @@ func (tx *Tx) Expire(age time.Duration, limit int) (dropped int, err error) {
 }
 
 // dropClosed removes a closed entry, unless it has been evicted already.
-func (tx *Tx) dropClosed(place entryPlace, then fate) bool {
+func (tx *txn) dropClosed(place entryPlace, then fate) bool {
 	if !tx.isClosed(place.serial) {
 		return false
 	}

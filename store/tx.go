@@ -1,44 +1,19 @@
 package store
 
 import (
-	"crypto/rand"
-	"encoding/binary"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
 const headTable kv.Table = "head" // one row
 
-// An ID names a request or an upload.
-type ID [16]byte
-
-// NewID returns a random ID. It starts with the time, so that IDs made
-// together are neighbours in the database.
-func NewID() (id ID) {
-	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16)
-	_, _ = rand.Read(id[6:]) // never fails
-	return id
-}
-
-// ParseID reads the 32 hexadecimal digits of an ID.
-func ParseID(s string) (ID, error) {
-	raw, err := hex.DecodeString(s)
-	if err != nil || len(raw) != len(ID{}) {
-		return ID{}, artifact.Refuse(artifact.Invalid, "an ID has 32 hexadecimal digits")
-	}
-	return ID(raw), nil
-}
-
-func (id ID) String() string { return hex.EncodeToString(id[:]) }
-
 // head is the row that describes the state as a whole.
 type head struct {
-	history   ID
+	history   storeapi.ID
 	revision  int64 // of the last change that had an effect
 	base      int64 // revision minus index; a restore raises it
 	clock     int64 // the latest time of any change, in Unix milliseconds
@@ -57,42 +32,37 @@ func parseHead(row []byte) (h head) {
 	return h
 }
 
-// A View is the state at one moment. It must not be kept across network I/O.
-type View struct {
+// A view implements [storeapi.View].
+type view struct {
 	kv   *kv.Tx
 	head head
 }
 
-func newView(tx *kv.Tx) View {
-	return View{kv: tx, head: parseHead(tx.Get(headTable, []byte(headTable)))}
+func newView(tx *kv.Tx) view {
+	return view{kv: tx, head: parseHead(tx.Get(headTable, []byte(headTable)))}
 }
 
-// Cursor returns the history and revision of the view.
-func (v *View) Cursor() artifact.Cursor {
+func (v *view) Cursor() artifact.Cursor {
 	cursor := artifact.Cursor{Revision: artifact.Revision(v.head.revision)}
-	if v.head.history != (ID{}) {
+	if v.head.history != (storeapi.ID{}) {
 		cursor.History = artifact.History(v.head.history.String())
 	}
 	return cursor
 }
 
-// Usage counts what the store holds.
-func (v *View) Usage() artifact.Usage { return v.head.usage }
+func (v *view) Usage() artifact.Usage { return v.head.usage }
 
-// Read calls read with the present state.
-func Read[T any](s *Store, read func(*View) (T, error)) (result T, err error) {
-	err = s.view(func(v *View) (err error) {
-		if err = v.usable(); err == nil {
-			result, err = read(v)
+func (s *replica) View(read func(storeapi.View) error) error {
+	return s.view(func(v *view) error {
+		if err := v.usable(); err != nil {
+			return err
 		}
-		return err
+		return read(v)
 	})
-	return result, err
 }
 
-// Status returns the store's cursor and usage, even during a restore.
-func (s *Store) Status() (status artifact.Status, err error) {
-	err = s.view(func(v *View) error {
+func (s *replica) Status() (status artifact.Status, err error) {
+	err = s.view(func(v *view) error {
 		cursor := v.Cursor()
 		status = artifact.Status{History: cursor.History, Revision: cursor.Revision, Usage: v.Usage()}
 		return nil
@@ -100,7 +70,7 @@ func (s *Store) Status() (status artifact.Status, err error) {
 	return status, err
 }
 
-func (s *Store) view(read func(*View) error) error {
+func (s *replica) view(read func(*view) error) error {
 	if err := s.Err(); err != nil {
 		return err
 	}
@@ -110,44 +80,17 @@ func (s *Store) view(read func(*View) error) error {
 	}))
 }
 
-func (v *View) usable() error {
+func (v *view) usable() error {
 	if v.head.restoring != 0 {
 		return artifact.Refuse(artifact.Conflict, "a restore is unfinished: wait for it, or run it again if it was interrupted")
 	}
 	return nil
 }
 
-// A Change is all that a write may depend on, besides the state and its own arguments.
-type Change struct {
-	Index   uint64    // a change whose index is not above the store's is skipped
-	Request ID        // a request that was applied lately is answered, not repeated
-	Time    time.Time // the proposer's clock
-	Payload Payload
-	Actor   artifact.Actor
-}
-
-// An Outcome is what a change came to.
-type Outcome struct {
-	Revision artifact.Revision `json:"revision"`
-	Value    json.RawMessage   `json:"value,omitempty"`
-	Refusal  *artifact.Refusal `json:"refusal,omitempty"`
-}
-
-// Result returns the outcome's refusal, or else decodes its value into value, which may be nil.
-func (o Outcome) Result(value any) error {
-	if o.Refusal != nil {
-		return o.Refusal
-	}
-	if value == nil || o.Value == nil {
-		return nil
-	}
-	return json.Unmarshal(o.Value, value)
-}
-
-// A Tx is a change in progress.
-type Tx struct {
-	View
-	change  Change
+// A txn implements [storeapi.Tx].
+type txn struct {
+	view
+	change  storeapi.Change
 	offered map[artifact.Digest]offer
 	dropped []artifact.Digest // files that lost their record
 	emitted [len(feeds)]uint32
@@ -155,31 +98,27 @@ type Tx struct {
 	firstSerial int64 // serials above it were given out by this change
 }
 
-// Now returns the time of the change. It never goes backwards.
-func (tx *Tx) Now() time.Time { return time.UnixMilli(tx.head.clock) }
+// now returns the time of the change. It never goes backwards.
+func (tx *txn) now() time.Time { return time.UnixMilli(tx.head.clock) }
 
 // revise marks the change as one that has an effect, and returns its revision.
-func (tx *Tx) revise() int64 {
+func (tx *txn) revise() int64 {
 	tx.head.revision = tx.head.base + int64(tx.change.Index)
 	return tx.head.revision
 }
 
-func (tx *Tx) nextSerial() int64 {
+func (tx *txn) nextSerial() int64 {
 	tx.head.serial++
 	return tx.head.serial
 }
 
-// Apply runs do as one atomic change. If do returns an [*artifact.Refusal], its
-// writes are undone and the outcome says so. Any other error fails the store,
-// since a replica that skipped a change would differ from the rest.
-func (s *Store) Apply(change Change, do func(*Tx) (any, error)) (Outcome, error) {
-	outcomes, err := s.ApplyAll([]Change{change}, func(_ int, tx *Tx) (any, error) { return do(tx) })
+func (s *replica) Apply(change storeapi.Change, do func(storeapi.Tx) (any, error)) (storeapi.Outcome, error) {
+	outcomes, err := s.ApplyAll([]storeapi.Change{change}, func(_ int, tx storeapi.Tx) (any, error) { return do(tx) })
 	return outcomes[0], err
 }
 
-// ApplyAll is [Store.Apply] for each change in turn, but quicker. Readers see them all at once.
-func (s *Store) ApplyAll(changes []Change, do func(i int, tx *Tx) (any, error)) ([]Outcome, error) {
-	outcomes := make([]Outcome, len(changes))
+func (s *replica) ApplyAll(changes []storeapi.Change, do func(i int, tx storeapi.Tx) (any, error)) ([]storeapi.Outcome, error) {
+	outcomes := make([]storeapi.Outcome, len(changes))
 	if err := s.Err(); err != nil {
 		return outcomes, err
 	}
@@ -190,8 +129,8 @@ func (s *Store) ApplyAll(changes []Change, do func(i int, tx *Tx) (any, error)) 
 			if change.Index <= rows.Head().Index {
 				continue
 			}
-			tx := &Tx{change: change}
-			if outcomes[i], err = tx.run(rows, func(tx *Tx) (any, error) { return do(i, tx) }); err != nil {
+			tx := &txn{change: change}
+			if outcomes[i], err = tx.run(rows, func(tx *txn) (any, error) { return do(i, tx) }); err != nil {
 				return err
 			}
 			if outcomes[i].Refusal == nil {
@@ -221,7 +160,7 @@ func (s *Store) ApplyAll(changes []Change, do func(i int, tx *Tx) (any, error)) 
 	return outcomes, s.afterChange()
 }
 
-func (tx *Tx) run(rows *kv.Tx, do func(*Tx) (any, error)) (Outcome, error) {
+func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, error) {
 	rows.Savepoint()
 	tx.begin(rows)
 	outcome, repeated := tx.recall()
@@ -244,11 +183,11 @@ func (tx *Tx) run(rows *kv.Tx, do func(*Tx) (any, error)) (Outcome, error) {
 	return outcome, nil
 }
 
-func (tx *Tx) begin(rows *kv.Tx) {
-	*tx = Tx{View: newView(rows), change: tx.change}
+func (tx *txn) begin(rows *kv.Tx) {
+	*tx = txn{view: newView(rows), change: tx.change}
 	tx.firstSerial = tx.head.serial
 	tx.head.clock = max(tx.head.clock, tx.change.Time.UnixMilli())
-	if tx.head.history == (ID{}) {
+	if tx.head.history == (storeapi.ID{}) {
 		tx.head.history = tx.change.Request
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
 
@@ -25,9 +26,8 @@ const (
 // syncEvery bounds a big file's unwritten pages, behind which small commits would queue.
 const syncEvery = 8 << 20
 
-// Uploads is the part of a store's folder where blobs wait for the change that
-// names them. It needs no lock on the store.
-type Uploads struct {
+// staging implements [storeapi.Uploads].
+type staging struct {
 	dir     string
 	minFree int64
 
@@ -36,17 +36,19 @@ type Uploads struct {
 	spare    int64 // free bytes above minFree
 }
 
-// NewUploads returns the uploads of the store in dir. See [Options] for minFree.
-func NewUploads(dir string, minFree int64) *Uploads { return &Uploads{dir: dir, minFree: minFree} }
+// NewUploads returns the part of the store in dir where blobs wait, without
+// opening its database. See [Options] for minFree.
+func NewUploads(dir string, minFree int64) storeapi.Uploads {
+	return &staging{dir: dir, minFree: minFree}
+}
 
-func (u *Uploads) path(parts ...string) string { return filepath.Join(u.dir, filepath.Join(parts...)) }
+func (u *staging) path(parts ...string) string { return filepath.Join(u.dir, filepath.Join(parts...)) }
 
-func (u *Uploads) stagedPath(upload ID, digest artifact.Digest) string {
+func (u *staging) stagedPath(upload storeapi.ID, digest artifact.Digest) string {
 	return u.path(uploadsDir, upload.String(), digest.String())
 }
 
-// Room refuses if writing size more bytes would leave the disk nearly full.
-func (u *Uploads) Room(size int64) error {
+func (u *staging) Room(size int64) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if size > u.spare || time.Since(u.measured) > 10*time.Millisecond {
@@ -68,9 +70,7 @@ func (u *Uploads) Room(size int64) error {
 	return nil
 }
 
-// Stage durably adds the bytes of r to an upload. They must have the digest
-// want, unless that is zero.
-func (u *Uploads) Stage(upload ID, want artifact.Digest, r io.Reader) (artifact.Blob, error) {
+func (u *staging) Stage(upload storeapi.ID, want artifact.Digest, r io.Reader) (artifact.Blob, error) {
 	dir := u.path(uploadsDir, upload.String())
 	if err := disk.MakeDir(dir); err != nil {
 		return artifact.Blob{}, noSpace(err)
@@ -84,7 +84,7 @@ func (u *Uploads) Stage(upload ID, want artifact.Digest, r io.Reader) (artifact.
 }
 
 // receive writes r to a temporary file in dir.
-func (u *Uploads) receive(dir string, want artifact.Digest, r io.Reader) (temp string, blob artifact.Blob, err error) {
+func (u *staging) receive(dir string, want artifact.Digest, r io.Reader) (temp string, blob artifact.Blob, err error) {
 	file, err := os.CreateTemp(dir, "partial-")
 	if err != nil {
 		return "", blob, err
@@ -102,16 +102,13 @@ func (u *Uploads) receive(dir string, want artifact.Digest, r io.Reader) (temp s
 	return file.Name(), blob, err
 }
 
-// OpenStaged opens a blob of an upload.
-func (u *Uploads) OpenStaged(upload ID, blob artifact.Blob) (io.ReadCloser, error) {
+func (u *staging) OpenStaged(upload storeapi.ID, blob artifact.Blob) (io.ReadCloser, error) {
 	return blobfile.Open(u.stagedPath(upload, blob.Digest), blob)
 }
 
-// Abandon deletes an upload that no change names or ever will.
-func (u *Uploads) Abandon(upload ID) { _ = os.RemoveAll(u.path(uploadsDir, upload.String())) }
+func (u *staging) Abandon(upload storeapi.ID) { _ = os.RemoveAll(u.path(uploadsDir, upload.String())) }
 
-// Scratch returns a temporary file on the store's disk, which vanishes when closed.
-func (u *Uploads) Scratch() (*os.File, error) { return disk.Scratch(u.path(uploadsDir)) }
+func (u *staging) Scratch() (*os.File, error) { return disk.Scratch(u.path(uploadsDir)) }
 
 func noSpace(err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
@@ -123,7 +120,7 @@ func noSpace(err error) error {
 // A pacedFile writes a stream of any length without filling the disk or the page cache.
 type pacedFile struct {
 	file     *os.File
-	uploads  *Uploads
+	uploads  *staging
 	unsynced int
 }
 

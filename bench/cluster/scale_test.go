@@ -13,6 +13,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/sample"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/testcluster"
 	"github.com/artifactd/artifactd/store"
 )
@@ -44,7 +45,7 @@ func BenchmarkScale(b *testing.B) {
 			to := c.Client()
 			b.ReportMetric(float64(lookUp(b, to, objects).Microseconds()), "look-up-µs")
 			b.ReportMetric(anonymous(b, node), "reading-anonymous-MiB")
-			if info, err := os.Stat(filepath.Join(node.Dir, store.DatabaseFile)); err == nil {
+			if info, err := os.Stat(filepath.Join(node.Dir, storeapi.DatabaseFile)); err == nil {
 				b.ReportMetric(float64(info.Size())/(1<<20), "database-MiB")
 			}
 
@@ -67,20 +68,20 @@ func fill(b *testing.B, node *testcluster.Node, objects int64) {
 	s, err := store.Open(node.Dir, store.Options{Logged: true})
 	const batch = 1000
 	for first := int64(0); err == nil && first < objects; first += batch {
-		changes := make([]store.Change, batch)
+		changes := make([]storeapi.Change, batch)
 		for i := range changes {
 			value := sample.Bytes(keyOf(first+int64(i)), 256)
-			changes[i] = store.Change{Index: s.Index() + 1 + uint64(i), Time: time.Now()}
-			changes[i].Payload.Inline = []store.Inline{{Blob: artifact.BlobOf(value), Stored: value}}
+			changes[i] = storeapi.Change{Index: s.Index() + 1 + uint64(i), Time: time.Now()}
+			changes[i].Payload.Inline = []storeapi.Inline{{Blob: artifact.BlobOf(value), Stored: value}}
 		}
-		_, err = s.ApplyAll(changes, func(i int, tx *store.Tx) (any, error) {
-			return nil, tx.PutObject(store.ObjectKey{Namespace: namespace, Key: keyOf(first + int64(i))}, changes[i].Payload.Inline[0].Blob)
+		_, err = s.ApplyAll(changes, func(i int, tx storeapi.Tx) (any, error) {
+			return nil, tx.PutObject(storeapi.ObjectKey{Namespace: namespace, Key: keyOf(first + int64(i))}, changes[i].Payload.Inline[0].Blob)
 		})
 	}
 	// The events of the writes, which a node drops after five minutes.
 	later := time.Now().Add(6 * time.Minute)
 	for prunable := true; err == nil && prunable; {
-		_, err = s.Apply(store.Change{Index: s.Index() + 1, Time: later}, func(tx *store.Tx) (any, error) {
+		_, err = s.Apply(storeapi.Change{Index: s.Index() + 1, Time: later}, func(tx storeapi.Tx) (any, error) {
 			tx.Prune()
 			prunable = tx.Prunable(later)
 			return nil, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/sample"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/testcluster"
 	"github.com/artifactd/artifactd/precompile"
 	"github.com/artifactd/artifactd/store"
@@ -119,12 +120,12 @@ func codeChain(b *testing.B, length int) {
 		payload, program, err := s.PackStream(strings.NewReader("program"), -1)
 		entry := must(firstLink(m), err)
 		entry.Program = program
-		apply := func(do func(*store.Tx) (any, error)) store.Outcome {
-			outcome := must(s.Apply(store.Change{Index: s.Index() + 1, Request: store.NewID(), Time: time.Now(), Payload: payload}, do))
+		apply := func(do func(storeapi.Tx) (any, error)) storeapi.Outcome {
+			outcome := must(s.Apply(storeapi.Change{Index: s.Index() + 1, Request: storeapi.NewID(), Time: time.Now(), Payload: payload}, do))
 			return must(outcome, outcome.Result(nil))
 		}
 		for range length / (10 * batch) {
-			apply(func(tx *store.Tx) (_ any, err error) {
+			apply(func(tx storeapi.Tx) (_ any, err error) {
 				for i := 0; i < 10*batch && err == nil; i++ {
 					err = tx.Publish(&artifact.Publication{Code: artifact.Code{Hash: entry.Code}, Entries: []artifact.Entry{entry}})
 					entry.Edges, entry.Code = []artifact.Edge{{Kind: artifact.OnCode, To: entry.Code.String()}}, entry.ID()
@@ -134,7 +135,7 @@ func codeChain(b *testing.B, length int) {
 		}
 		b.StartTimer()
 		var fallout artifact.Fallout
-		outcome := apply(func(tx *store.Tx) (any, error) { return tx.Invalidate([]artifact.Edge{root}) })
+		outcome := apply(func(tx storeapi.Tx) (any, error) { return tx.Invalidate([]artifact.Edge{root}) })
 		if err := errors.Join(outcome.Result(&fallout), s.Close()); err != nil || fallout.Count != length {
 			b.Fatalf("%d entries fell: %v", fallout.Count, err)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/testcluster"
 	"github.com/artifactd/artifactd/store"
 )
@@ -100,8 +101,8 @@ func TestVerifyFindsAReplicaThatDiffers(t *testing.T) {
 	n.Stop()
 	s, err := store.Open(n.Dir, store.Options{})
 	must(t, err)
-	_, err = s.Apply(store.Change{Index: s.Index() + 1}, func(tx *store.Tx) (any, error) {
-		return nil, tx.DeleteObject(store.ObjectKey{Namespace: namespace, Key: "first/0"})
+	_, err = s.Apply(storeapi.Change{Index: s.Index() + 1}, func(tx storeapi.Tx) (any, error) {
+		return nil, tx.DeleteObject(storeapi.ObjectKey{Namespace: namespace, Key: "first/0"})
 	})
 	must(t, errors.Join(err, s.Close()))
 	must(t, tryPut(t, c.Client(), "takes that index", nil))

@@ -4,12 +4,12 @@ package admit
 import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // Publication refuses a publication that is malformed, or whose guards no worker could load.
 func Publication(p *artifact.Publication) error {
-	if err := store.CheckPublication(p); err != nil {
+	if err := storeapi.CheckPublication(p); err != nil {
 		return err
 	}
 	for i := range p.Entries {

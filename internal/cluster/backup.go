@@ -5,8 +5,8 @@ import (
 	"io"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // Backup writes a backup with every change acknowledged before the call.
@@ -19,9 +19,9 @@ func (c *Cluster) Backup(ctx context.Context, w io.Writer) error {
 
 // Restore puts a backup into the cluster, which must be empty.
 func (c *Cluster) Restore(ctx context.Context, backup io.Reader) (artifact.Backup, error) {
-	return c.store.Restore(backup, func(step store.RestoreStep, payload store.Payload) (more bool, err error) {
+	return c.store.Restore(backup, func(step storeapi.RestoreStep, payload storeapi.Payload) (more bool, err error) {
 		// If the client goes, there is still cleaning up to do.
-		_, err = c.Write(context.WithoutCancel(ctx), store.NewID(), &raftfsm.Restore{RestoreStep: step}, payload, &more)
+		_, err = c.Write(context.WithoutCancel(ctx), storeapi.NewID(), &raftcmd.Restore{RestoreStep: step}, payload, &more)
 		return more, err
 	})
 }

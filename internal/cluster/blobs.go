@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/store"
 )
 
 const transfers = 4 // at once, to or from one peer
@@ -23,7 +23,7 @@ const transfers = 4 // at once, to or from one peer
 var errLost = errors.New("no node has a good copy")
 
 // replicate stages a payload's files on a quorum of the voters, and returns who has them.
-func (c *Cluster) replicate(ctx context.Context, payload store.Payload) (holders []string, err error) {
+func (c *Cluster) replicate(ctx context.Context, payload storeapi.Payload) (holders []string, err error) {
 	if len(payload.Files) == 0 {
 		return nil, nil
 	}
@@ -65,7 +65,7 @@ func (c *Cluster) replicate(ctx context.Context, payload store.Payload) (holders
 	return holders, nil
 }
 
-func (c *Cluster) push(ctx context.Context, to member, payload store.Payload) error {
+func (c *Cluster) push(ctx context.Context, to member, payload storeapi.Payload) error {
 	ctx, cancel := c.whileAlive(ctx, to)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
@@ -92,7 +92,7 @@ func (c *Cluster) push(ctx context.Context, to member, payload store.Payload) er
 // ServeUpload adds a request's body to the upload in its path, for a client or a peer.
 func (c *Cluster) ServeUpload(w http.ResponseWriter, r *http.Request) error {
 	return wire.JSON(func(r *http.Request) (artifact.Blob, error) {
-		upload, err := store.ParseID(r.PathValue("upload"))
+		upload, err := storeapi.ParseID(r.PathValue("upload"))
 		if err != nil {
 			return artifact.Blob{}, err
 		}
@@ -109,7 +109,7 @@ func (c *Cluster) ServeUpload(w http.ResponseWriter, r *http.Request) error {
 
 // OpenBlob opens a blob, and fetches it from a peer if the copy here is missing or damaged.
 func (c *Cluster) OpenBlob(ctx context.Context, digest artifact.Digest) (io.ReadSeekCloser, error) {
-	blob, err := readLocal(ctx, c, func(v *store.View) (artifact.Blob, error) { return v.Blob(digest) })
+	blob, err := readLocal(ctx, c, func(v storeapi.View) (artifact.Blob, error) { return v.Blob(digest) })
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func (c *Cluster) OpenBlob(ctx context.Context, digest artifact.Digest) (io.Read
 
 func (c *Cluster) open(ctx context.Context, blob artifact.Blob) (io.ReadSeekCloser, error) {
 	content, err := c.store.OpenBlob(blob.Digest)
-	if errors.Is(err, store.ErrNoCopy) {
+	if errors.Is(err, storeapi.ErrNoCopy) {
 		if err = c.fetch(ctx, blob); err == nil {
 			content, err = c.store.OpenBlob(blob.Digest)
 		}
@@ -139,7 +139,7 @@ type mendingReader struct {
 
 func (r *mendingReader) Read(p []byte) (int, error) {
 	n, err := r.ReadSeekCloser.Read(p)
-	if !errors.Is(err, store.ErrNoCopy) {
+	if !errors.Is(err, storeapi.ErrNoCopy) {
 		return n, err
 	}
 	position, _ := r.Seek(0, io.SeekCurrent)
@@ -172,7 +172,7 @@ func (c *Cluster) serveCopy(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		content, err = c.store.OpenBlob(digest)
 	}
-	if errors.Is(err, store.ErrNoCopy) {
+	if errors.Is(err, storeapi.ErrNoCopy) {
 		return artifact.Refuse(artifact.NotFound, "%v", err)
 	} else if err == nil {
 		wire.ServeBlob(w, r, digest, content)

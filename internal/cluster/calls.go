@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/store"
 )
 
 // maxMessage bounds a call and its answer. The largest is a step of a restore with the largest row.
@@ -32,7 +32,7 @@ type calls struct {
 	remove    call[removal, nothing]
 	transfer  call[string, nothing]
 	fill      call[nothing, nothing]
-	reads     call[nothing, map[store.Item]artifact.Revision]
+	reads     call[nothing, map[storeapi.Item]artifact.Revision]
 	verify    call[uint64, artifact.Verification]
 	reclaim   call[bool, nothing]
 	catchUp   call[nothing, nothing]

@@ -25,6 +25,7 @@ import (
 	"github.com/artifactd/artifactd/internal/certs"
 	"github.com/artifactd/artifactd/internal/disk"
 	"github.com/artifactd/artifactd/internal/raftlog"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/raftfsm"
 	"github.com/artifactd/artifactd/store"
 )
@@ -83,7 +84,7 @@ type Cluster struct {
 type replica struct {
 	lock      *flock.Flock
 	identity  *identityFile
-	store     *store.Store
+	store     storeapi.Store
 	log       *raftlog.Log
 	votes     *raftlog.Votes
 	snapshots *raftfsm.Snapshots
@@ -143,8 +144,8 @@ func openReplica(config Config, installed func(index, term uint64) error) (_ *re
 	dir := filepath.Join(config.Dir, raftDir)
 	if r.identity.get().Cluster == "" {
 		err = os.RemoveAll(dir) // a bootstrap that was cut short, and that nobody has seen
-	} else if !disk.Exists(filepath.Join(dir, "votes")) || !disk.Exists(filepath.Join(config.Dir, store.DatabaseFile)) {
-		err = fmt.Errorf("%w: its files are missing", store.ErrDamaged)
+	} else if !disk.Exists(filepath.Join(dir, "votes")) || !disk.Exists(filepath.Join(config.Dir, storeapi.DatabaseFile)) {
+		err = fmt.Errorf("%w: its files are missing", storeapi.ErrDamaged)
 	}
 	if err != nil {
 		return nil, err
@@ -184,7 +185,7 @@ func (r *replica) close() (err error) {
 
 // explain adds the way out to an error about damaged files.
 func explain(err error, dir string) error {
-	if errors.Is(err, store.ErrDamaged) || errors.Is(err, raftlog.ErrDamaged) || errors.Is(err, disk.ErrDamaged) {
+	if errors.Is(err, storeapi.ErrDamaged) || errors.Is(err, raftlog.ErrDamaged) || errors.Is(err, disk.ErrDamaged) {
 		return fmt.Errorf("%w; run `artifactd rebuild --data %s` and start the node again to copy the state from its peers, "+
 			"or restore a backup if it has none", err, dir)
 	}
@@ -222,7 +223,7 @@ func (c *Cluster) Close() error {
 }
 
 // Store returns this node's replica, for reads that may be stale and for uploads.
-func (c *Cluster) Store() *store.Store { return c.store }
+func (c *Cluster) Store() storeapi.Store { return c.store }
 
 // ID returns the node's ID.
 func (c *Cluster) ID() string { return c.self().name() }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 func TestANodesIDHasUpTo128Bytes(t *testing.T) {
@@ -34,7 +34,7 @@ func TestOnlyObjectsThatWereReadLatelyStayInMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var h hot
 		for i := range 1000 {
-			h.put(store.ObjectKey{Key: fmt.Sprint(i)}, &hotObject{})
+			h.put(storeapi.ObjectKey{Key: fmt.Sprint(i)}, &hotObject{})
 			time.Sleep(hotPeriod / 10)
 		}
 		if held := len(h.young) + len(h.old); held < 10 || held > 22 {

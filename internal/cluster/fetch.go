@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // fetch gets this replica a good copy of a blob. Callers share one download, which outlives them.
@@ -44,7 +44,7 @@ func (c *Cluster) download(blob artifact.Blob) error {
 	ctx, cancel := context.WithTimeout(c.ctx, electionTimeout)
 	defer cancel()
 	_ = c.Sync(ctx)
-	if _, gone := store.Read(c.store, func(v *store.View) (artifact.Blob, error) { return v.Blob(blob.Digest) }); errors.Is(gone, artifact.ErrNotFound) {
+	if _, gone := storeapi.Read(c.store, func(v storeapi.View) (artifact.Blob, error) { return v.Blob(blob.Digest) }); errors.Is(gone, artifact.ErrNotFound) {
 		return gone
 	}
 	return fmt.Errorf("blob %s: %w", blob.Digest.Short(), err)

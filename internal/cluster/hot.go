@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const (
@@ -24,14 +24,14 @@ const (
 // again would cost as much as sending it.
 type hot struct {
 	mu         sync.RWMutex
-	young, old map[store.ObjectKey]*hotObject
+	young, old map[storeapi.ObjectKey]*hotObject
 	bytes      int       // in young
 	born       time.Time // of young
 }
 
 // A hotObject is an object as it was at some index of the log, or later.
 type hotObject struct {
-	store.Object
+	storeapi.Object
 	data  []byte
 	index uint64
 }
@@ -43,7 +43,7 @@ func (o *hotObject) current(index uint64) bool {
 
 func (o *hotObject) open() io.ReadSeekCloser { return inMemory{bytes.NewReader(o.data)} }
 
-func (h *hot) get(key store.ObjectKey) *hotObject {
+func (h *hot) get(key storeapi.ObjectKey) *hotObject {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	if o := h.young[key]; o != nil {
@@ -52,11 +52,11 @@ func (h *hot) get(key store.ObjectKey) *hotObject {
 	return h.old[key]
 }
 
-func (h *hot) put(key store.ObjectKey, o *hotObject) {
+func (h *hot) put(key storeapi.ObjectKey, o *hotObject) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if now := time.Now(); h.bytes > hotGeneration || now.Sub(h.born) > hotPeriod {
-		h.old, h.young, h.bytes, h.born = h.young, map[store.ObjectKey]*hotObject{}, 0, now
+		h.old, h.young, h.bytes, h.born = h.young, map[storeapi.ObjectKey]*hotObject{}, 0, now
 	}
 	if last := h.young[key]; last != nil {
 		h.bytes += len(o.data) - len(last.data)
@@ -68,7 +68,7 @@ func (h *hot) put(key store.ObjectKey, o *hotObject) {
 }
 
 // openHot opens an object that was looked up once the store had reached index, and keeps it if it is small.
-func (c *Cluster) openHot(ctx context.Context, key store.ObjectKey, object store.Object, index uint64) (io.ReadSeekCloser, error) {
+func (c *Cluster) openHot(ctx context.Context, key storeapi.ObjectKey, object storeapi.Object, index uint64) (io.ReadSeekCloser, error) {
 	if object.Blob.Size > maxHot {
 		return c.open(ctx, object.Blob)
 	}

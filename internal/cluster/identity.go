@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const (
@@ -35,7 +35,7 @@ type identity struct {
 }
 
 func newMemberID(name string) raft.ServerID {
-	return raft.ServerID(name + "/" + store.NewID().String()[16:])
+	return raft.ServerID(name + "/" + storeapi.NewID().String()[16:])
 }
 
 type identityFile struct {
@@ -57,7 +57,7 @@ func openIdentity(config Config) (*identityFile, error) {
 	if disk.Exists(filepath.Join(config.Dir, raftDir)) {
 		return nil, fmt.Errorf("%s is missing: %w", f.path, disk.ErrDamaged)
 	}
-	if disk.Exists(filepath.Join(config.Dir, store.DatabaseFile)) {
+	if disk.Exists(filepath.Join(config.Dir, storeapi.DatabaseFile)) {
 		return nil, fmt.Errorf("%s holds an embedded store: give the node a folder of its own, and move the content with backup and restore", config.Dir)
 	}
 	name := config.ID

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const (
@@ -174,7 +174,7 @@ func (c *Cluster) bootstrap(founders []member) {
 			return err
 		}
 		c.logger.Info("forming a new cluster", "voters", len(founders))
-		return c.identity.update(func(id *identity) { id.Cluster = store.NewID().String() })
+		return c.identity.update(func(id *identity) { id.Cluster = storeapi.NewID().String() })
 	})
 }
 

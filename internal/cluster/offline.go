@@ -11,7 +11,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // Rebuild makes a stopped node forget its database, log and votes, so that it
@@ -39,7 +39,7 @@ func Rebuild(dir string, peers ...string) (kept string, err error) {
 	if err := disk.MakeDir(kept); err != nil {
 		return "", err
 	}
-	names := []string{store.DatabaseFile, raftDir}
+	names := []string{storeapi.DatabaseFile, raftDir}
 	if !known {
 		names = append(names, identityName)
 	}
@@ -73,7 +73,7 @@ func Recover(dir string) (status artifact.Status, err error) {
 
 	// First leave the old cluster, so that its nodes are refused even if this is cut short.
 	err = r.identity.update(func(id *identity) {
-		*id = identity{Member: id.Member, Cluster: store.NewID().String(), Joined: true, Promoted: true}
+		*id = identity{Member: id.Member, Cluster: storeapi.NewID().String(), Joined: true, Promoted: true}
 	})
 	if err != nil {
 		return status, err
@@ -91,7 +91,7 @@ func Recover(dir string) (status artifact.Status, err error) {
 		}
 	}
 	index := max(last, r.store.Index(), r.snapshots.Latest().Index) + 1
-	_, err = r.store.Apply(store.Change{Index: index, Request: store.NewID(), Time: time.Now()}, func(tx *store.Tx) (any, error) {
+	_, err = r.store.Apply(storeapi.Change{Index: index, Request: storeapi.NewID(), Time: time.Now()}, func(tx storeapi.Tx) (any, error) {
 		tx.NewHistory()
 		return nil, nil
 	})

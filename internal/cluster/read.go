@@ -11,8 +11,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/failpoint"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // missWait bounds the confirmation of a miss, and so is longer than an election.
@@ -82,7 +82,7 @@ func (c *Cluster) confirmLeadership() (uint64, error) {
 	}
 	if c.readable.term.Load() != term {
 		// Until now the commit index may be behind, or at an entry that the store never sees.
-		data, err := raftfsm.Encode(store.NewID(), &raftfsm.Mark{}, store.Payload{})
+		data, err := raftcmd.Encode(storeapi.NewID(), &raftcmd.Mark{}, storeapi.Payload{})
 		if err == nil {
 			_, err = c.propose(c.ctx, proposal{entries: [][]byte{data}})
 		}
@@ -117,17 +117,17 @@ func (c *Cluster) confirmLeadership() (uint64, error) {
 }
 
 // Read calls read with a state that is at least as new as the call.
-func Read[T any](ctx context.Context, c *Cluster, read func(*store.View) (T, error)) (result T, err error) {
+func Read[T any](ctx context.Context, c *Cluster, read func(storeapi.View) (T, error)) (result T, err error) {
 	if err := c.Sync(ctx); err != nil {
 		return result, err
 	}
-	return store.Read(c.store, read)
+	return storeapi.Read(c.store, read)
 }
 
 // readLocal reads this replica, with no need for a quorum. While there is a
 // leader, or one is about to be elected, it confirms that a miss is a miss.
-func readLocal[T any](ctx context.Context, c *Cluster, read func(*store.View) (T, error)) (T, error) {
-	result, err := store.Read(c.store, read)
+func readLocal[T any](ctx context.Context, c *Cluster, read func(storeapi.View) (T, error)) (T, error) {
+	result, err := storeapi.Read(c.store, read)
 	if !errors.Is(err, artifact.ErrNotFound) {
 		return result, err
 	}
@@ -146,31 +146,31 @@ func readLocal[T any](ctx context.Context, c *Cluster, read func(*store.View) (T
 			return result, unsure
 		}
 	}
-	return store.Read(c.store, read)
+	return storeapi.Read(c.store, read)
 }
 
 // State returns all that the cluster holds for a code.
 func (c *Cluster) State(ctx context.Context, code artifact.Digest) (*artifact.State, error) {
-	state, err := Read(ctx, c, func(v *store.View) (*artifact.State, error) { return v.State(code) })
+	state, err := Read(ctx, c, func(v storeapi.View) (*artifact.State, error) { return v.State(code) })
 	if err == nil {
-		c.reads.note(store.CodeItem(code), state.Revision)
+		c.reads.note(storeapi.CodeItem(code), state.Revision)
 	}
 	return state, err
 }
 
 // OpenObject opens the object under key. Unless strict, it may be one that has since been replaced.
-func (c *Cluster) OpenObject(ctx context.Context, key store.ObjectKey, strict bool) (artifact.Blob, io.ReadSeekCloser, error) {
+func (c *Cluster) OpenObject(ctx context.Context, key storeapi.ObjectKey, strict bool) (artifact.Blob, io.ReadSeekCloser, error) {
 	index := c.store.Index()
 	if o := c.hot.get(key); !strict && o.current(index) { // and so this use is noted already
 		return o.Blob, o.open(), nil
 	}
-	read := readLocal[store.Object]
+	read := readLocal[storeapi.Object]
 	if strict {
-		read = Read[store.Object]
+		read = Read[storeapi.Object]
 	}
 	for {
 		var revision artifact.Revision
-		object, err := read(ctx, c, func(v *store.View) (store.Object, error) {
+		object, err := read(ctx, c, func(v storeapi.View) (storeapi.Object, error) {
 			revision = v.Cursor().Revision
 			return v.LiveObject(key, time.Now())
 		})
@@ -185,7 +185,7 @@ func (c *Cluster) OpenObject(ctx context.Context, key store.ObjectKey, strict bo
 			err = artifact.Refuse(artifact.NotFound, "object %q: %v", key, err) // its writer will store it again
 		}
 		if err == nil {
-			c.reads.note(store.ObjectItem(key), revision)
+			c.reads.note(storeapi.ObjectItem(key), revision)
 		}
 		return object.Blob, content, err
 	}

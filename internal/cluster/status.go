@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // Status describes the cluster. Without a quorum it names no leader, and says what this node can see.
@@ -61,7 +61,7 @@ func (c *Cluster) report(ctx context.Context, index uint64) (artifact.Node, erro
 // Verify has every node read all that it stores and mend what it can, and
 // compares their states at one point in the log.
 func (c *Cluster) Verify(ctx context.Context) ([]artifact.Verification, error) {
-	mark, err := c.commit(ctx, store.NewID(), &raftfsm.Mark{}, store.Payload{})
+	mark, err := c.commit(ctx, storeapi.NewID(), &raftcmd.Mark{}, storeapi.Payload{})
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (c *Cluster) verify(ctx context.Context, mark uint64) (artifact.Verificatio
 	if err := c.Sync(ctx); err != nil {
 		return artifact.Verification{}, err
 	}
-	report, err := c.store.Scrub(ctx, store.Scrub{Fetch: c.fetch})
+	report, err := c.store.Scrub(ctx, storeapi.Scrub{Fetch: c.fetch})
 	var found bool
 	if report.Checksum, found = c.fsm.Checksum(mark); !found {
 		report.Problems = append(report.Problems, "its state could not be compared, since it was catching up; verify again")
@@ -101,8 +101,8 @@ func (c *Cluster) verify(ctx context.Context, mark uint64) (artifact.Verificatio
 
 // Collect frees what nothing refers to, and has every reachable node give the
 // space back. With compact they also rewrite their databases, one at a time.
-func (c *Cluster) Collect(ctx context.Context, request store.ID, compact bool) (freed artifact.Collection, err error) {
-	if _, err := c.Write(ctx, request, &raftfsm.Collect{}, store.Payload{}, &freed); err != nil {
+func (c *Cluster) Collect(ctx context.Context, request storeapi.ID, compact bool) (freed artifact.Collection, err error) {
+	if _, err := c.Write(ctx, request, &raftcmd.Collect{}, storeapi.Payload{}, &freed); err != nil {
 		return freed, err
 	}
 	for _, m := range c.members() {

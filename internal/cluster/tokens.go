@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // tokenLease is how long a node trusts its copy of the tokens after it last made
@@ -43,8 +43,8 @@ func (c *Cluster) Token(ctx context.Context, digest artifact.Digest) (token arti
 }
 
 // RevokeToken removes a token, and returns once no node accepts it.
-func (c *Cluster) RevokeToken(ctx context.Context, request store.ID, name string) (artifact.Revision, error) {
-	revision, err := c.Write(ctx, request, &raftfsm.RevokeToken{Name: name}, store.Payload{}, nil)
+func (c *Cluster) RevokeToken(ctx context.Context, request storeapi.ID, name string) (artifact.Revision, error) {
+	revision, err := c.Write(ctx, request, &raftcmd.RevokeToken{Name: name}, storeapi.Payload{}, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -63,7 +63,7 @@ func (c *Cluster) catchUp(ctx context.Context, _ nothing) (nothing, error) {
 
 // Audit records something that has been done, but that is no change to the store.
 func (c *Cluster) Audit(ctx context.Context, action, subject string) {
-	if err := c.write(context.WithoutCancel(ctx), &raftfsm.Note{Action: action, Subject: subject}, nil); err != nil {
+	if err := c.write(context.WithoutCancel(ctx), &raftcmd.Note{Action: action, Subject: subject}, nil); err != nil {
 		c.logger.Warn("missing from the audit log", "action", action, "subject", subject, "error", err)
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/artifactd/artifactd/internal/sample"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/store"
 )
 
 func must(t *testing.T, err error) {
@@ -43,7 +43,7 @@ func lone(t *testing.T) *Cluster {
 
 func put(t *testing.T, c *Cluster, key string, size int) {
 	t.Helper()
-	_, _, err := c.PutObject(t.Context(), store.NewID(), store.ObjectKey{Namespace: "n", Key: key}, bytes.NewReader(sample.Bytes(key, size)), -1)
+	_, _, err := c.PutObject(t.Context(), storeapi.NewID(), storeapi.ObjectKey{Namespace: "n", Key: key}, bytes.NewReader(sample.Bytes(key, size)), -1)
 	must(t, err)
 }
 

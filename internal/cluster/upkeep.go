@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const (
@@ -26,21 +26,21 @@ const (
 // reads are the items that this node has served since the leader last asked.
 type reads struct {
 	mu    sync.Mutex
-	items map[store.Item]artifact.Revision
+	items map[storeapi.Item]artifact.Revision
 }
 
-func (r *reads) note(item store.Item, revision artifact.Revision) {
+func (r *reads) note(item storeapi.Item, revision artifact.Revision) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.items == nil {
-		r.items = map[store.Item]artifact.Revision{}
+		r.items = map[storeapi.Item]artifact.Revision{}
 	}
 	if _, known := r.items[item]; known || len(r.items) < maxReads {
 		r.items[item] = revision
 	}
 }
 
-func (c *Cluster) takeReads(context.Context, nothing) (items map[store.Item]artifact.Revision, _ error) {
+func (c *Cluster) takeReads(context.Context, nothing) (items map[storeapi.Item]artifact.Revision, _ error) {
 	c.reads.mu.Lock()
 	defer c.reads.mu.Unlock()
 	items, c.reads.items = c.reads.items, nil
@@ -55,23 +55,23 @@ func (c *Cluster) keepHouse() {
 			continue
 		}
 		limit := c.config.MaxSize
-		evictable := func(v *store.View) bool { return limit > 0 && v.Evictable(limit) }
+		evictable := func(v storeapi.View) bool { return limit > 0 && v.Evictable(limit) }
 		if limit > 0 && (c.holds(evictable) || time.Since(touched) > touchEvery) {
 			c.touch()
 			touched = time.Now()
 		}
-		c.counts.evictions.Add(c.repeat(&raftfsm.Evict{Limit: limit}, evictable))
-		c.repeat(&raftfsm.Prune{}, func(v *store.View) bool { return v.Prunable(time.Now()) })
+		c.counts.evictions.Add(c.repeat(&raftcmd.Evict{Limit: limit}, evictable))
+		c.repeat(&raftcmd.Prune{}, func(v storeapi.View) bool { return v.Prunable(time.Now()) })
 	}
 }
 
-func (c *Cluster) holds(condition func(*store.View) bool) bool {
-	holds, _ := store.Read(c.store, func(v *store.View) (bool, error) { return condition(v), nil })
+func (c *Cluster) holds(condition func(storeapi.View) bool) bool {
+	holds, _ := storeapi.Read(c.store, func(v storeapi.View) (bool, error) { return condition(v), nil })
 	return holds
 }
 
 // repeat writes a command a few times, or until it is no longer needed. It sums the counts that come back.
-func (c *Cluster) repeat(command raftfsm.Command, needed func(*store.View) bool) (total int64) {
+func (c *Cluster) repeat(command raftcmd.Command, needed func(storeapi.View) bool) (total int64) {
 	for i := 0; i < 16 && c.isLeader() && c.holds(needed); i++ {
 		var count int64
 		if err := c.write(c.ctx, command, &count); err != nil {
@@ -87,14 +87,14 @@ func (c *Cluster) repeat(command raftfsm.Command, needed func(*store.View) bool)
 func (c *Cluster) touch() {
 	ctx, cancel := context.WithTimeout(c.ctx, electionTimeout)
 	defer cancel()
-	latest := map[store.Item]artifact.Revision{}
+	latest := map[storeapi.Item]artifact.Revision{}
 	for _, r := range c.calls.reads.atEach(ctx, c.members(), nothing{}) {
 		for item, revision := range r.out {
 			latest[item] = max(latest[item], revision)
 		}
 	}
 	for items := range slices.Chunk(slices.Sorted(maps.Keys(latest)), touchBatch) {
-		touch := &raftfsm.Touch{Reads: map[store.Item]artifact.Revision{}}
+		touch := &raftcmd.Touch{Reads: map[storeapi.Item]artifact.Revision{}}
 		for _, item := range items {
 			touch.Reads[item] = latest[item]
 		}
@@ -173,7 +173,7 @@ func (c *Cluster) scrub() {
 			continue
 		}
 		var owed int64
-		report, err := c.store.Scrub(c.ctx, store.Scrub{Fetch: c.fetch, Pace: func(bytes int64) {
+		report, err := c.store.Scrub(c.ctx, storeapi.Scrub{Fetch: c.fetch, Pace: func(bytes int64) {
 			if owed += bytes; owed > scrubRate/16 {
 				pause(c.ctx, time.Duration(float64(owed)/scrubRate*float64(time.Second)))
 				owed = 0

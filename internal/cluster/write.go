@@ -16,8 +16,8 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/admit"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const (
@@ -45,7 +45,7 @@ func (p *proposal) UnmarshalBinary(raw []byte) error {
 	holders, raw, _ := bytes.Cut(raw, []byte("\n"))
 	for p.holders = strings.Fields(string(holders)); len(raw) > 0; {
 		entry, n := protowire.ConsumeBytes(raw)
-		if _, _, err := raftfsm.Decode(entry); err != nil { // an entry that cannot be applied would stop every node
+		if _, _, err := raftcmd.Decode(entry); err != nil { // an entry that cannot be applied would stop every node
 			return err
 		}
 		p.entries, raw = append(p.entries, entry), raw[n:]
@@ -58,7 +58,7 @@ func (p *proposal) UnmarshalBinary(raw []byte) error {
 
 // applied is the leader's answer to a proposal.
 type applied struct {
-	store.Outcome
+	storeapi.Outcome
 	Index uint64 `json:"index"`
 	// Outvoted means that nothing was proposed: the holders are no quorum of the present voters.
 	Outvoted bool `json:"outvoted,omitempty"`
@@ -71,7 +71,7 @@ func (e unproposedError) Unwrap() error { return e.error }
 
 // Write commits a command and decodes its value into result, which may be nil.
 // A request is applied once, however often it is written.
-func (c *Cluster) Write(ctx context.Context, request store.ID, command raftfsm.Command, payload store.Payload, result any) (artifact.Revision, error) {
+func (c *Cluster) Write(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload, result any) (artifact.Revision, error) {
 	done, err := c.commit(ctx, request, command, payload)
 	if err != nil {
 		return 0, err
@@ -80,17 +80,17 @@ func (c *Cluster) Write(ctx context.Context, request store.ID, command raftfsm.C
 }
 
 // write is Write for the node's own commands.
-func (c *Cluster) write(ctx context.Context, command raftfsm.Command, result any) error {
-	_, err := c.Write(ctx, store.NewID(), command, store.Payload{}, result)
+func (c *Cluster) write(ctx context.Context, command raftcmd.Command, result any) error {
+	_, err := c.Write(ctx, storeapi.NewID(), command, storeapi.Payload{}, result)
 	return err
 }
 
-func (c *Cluster) commit(ctx context.Context, request store.ID, command raftfsm.Command, payload store.Payload) (done applied, err error) {
-	entry, err := raftfsm.Encode(request, command, payload)
+func (c *Cluster) commit(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload) (done applied, err error) {
+	entry, err := raftcmd.Encode(request, command, payload)
 	if err != nil {
 		return done, err
 	}
-	entry = raftfsm.Sign(entry, command, access.Actor(ctx))
+	entry = raftcmd.Sign(entry, command, access.Actor(ctx))
 	for p := (proposal{entries: [][]byte{entry}}); ; {
 		if p.holders, err = c.replicate(ctx, payload); err != nil && done.Outvoted {
 			return done, err // a try before the one that was outvoted may have committed
@@ -159,7 +159,7 @@ func (c *Cluster) propose(ctx context.Context, p proposal) ([]applied, error) {
 			if !remote {
 				entry = bytes.Clone(entry) // an earlier try may still be in the log
 			}
-			raftfsm.Stamp(entry, time.Now())
+			raftcmd.Stamp(entry, time.Now())
 			futures[i] = run.Apply(entry, commitWait)
 		}
 		for _, future := range futures {
@@ -173,7 +173,7 @@ func (c *Cluster) propose(ctx context.Context, p proposal) ([]applied, error) {
 		return nil, err
 	}
 	for i, future := range futures {
-		outcome, ok := future.Response().(store.Outcome)
+		outcome, ok := future.Response().(storeapi.Outcome)
 		if !ok {
 			return nil, artifact.Refuse(artifact.Unavailable, "node %s is stopping: %v", c.ID(), future.Response())
 		}
@@ -187,7 +187,7 @@ func (c *Cluster) propose(ctx context.Context, p proposal) ([]applied, error) {
 
 // Publish applies a publication, taking the blobs that the store lacks from an
 // upload on this node. If some are not there either, the refusal lists them.
-func (c *Cluster) Publish(ctx context.Context, request, upload store.ID, p *artifact.Publication) (artifact.Revision, error) {
+func (c *Cluster) Publish(ctx context.Context, request, upload storeapi.ID, p *artifact.Publication) (artifact.Revision, error) {
 	if err := admit.Publication(p); err != nil {
 		return 0, err
 	}
@@ -198,11 +198,11 @@ func (c *Cluster) Publish(ctx context.Context, request, upload store.ID, p *arti
 	if err != nil {
 		return 0, err
 	}
-	return c.Write(ctx, request, &raftfsm.Publish{Publication: *p}, payload, nil)
+	return c.Write(ctx, request, &raftcmd.Publish{Publication: *p}, payload, nil)
 }
 
 // PutObject stores the bytes of body, whose length is size or -1, under key.
-func (c *Cluster) PutObject(ctx context.Context, request store.ID, key store.ObjectKey, body io.Reader, size int64) (artifact.Blob, artifact.Revision, error) {
+func (c *Cluster) PutObject(ctx context.Context, request storeapi.ID, key storeapi.ObjectKey, body io.Reader, size int64) (artifact.Blob, artifact.Revision, error) {
 	if err := key.Check(); err != nil {
 		return artifact.Blob{}, 0, err
 	}
@@ -210,7 +210,7 @@ func (c *Cluster) PutObject(ctx context.Context, request store.ID, key store.Obj
 	if err != nil {
 		return artifact.Blob{}, 0, err
 	}
-	revision, err := c.WriteStaged(ctx, request, &raftfsm.PutObject{ObjectKey: key, Blob: staged.Blob}, staged, nil)
+	revision, err := c.WriteStaged(ctx, request, &raftcmd.PutObject{ObjectKey: key, Blob: staged.Blob}, staged, nil)
 	return staged.Blob, revision, err
 }
 

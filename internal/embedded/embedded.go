@@ -17,6 +17,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store"
 )
 
@@ -38,19 +39,19 @@ func Open(dir string) (*Store, error) {
 		return nil, fmt.Errorf("%s belongs to an artifactd node: reach it with --server", dir)
 	}
 	s := &Store{dir: dir}
-	if disk.Exists(filepath.Join(dir, store.DatabaseFile)) {
+	if disk.Exists(filepath.Join(dir, storeapi.DatabaseFile)) {
 		return s, nil
 	}
 	if err := disk.MakeDir(dir); err != nil {
 		return nil, fmt.Errorf("creating the store: %w", err)
 	}
-	return s, s.with(context.Background(), store.Options{}, func(*store.Store) error { return nil })
+	return s, s.with(context.Background(), store.Options{}, func(storeapi.Store) error { return nil })
 }
 
 // Close does nothing: no call leaves anything open.
 func (s *Store) Close() error { return nil }
 
-func (s *Store) with(ctx context.Context, options store.Options, use func(*store.Store) error) error {
+func (s *Store) with(ctx context.Context, options store.Options, use func(storeapi.Store) error) error {
 	ctx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
 	lock := flock.New(filepath.Join(s.dir, "lock"))
@@ -69,32 +70,32 @@ func (s *Store) with(ctx context.Context, options store.Options, use func(*store
 			err = closeErr
 		}
 	}
-	if errors.Is(err, store.ErrDamaged) {
+	if errors.Is(err, storeapi.ErrDamaged) {
 		return fmt.Errorf("%w; move %s away, then restore a backup or load the models again", err, s.dir)
 	}
 	return err
 }
 
-func (s *Store) shared(ctx context.Context, use func(*store.Store) error) error {
+func (s *Store) shared(ctx context.Context, use func(storeapi.Store) error) error {
 	return s.with(ctx, store.Options{ReadOnly: true}, use)
 }
 
-func (s *Store) exclusive(ctx context.Context, use func(*store.Store) error) error {
+func (s *Store) exclusive(ctx context.Context, use func(storeapi.Store) error) error {
 	return s.with(ctx, store.Options{}, use)
 }
 
-func read[T any](ctx context.Context, s *Store, get func(*store.View) (T, error)) (result T, err error) {
-	err = s.shared(ctx, func(opened *store.Store) (err error) {
-		result, err = store.Read(opened, get)
+func read[T any](ctx context.Context, s *Store, get func(storeapi.View) (T, error)) (result T, err error) {
+	err = s.shared(ctx, func(opened storeapi.Store) (err error) {
+		result, err = storeapi.Read(opened, get)
 		return err
 	})
 	return result, err
 }
 
 // apply runs one change and decodes its value into result, which may be nil.
-func apply(opened *store.Store, payload store.Payload, result any, do func(*store.Tx) (any, error)) (artifact.Revision, error) {
-	change := store.Change{Index: opened.Index() + 1, Request: store.NewID(), Time: time.Now(), Payload: payload}
-	outcome, err := opened.Apply(change, func(tx *store.Tx) (any, error) {
+func apply(opened storeapi.Store, payload storeapi.Payload, result any, do func(storeapi.Tx) (any, error)) (artifact.Revision, error) {
+	change := storeapi.Change{Index: opened.Index() + 1, Request: storeapi.NewID(), Time: time.Now(), Payload: payload}
+	outcome, err := opened.Apply(change, func(tx storeapi.Tx) (any, error) {
 		value, err := do(tx)
 		tx.Prune() // no daemon does it
 		return value, err
@@ -107,23 +108,23 @@ func apply(opened *store.Store, payload store.Payload, result any, do func(*stor
 
 // Resolve finds the code that a name, or a unique prefix of a hash, stands for.
 func (s *Store) Resolve(ctx context.Context, ref string) (artifact.Digest, error) {
-	return read(ctx, s, func(v *store.View) (artifact.Digest, error) { return v.Resolve(ref) })
+	return read(ctx, s, func(v storeapi.View) (artifact.Digest, error) { return v.Resolve(ref) })
 }
 
 // State returns all that the store holds for a code.
 func (s *Store) State(ctx context.Context, code artifact.Digest) (*artifact.State, error) {
-	return read(ctx, s, func(v *store.View) (*artifact.State, error) { return v.State(code) })
+	return read(ctx, s, func(v storeapi.View) (*artifact.State, error) { return v.State(code) })
 }
 
 // List summarises every code.
 func (s *Store) List(ctx context.Context) ([]artifact.Summary, error) {
-	return read(ctx, s, (*store.View).List)
+	return read(ctx, s, storeapi.View.List)
 }
 
 // Status describes the store as a cluster of one.
 func (s *Store) Status(ctx context.Context) (*artifact.Status, error) {
 	var status artifact.Status
-	err := s.shared(ctx, func(opened *store.Store) (err error) {
+	err := s.shared(ctx, func(opened storeapi.Store) (err error) {
 		status, err = opened.Status()
 		return err
 	})
@@ -141,7 +142,7 @@ const nodeID = "embedded"
 // it from, such a blob counts as not found until it is published again.
 func (s *Store) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
 	var r blobReader
-	err := s.shared(ctx, func(opened *store.Store) (err error) {
+	err := s.shared(ctx, func(opened storeapi.Store) (err error) {
 		r.ReadCloser, err = opened.OpenBlob(blob.Digest)
 		return err
 	})
@@ -159,7 +160,7 @@ func (r blobReader) Read(p []byte) (int, error) {
 }
 
 func lostIfDamaged(err error) error {
-	if errors.Is(err, store.ErrNoCopy) {
+	if errors.Is(err, storeapi.ErrNoCopy) {
 		return artifact.Refuse(artifact.NotFound, "%v", err)
 	}
 	return err
@@ -167,5 +168,5 @@ func lostIfDamaged(err error) error {
 
 // Reset drops a code's precompiled entries, or all of them.
 func (s *Store) Reset(ctx context.Context, code artifact.Digest, all bool) (dropped int, revision artifact.Revision, err error) {
-	return change(ctx, s, nil, func(tx *store.Tx) (int, error) { return tx.Reset(code, all) })
+	return change(ctx, s, nil, func(tx storeapi.Tx) (int, error) { return tx.Reset(code, all) })
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/admit"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store"
 )
 
@@ -26,7 +27,7 @@ func (s *Store) Publish(ctx context.Context, p artifact.Publication, open artifa
 		return 0, err
 	}
 	s.findDamage(ctx, &p)
-	uploads, upload := store.NewUploads(s.dir, 0), store.NewID()
+	uploads, upload := store.NewUploads(s.dir, 0), storeapi.NewID()
 	applied := false
 	defer func() {
 		if !applied {
@@ -34,12 +35,12 @@ func (s *Store) Publish(ctx context.Context, p artifact.Publication, open artifa
 		}
 	}()
 	for range publishRounds {
-		err = s.exclusive(ctx, func(opened *store.Store) error {
+		err = s.exclusive(ctx, func(opened storeapi.Store) error {
 			payload, err := opened.Pack(upload, &p)
 			if err != nil {
 				return err
 			}
-			revision, err = apply(opened, payload, nil, func(tx *store.Tx) (any, error) { return nil, tx.Publish(&p) })
+			revision, err = apply(opened, payload, nil, func(tx storeapi.Tx) (any, error) { return nil, tx.Publish(&p) })
 			_, refused := errors.AsType[*artifact.Refusal](err)
 			applied = !refused // after a failed write it may have been, so the store decides about the files
 			return err
@@ -78,7 +79,7 @@ func (s *Store) findDamage(ctx context.Context, p *artifact.Publication) {
 	}
 }
 
-func stage(ctx context.Context, uploads *store.Uploads, upload store.ID, blobs []artifact.Blob, open artifact.BlobOpener) error {
+func stage(ctx context.Context, uploads storeapi.Uploads, upload storeapi.ID, blobs []artifact.Blob, open artifact.BlobOpener) error {
 	if open == nil {
 		return fmt.Errorf("the store lacks blob %s, and the publication came without blobs", blobs[0].Digest.Short())
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // watchPoll is how often a watch looks, since other processes cannot wake it.
@@ -21,8 +21,8 @@ func (s *Store) Watch(ctx context.Context, since artifact.Cursor) iter.Seq2[arti
 	return func(yield func(artifact.Event, error) bool) {
 		for ctx.Err() == nil {
 			var batch []artifact.Event
-			err := s.shared(ctx, func(opened *store.Store) error {
-				return opened.Watch(ctx, store.CodeFeed, since, func(events []artifact.Event) error {
+			err := s.shared(ctx, func(opened storeapi.Store) error {
+				return opened.Watch(ctx, storeapi.CodeFeed, since, func(events []artifact.Event) error {
 					batch = events
 					return errOneBatch
 				})

@@ -10,9 +10,9 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/limit"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/web"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/store"
 )
 
 // An api is the handlers' shared state.
@@ -102,14 +102,14 @@ func New(draining context.Context, c *cluster.Cluster, doors Doors, run wire.Han
 
 // requestID returns what makes a repeated write harmless: the client's
 // Idempotency-Key, or else a new ID that covers this node's own retries.
-func requestID(r *http.Request) store.ID {
+func requestID(r *http.Request) storeapi.ID {
 	key := r.Header.Get("Idempotency-Key")
 	if key == "" {
-		return store.NewID()
+		return storeapi.NewID()
 	}
 	digest := artifact.Sum([]byte(r.Method + " " + r.URL.RequestURI() + "\n" + key))
-	id := store.ID(digest[:len(store.ID{})])
-	if ordered, err := store.ParseID(key); err == nil {
+	id := storeapi.ID(digest[:len(storeapi.ID{})])
+	if ordered, err := storeapi.ParseID(key); err == nil {
 		copy(id[:6], ordered[:]) // keeps the time that such a key starts with
 	}
 	return id

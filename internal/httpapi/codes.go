@@ -5,9 +5,9 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
 )
 
 type resolved struct {
@@ -15,14 +15,14 @@ type resolved struct {
 }
 
 func (a *api) resolve(r *http.Request) (resolved, error) {
-	code, err := cluster.Read(r.Context(), a.cluster, func(v *store.View) (artifact.Digest, error) {
+	code, err := cluster.Read(r.Context(), a.cluster, func(v storeapi.View) (artifact.Digest, error) {
 		return v.Resolve(r.URL.Query().Get("ref"))
 	})
 	return resolved{code}, err
 }
 
 func (a *api) list(r *http.Request) ([]artifact.Summary, error) {
-	return cluster.Read(r.Context(), a.cluster, (*store.View).List)
+	return cluster.Read(r.Context(), a.cluster, storeapi.View.List)
 }
 
 func (a *api) state(r *http.Request) (*artifact.State, error) {
@@ -39,21 +39,21 @@ type wasReset struct {
 }
 
 func (a *api) reset(r *http.Request) (answer wasReset, err error) {
-	var command raftfsm.Reset
+	var command raftcmd.Reset
 	if command.Code, err = wire.PathDigest(r, "code"); err != nil {
 		return answer, err
 	}
 	if command.All, err = flag(r, "all"); err != nil {
 		return answer, err
 	}
-	answer.Revision, err = a.cluster.Write(r.Context(), requestID(r), &command, store.Payload{}, &answer.Dropped)
+	answer.Revision, err = a.cluster.Write(r.Context(), requestID(r), &command, storeapi.Payload{}, &answer.Dropped)
 	return answer, err
 }
 
 func (a *api) publish(r *http.Request) (answer written, err error) {
-	var upload store.ID
+	var upload storeapi.ID
 	if text := r.URL.Query().Get("upload"); text != "" {
-		if upload, err = store.ParseID(text); err != nil {
+		if upload, err = storeapi.ParseID(text); err != nil {
 			return answer, err
 		}
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
 )
 
 func (a *api) timeline(r *http.Request) (*artifact.State, error) {
@@ -20,42 +20,42 @@ func (a *api) timeline(r *http.Request) (*artifact.State, error) {
 	if err != nil {
 		return nil, artifact.Refuse(artifact.Invalid, "at must be a revision, not %.40q", query.Get("at"))
 	}
-	return cluster.Read(r.Context(), a.cluster, func(v *store.View) (*artifact.State, error) {
+	return cluster.Read(r.Context(), a.cluster, func(v storeapi.View) (*artifact.State, error) {
 		return v.Timeline(query.Get("ref"), artifact.Revision(at))
 	})
 }
 
 func (a *api) invalidate(r *http.Request) (fallout *artifact.Fallout, err error) {
 	inv, err := wire.Decode[artifact.Invalidation](r)
-	if err = cmp.Or(err, store.CheckEdges(inv.Roots)); err != nil {
+	if err = cmp.Or(err, storeapi.CheckEdges(inv.Roots)); err != nil {
 		return nil, err
 	}
 	if inv.DryRun {
-		return cluster.Read(r.Context(), a.cluster, func(v *store.View) (*artifact.Fallout, error) { return v.Fallout(inv.Roots) })
+		return cluster.Read(r.Context(), a.cluster, func(v storeapi.View) (*artifact.Fallout, error) { return v.Fallout(inv.Roots) })
 	}
 	if err := access.Require(r.Context(), writeCodes(r)); err != nil {
 		return nil, err
 	}
-	_, err = a.cluster.Write(r.Context(), requestID(r), &raftfsm.Invalidate{Roots: inv.Roots}, store.Payload{}, &fallout)
+	_, err = a.cluster.Write(r.Context(), requestID(r), &raftcmd.Invalidate{Roots: inv.Roots}, storeapi.Payload{}, &fallout)
 	return fallout, err
 }
 
 func (a *api) strategy(r *http.Request) (answer written, err error) {
 	code, errCode := wire.PathDigest(r, "code")
 	strategy, err := wire.Decode[artifact.Strategy](r)
-	if err = cmp.Or(errCode, err, store.CheckStrategy(strategy)); err != nil {
+	if err = cmp.Or(errCode, err, storeapi.CheckStrategy(strategy)); err != nil {
 		return answer, err
 	}
-	answer.Revision, err = a.cluster.Write(r.Context(), requestID(r), &raftfsm.SetStrategy{Code: code, Strategy: strategy}, store.Payload{}, nil)
+	answer.Revision, err = a.cluster.Write(r.Context(), requestID(r), &raftcmd.SetStrategy{Code: code, Strategy: strategy}, storeapi.Payload{}, nil)
 	return answer, err
 }
 
 func (a *api) claim(r *http.Request) (lease artifact.Lease, err error) {
 	claim, err := wire.Decode[artifact.Claim](r)
-	if err = cmp.Or(err, store.CheckClaim(&claim)); err != nil {
+	if err = cmp.Or(err, storeapi.CheckClaim(&claim)); err != nil {
 		return lease, err
 	}
-	_, err = a.cluster.Write(r.Context(), requestID(r), &raftfsm.Claim{Claim: claim}, store.Payload{}, &lease)
+	_, err = a.cluster.Write(r.Context(), requestID(r), &raftcmd.Claim{Claim: claim}, storeapi.Payload{}, &lease)
 	return lease, err
 }
 
@@ -65,6 +65,6 @@ func (a *api) expire(r *http.Request) (answer wasReset, err error) {
 	if err != nil || age < 0 {
 		return answer, artifact.Refuse(artifact.Invalid, "age must be a duration such as 1h or 0s, not %.40q", text)
 	}
-	answer.Revision, err = a.cluster.Write(r.Context(), requestID(r), &raftfsm.Expire{Age: age}, store.Payload{}, &answer.Dropped)
+	answer.Revision, err = a.cluster.Write(r.Context(), requestID(r), &raftcmd.Expire{Age: age}, storeapi.Payload{}, &answer.Dropped)
 	return answer, err
 }

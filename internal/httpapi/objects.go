@@ -9,9 +9,9 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/httpcache"
 	"github.com/artifactd/artifactd/internal/lookups"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 	revisionHeader = "Artifactd-Revision"
 )
 
-func objectKey(r *http.Request) (key store.ObjectKey) {
+func objectKey(r *http.Request) (key storeapi.ObjectKey) {
 	key.Namespace, key.Key, _ = strings.Cut(strings.TrimPrefix(r.URL.Path, cachePrefix), "/")
 	return key
 }
@@ -51,14 +51,14 @@ func (a *api) serveObject(w http.ResponseWriter, r *http.Request) error {
 }
 
 // checkKey holds only a PUT to the node's own limit, so lowering that strands no object.
-func (a *api) checkKey(r *http.Request, key store.ObjectKey) error {
+func (a *api) checkKey(r *http.Request, key storeapi.ObjectKey) error {
 	if r.Method != http.MethodPut {
 		return key.Check()
 	}
 	return cmp.Or(a.doors.Limiter.CheckKey(key.Key), key.Check())
 }
 
-func (a *api) getObject(w http.ResponseWriter, r *http.Request, key store.ObjectKey) error {
+func (a *api) getObject(w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
 	consistency := r.URL.Query().Get("consistency")
 	if consistency != "" && consistency != "local" && consistency != "linearizable" {
 		return artifact.Refuse(artifact.Invalid, "consistency must be local or linearizable, not %.40q", consistency)
@@ -73,7 +73,7 @@ func (a *api) getObject(w http.ResponseWriter, r *http.Request, key store.Object
 	return err
 }
 
-func (a *api) putObject(w http.ResponseWriter, r *http.Request, key store.ObjectKey) error {
+func (a *api) putObject(w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
 	if r.Header.Get("Content-Range") != "" { // or a part would be stored as the whole
 		return artifact.Refuse(artifact.Invalid, "an object is written whole, without Content-Range")
 	}
@@ -87,8 +87,8 @@ func (a *api) putObject(w http.ResponseWriter, r *http.Request, key store.Object
 	return err
 }
 
-func (a *api) deleteObject(w http.ResponseWriter, r *http.Request, key store.ObjectKey) error {
-	revision, err := a.cluster.Write(r.Context(), requestID(r), &raftfsm.DeleteObject{ObjectKey: key}, store.Payload{}, nil)
+func (a *api) deleteObject(w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
+	revision, err := a.cluster.Write(r.Context(), requestID(r), &raftcmd.DeleteObject{ObjectKey: key}, storeapi.Payload{}, nil)
 	if err == nil {
 		w.Header().Set(revisionHeader, strconv.FormatUint(uint64(revision), 10))
 	}

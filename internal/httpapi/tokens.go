@@ -7,9 +7,9 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
 )
 
 func (a *api) createToken(r *http.Request) (token artifact.Token, err error) {
@@ -17,20 +17,20 @@ func (a *api) createToken(r *http.Request) (token artifact.Token, err error) {
 		return token, artifact.Refuse(artifact.Conflict, "authentication is off; start every node with ARTIFACTD_TOKEN first")
 	}
 	request, err := wire.Decode[artifact.TokenRequest](r)
-	if err = cmp.Or(err, store.CheckTokenRequest(&request)); err != nil {
+	if err = cmp.Or(err, storeapi.CheckTokenRequest(&request)); err != nil {
 		return token, err
 	}
-	_, err = a.cluster.Write(r.Context(), requestID(r), &raftfsm.CreateToken{TokenRequest: request}, store.Payload{}, &token)
+	_, err = a.cluster.Write(r.Context(), requestID(r), &raftcmd.CreateToken{TokenRequest: request}, storeapi.Payload{}, &token)
 	return token, err
 }
 
 func (a *api) listTokens(r *http.Request) ([]artifact.Token, error) {
-	return cluster.Read(r.Context(), a.cluster, (*store.View).Tokens)
+	return cluster.Read(r.Context(), a.cluster, storeapi.View.Tokens)
 }
 
 func (a *api) revokeToken(r *http.Request) (answer written, err error) {
 	name := r.PathValue("name")
-	if err := store.CheckTokenName(name); err != nil {
+	if err := storeapi.CheckTokenName(name); err != nil {
 		return answer, err
 	}
 	answer.Revision, err = a.cluster.RevokeToken(r.Context(), requestID(r), name)
@@ -43,5 +43,5 @@ func (a *api) auditLog(r *http.Request) ([]artifact.AuditRecord, error) {
 	if err != nil {
 		return nil, artifact.Refuse(artifact.Invalid, "after must be the serial of a record, not %.40q", text)
 	}
-	return cluster.Read(r.Context(), a.cluster, func(v *store.View) ([]artifact.AuditRecord, error) { return v.AuditLog(after), nil })
+	return cluster.Read(r.Context(), a.cluster, func(v storeapi.View) ([]artifact.AuditRecord, error) { return v.AuditLog(after), nil })
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/access"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // slowWatcher is how long a client may leave a batch of events unread.
@@ -45,11 +45,11 @@ func (a *api) watch(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (a *api) watchFrom(r *http.Request) (feed store.Feed, since artifact.Cursor, err error) {
+func (a *api) watchFrom(r *http.Request) (feed storeapi.Feed, since artifact.Cursor, err error) {
 	query := r.URL.Query()
 	switch name := query.Get("feed"); name {
 	case "objects":
-		feed = store.ObjectFeed
+		feed = storeapi.ObjectFeed
 	case "", "codes":
 	default:
 		return feed, since, artifact.Refuse(artifact.Invalid, "feed must be codes or objects, not %.40q", name)

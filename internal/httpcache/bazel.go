@@ -13,8 +13,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // Bazel's two folders, which may stand under any prefix.
@@ -29,7 +29,7 @@ type bazelPath struct {
 	digest         artifact.Digest
 }
 
-func parseBazelPath(key store.ObjectKey) (p bazelPath, ok bool) {
+func parseBazelPath(key storeapi.ObjectKey) (p bazelPath, ok bool) {
 	dir, name := path.Split(key.String())
 	p.prefix, p.folder = path.Split(strings.TrimSuffix(dir, "/"))
 	if p.folder != actionFolder && p.folder != contentFolder {
@@ -41,14 +41,14 @@ func parseBazelPath(key store.ObjectKey) (p bazelPath, ok bool) {
 }
 
 // content names the blob with the given digest in the same cache.
-func (p bazelPath) content(digest artifact.Digest) (key store.ObjectKey) {
+func (p bazelPath) content(digest artifact.Digest) (key storeapi.ObjectKey) {
 	key.Namespace, key.Key, _ = strings.Cut(p.prefix+contentFolder+"/"+digest.String(), "/")
 	return key
 }
 
 // Open is [cluster.Cluster.OpenObject] with Bazel's rules: content has the digest
 // in its path, and an action result is there only while all its outputs are.
-func Open(ctx context.Context, c *cluster.Cluster, key store.ObjectKey, strict bool) (artifact.Blob, io.ReadSeekCloser, error) {
+func Open(ctx context.Context, c *cluster.Cluster, key storeapi.ObjectKey, strict bool) (artifact.Blob, io.ReadSeekCloser, error) {
 	p, isBazel := parseBazelPath(key)
 	if isBazel && p.folder == contentFolder && p.digest == artifact.Sum(nil) { // Bazel never uploads it
 		return artifact.BlobOf(nil), empty{bytes.NewReader(nil)}, nil
@@ -75,7 +75,7 @@ func (empty) Close() error { return nil }
 
 // Put is [cluster.Cluster.PutObject] with Bazel's rule that content has the digest
 // in its path. Content that is here already is not written again, and has no revision.
-func Put(r *http.Request, c *cluster.Cluster, request store.ID, key store.ObjectKey) (artifact.Blob, artifact.Revision, error) {
+func Put(r *http.Request, c *cluster.Cluster, request storeapi.ID, key storeapi.ObjectKey) (artifact.Blob, artifact.Revision, error) {
 	p, isBazel := parseBazelPath(key)
 	isContent := isBazel && p.folder == contentFolder
 	if isContent && c.HoldsObject(key, p.digest) {
@@ -100,7 +100,7 @@ func Put(r *http.Request, c *cluster.Cluster, request store.ID, key store.Object
 		c.Abandon(staged)
 		return artifact.Blob{}, 0, err
 	}
-	revision, err := c.WriteStaged(r.Context(), request, &raftfsm.PutObject{ObjectKey: key, Blob: staged.Blob}, staged, nil)
+	revision, err := c.WriteStaged(r.Context(), request, &raftcmd.PutObject{ObjectKey: key, Blob: staged.Blob}, staged, nil)
 	return staged.Blob, revision, err
 }
 

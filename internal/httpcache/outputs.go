@@ -7,7 +7,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // statBatch is how many outputs are looked up in one view of the store.
@@ -66,7 +66,7 @@ func (c *outputCheck) addTree(want artifact.Blob) error {
 }
 
 func (c *outputCheck) flush() error {
-	keys := make([]store.ObjectKey, len(c.pending))
+	keys := make([]storeapi.ObjectKey, len(c.pending))
 	for i, blob := range c.pending {
 		keys[i] = c.path.content(blob.Digest)
 	}

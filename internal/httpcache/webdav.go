@@ -9,7 +9,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // The methods of WebDAV that a client needs before it may put a file.
@@ -30,7 +30,7 @@ type multistatus struct {
 }
 
 // Describe answers PROPFIND. Folders are not stored: each one exists, and lists no members.
-func Describe(w http.ResponseWriter, r *http.Request, c *cluster.Cluster, key store.ObjectKey) error {
+func Describe(w http.ResponseWriter, r *http.Request, c *cluster.Cluster, key storeapi.ObjectKey) error {
 	answer := multistatus{
 		Namespace: "DAV:", Href: r.URL.EscapedPath(), Status: "HTTP/1.1 200 OK",
 		Modified: time.Unix(0, 0).UTC().Format(http.TimeFormat), // objects have no time, but clients want one

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // Units of time, in milliseconds.
@@ -27,16 +27,16 @@ const (
 const hashedPrefix = "sha256:"
 
 // key names the object for a Redis key, which may be any bytes.
-func (s *session) key(name string) store.ObjectKey {
-	key := store.ObjectKey{Namespace: s.namespace, Key: name}
+func (s *session) key(name string) storeapi.ObjectKey {
+	key := storeapi.ObjectKey{Namespace: s.namespace, Key: name}
 	if key.Check() != nil || strings.HasPrefix(name, hashedPrefix) {
 		key.Key = hashedPrefix + artifact.Sum([]byte(name)).String()
 	}
 	return key
 }
 
-func (s *session) keys(names []string) []store.ObjectKey {
-	keys := make([]store.ObjectKey, len(names))
+func (s *session) keys(names []string) []storeapi.ObjectKey {
+	keys := make([]storeapi.ObjectKey, len(names))
 	for i, name := range names {
 		keys[i] = s.key(name)
 	}
@@ -61,9 +61,9 @@ func parseTime(text string, unit int64) (int64, error) {
 }
 
 // parseTerms reads the options of SET.
-func parseTerms(options []string) (terms store.Terms, err error) {
+func parseTerms(options []string) (terms storeapi.Terms, err error) {
 	for ; len(options) > 0; options = options[1:] {
-		option, timed := strings.ToUpper(options[0]), terms.Life != store.Life{}
+		option, timed := strings.ToUpper(options[0]), terms.Life != storeapi.Life{}
 		switch {
 		case option == "NX" && !terms.IfPresent:
 			terms.IfAbsent = true
@@ -85,7 +85,7 @@ func parseTerms(options []string) (terms store.Terms, err error) {
 	return terms, nil
 }
 
-func parseLife(option, text string) (life store.Life, err error) {
+func parseLife(option, text string) (life storeapi.Life, err error) {
 	switch option {
 	case "EX":
 		life.For, err = parseTime(text, seconds)
@@ -98,7 +98,7 @@ func parseLife(option, text string) (life store.Life, err error) {
 	default:
 		return life, errSyntax
 	}
-	if err == nil && life == (store.Life{}) {
+	if err == nil && life == (storeapi.Life{}) {
 		err = errTime
 	}
 	return life, err

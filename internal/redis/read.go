@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // stat returns each key's object, or the zero Object for a miss.
-func (s *session) stat(names ...string) []store.Object {
+func (s *session) stat(names ...string) []storeapi.Object {
 	if s.shutOut != nil {
 		s.missed(s.shutOut)
-		return make([]store.Object, len(names))
+		return make([]storeapi.Object, len(names))
 	}
 	objects, err := s.Cluster.StatObjects(s.ctx, s.keys(names)...)
 	s.missed(err)
@@ -41,7 +41,7 @@ func (s *session) missed(err error) {
 	}
 }
 
-func present(o store.Object) bool { return !o.Blob.Digest.IsZero() }
+func present(o storeapi.Object) bool { return !o.Blob.Digest.IsZero() }
 
 func (s *session) get(r *request) error { return s.send(r.args[0]) }
 

@@ -2,20 +2,20 @@ package redis
 
 import (
 	"github.com/artifactd/artifactd/internal/cluster"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // write commits a command, together with the request's value if it has one.
-func write[T any](s *session, r *request, command raftfsm.Command) (result T, err error) {
+func write[T any](s *session, r *request, command raftcmd.Command) (result T, err error) {
 	value := r.value
 	r.value = cluster.Staged{}
-	_, err = s.Cluster.WriteStaged(s.ctx, store.NewID(), command, value, &result)
+	_, err = s.Cluster.WriteStaged(s.ctx, storeapi.NewID(), command, value, &result)
 	return result, notWritten(err)
 }
 
-func (s *session) store(r *request, terms store.Terms) (stored bool, err error) {
-	return write[bool](s, r, &raftfsm.SetObject{ObjectKey: s.key(r.args[0]), Terms: terms, Blob: r.value.Blob})
+func (s *session) store(r *request, terms storeapi.Terms) (stored bool, err error) {
+	return write[bool](s, r, &raftcmd.SetObject{ObjectKey: s.key(r.args[0]), Terms: terms, Blob: r.value.Blob})
 }
 
 func (s *session) set(r *request) error {
@@ -41,7 +41,7 @@ func setFor(option string) func(*session, *request) error {
 }
 
 func (s *session) setIfAbsent(r *request) error {
-	stored, err := s.store(r, store.Terms{IfAbsent: true})
+	stored, err := s.store(r, storeapi.Terms{IfAbsent: true})
 	if err == nil {
 		s.out.boolean(stored)
 	}
@@ -49,22 +49,22 @@ func (s *session) setIfAbsent(r *request) error {
 }
 
 func (s *session) delete(r *request) error {
-	count, err := write[int64](s, r, &raftfsm.DeleteObjects{Keys: s.keys(r.args)})
+	count, err := write[int64](s, r, &raftcmd.DeleteObjects{Keys: s.keys(r.args)})
 	if err == nil {
 		s.out.integer(count)
 	}
 	return err
 }
 
-func (s *session) setLife(r *request, life store.Life) error {
-	changed, err := write[bool](s, r, &raftfsm.SetLife{ObjectKey: s.key(r.args[0]), Life: life})
+func (s *session) setLife(r *request, life storeapi.Life) error {
+	changed, err := write[bool](s, r, &raftcmd.SetLife{ObjectKey: s.key(r.args[0]), Life: life})
 	if err == nil {
 		s.out.boolean(changed)
 	}
 	return err
 }
 
-func (s *session) persist(r *request) error { return s.setLife(r, store.Life{}) }
+func (s *session) persist(r *request) error { return s.setLife(r, storeapi.Life{}) }
 
 func expire(unit int64) func(*session, *request) error {
 	return func(s *session, r *request) error {
@@ -76,6 +76,6 @@ func expire(unit int64) func(*session, *request) error {
 			r.args = r.args[:1]
 			return s.delete(r)
 		}
-		return s.setLife(r, store.Life{For: length})
+		return s.setLife(r, storeapi.Life{For: length})
 	}
 }

@@ -8,20 +8,20 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/raftcmd"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/precompile"
-	"github.com/artifactd/artifactd/raftfsm"
-	"github.com/artifactd/artifactd/store"
 )
 
 // replica is this node as a [precompile.Store].
 type replica struct{ *cluster.Cluster }
 
 func (r replica) Resolve(ctx context.Context, ref string) (artifact.Digest, error) {
-	return cluster.Read(ctx, r.Cluster, func(v *store.View) (artifact.Digest, error) { return v.Resolve(ref) })
+	return cluster.Read(ctx, r.Cluster, func(v storeapi.View) (artifact.Digest, error) { return v.Resolve(ref) })
 }
 
 func (r replica) Timeline(ctx context.Context, ref string, at artifact.Revision) (*artifact.State, error) {
-	return cluster.Read(ctx, r.Cluster, func(v *store.View) (*artifact.State, error) { return v.Timeline(ref, at) })
+	return cluster.Read(ctx, r.Cluster, func(v storeapi.View) (*artifact.State, error) { return v.Timeline(ref, at) })
 }
 
 func (r replica) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
@@ -29,8 +29,8 @@ func (r replica) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadClose
 }
 
 func (r replica) Claim(ctx context.Context, claim artifact.Claim) (lease artifact.Lease, err error) {
-	if err = store.CheckClaim(&claim); err == nil {
-		_, err = r.Write(ctx, store.NewID(), &raftfsm.Claim{Claim: claim}, store.Payload{}, &lease)
+	if err = storeapi.CheckClaim(&claim); err == nil {
+		_, err = r.Write(ctx, storeapi.NewID(), &raftcmd.Claim{Claim: claim}, storeapi.Payload{}, &lease)
 	}
 	return lease, err
 }
@@ -38,8 +38,8 @@ func (r replica) Claim(ctx context.Context, claim artifact.Claim) (lease artifac
 // Publish tries twice: once to learn which blobs are lacking, and once with them.
 // If even that fails, the entry still serves this node's calls.
 func (r replica) Publish(ctx context.Context, p artifact.Publication, open artifact.BlobOpener) (artifact.Revision, error) {
-	upload := store.NewID()
-	revision, err := r.Cluster.Publish(ctx, store.NewID(), upload, &p)
+	upload := storeapi.NewID()
+	revision, err := r.Cluster.Publish(ctx, storeapi.NewID(), upload, &p)
 	refusal, _ := errors.AsType[*artifact.Refusal](err)
 	if refusal == nil || refusal.Reason != artifact.MissingBlobs {
 		return revision, err
@@ -50,10 +50,10 @@ func (r replica) Publish(ctx context.Context, p artifact.Publication, open artif
 			return 0, err
 		}
 	}
-	return r.Cluster.Publish(ctx, store.NewID(), upload, &p)
+	return r.Cluster.Publish(ctx, storeapi.NewID(), upload, &p)
 }
 
-func (r replica) stage(upload store.ID, blob artifact.Blob, open artifact.BlobOpener) error {
+func (r replica) stage(upload storeapi.ID, blob artifact.Blob, open artifact.BlobOpener) error {
 	if err := r.Store().Room(blob.Size); err != nil {
 		return err
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/store"
 )
 
 const variantPage = 10
@@ -63,7 +63,7 @@ func (p *Page) Code(r *http.Request) (*Code, error) {
 	if err != nil {
 		return nil, artifact.Refuse(artifact.Invalid, "skip must be a count, not %.40q", r.URL.Query().Get("skip"))
 	}
-	return store.Read(p.cluster.Store(), func(v *store.View) (*Code, error) {
+	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Code, error) {
 		state, total, err := v.Excerpt(hash, int(skip), variantPage)
 		if err != nil {
 			return nil, err

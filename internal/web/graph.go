@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
-	"github.com/artifactd/artifactd/store"
 )
 
 const (
@@ -31,7 +31,7 @@ type box struct {
 }
 
 // boxOf returns the box to which an edge leads. Edges on a code's names and entries lead to the code.
-func boxOf(v *store.View, e artifact.Edge) box {
+func boxOf(v storeapi.View, e artifact.Edge) box {
 	code, _ := artifact.ParseDigest(e.To)
 	switch e.Kind {
 	case artifact.OnName:
@@ -53,7 +53,7 @@ func onCode(code artifact.Digest) artifact.Edge {
 	return artifact.Edge{Kind: artifact.OnCode, To: code.String()}
 }
 
-func label(v *store.View, code artifact.Digest) string {
+func label(v storeapi.View, code artifact.Digest) string {
 	if names := v.NamesOf(code); len(names) > 0 {
 		return names[0]
 	}
@@ -61,7 +61,7 @@ func label(v *store.View, code artifact.Digest) string {
 }
 
 // dependencies returns the boxes on which a box depends.
-func dependencies(v *store.View, b *box) (boxes []box) {
+func dependencies(v storeapi.View, b *box) (boxes []box) {
 	code, _ := artifact.ParseDigest(b.To)
 	state, _, err := v.Excerpt(code, 0, maxSampled)
 	if b.Kind != artifact.OnCode || err != nil {
@@ -83,7 +83,7 @@ func (p *Page) Graph(r *http.Request) (*Graph, error) {
 	if err != nil {
 		return nil, err
 	}
-	return store.Read(p.cluster.Store(), func(v *store.View) (*Graph, error) {
+	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Graph, error) {
 		g := &graphBuilder{Graph: &Graph{Links: [][2]int{}}, view: v, places: map[artifact.Edge]int{}}
 		g.Boxes, g.places[onCode(code)] = []*box{new(boxOf(v, onCode(code)))}, 0
 		for i := 0; i < len(g.Boxes); i++ {
@@ -101,7 +101,7 @@ func (p *Page) Graph(r *http.Request) (*Graph, error) {
 
 type graphBuilder struct {
 	*Graph
-	view   *store.View
+	view   storeapi.View
 	places map[artifact.Edge]int // in Boxes, or -1 if hidden
 	shown  [2]int
 }
@@ -168,10 +168,10 @@ type dropped struct {
 // Preview walks an invalidation of the edge in the query, and changes nothing.
 func (p *Page) Preview(r *http.Request) (*Preview, error) {
 	roots := []artifact.Edge{{Kind: artifact.EdgeKind(r.URL.Query().Get("kind")), To: r.URL.Query().Get("to")}}
-	if err := store.CheckEdges(roots); err != nil {
+	if err := storeapi.CheckEdges(roots); err != nil {
 		return nil, err
 	}
-	return store.Read(p.cluster.Store(), func(v *store.View) (*Preview, error) {
+	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Preview, error) {
 		fallout, err := v.Fallout(roots)
 		if err != nil {
 			return nil, err

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 const listPage = 50
@@ -31,7 +31,7 @@ type row struct {
 // List finds the codes that have q in a name or at the start of their hash.
 func (p *Page) List(r *http.Request) (List, error) {
 	query := r.URL.Query()
-	return store.Read(p.cluster.Store(), func(v *store.View) (List, error) {
+	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (List, error) {
 		list, last := List{Rows: []row{}}, ""
 		for place, code := range search(v, strings.ToLower(strings.TrimSpace(query.Get("q"))), query.Get("after")) {
 			if len(list.Rows) == listPage {
@@ -62,7 +62,7 @@ const (
 )
 
 // search yields each match once, with its place: first by name, then the rest by hash.
-func search(v *store.View, text, after string) iter.Seq2[string, artifact.Digest] {
+func search(v storeapi.View, text, after string) iter.Seq2[string, artifact.Digest] {
 	matches := func(name string) bool { return strings.Contains(strings.ToLower(name), text) }
 	firstMatch := func(code artifact.Digest) string {
 		names := v.NamesOf(code)

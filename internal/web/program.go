@@ -10,10 +10,10 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/shape"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/storedplan"
 	"github.com/artifactd/artifactd/internal/wire"
 	"github.com/artifactd/artifactd/planner"
-	"github.com/artifactd/artifactd/store"
 )
 
 // maxProgram is the largest program that the page reads.
@@ -42,7 +42,7 @@ func (p *Page) Program(r *http.Request) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	state, err := store.Read(p.cluster.Store(), func(v *store.View) (*artifact.State, error) { return stateOfEntry(v, id) })
+	state, err := storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*artifact.State, error) { return stateOfEntry(v, id) })
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func foreignProgram(entry *artifact.Entry) *Program {
 }
 
 // stateOfEntry returns the state of an entry's code, with that entry alone.
-func stateOfEntry(v *store.View, id artifact.Digest) (*artifact.State, error) {
+func stateOfEntry(v storeapi.View, id artifact.Digest) (*artifact.State, error) {
 	record, err := v.Entry(id)
 	if err != nil {
 		return nil, err

@@ -11,6 +11,8 @@ import (
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // Format is the version of the file's layout and of the rows in it.
@@ -73,7 +75,7 @@ func unseal(table Table, key, sealed []byte) []byte {
 func catch(err *error, panicOnFault bool) {
 	debug.SetPanicOnFault(panicOnFault)
 	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+		*err = fmt.Errorf("%w: %v", storeapi.ErrDamaged, cause)
 	}
 }
 
@@ -87,7 +89,7 @@ func classify(err error) error {
 	case isPath || isErrno:
 		return err
 	}
-	return fmt.Errorf("%w: %w", ErrDamaged, err)
+	return fmt.Errorf("%w: %w", storeapi.ErrDamaged, err)
 }
 
 func writePosition(tx *bbolt.Tx, p Position) error {
@@ -101,7 +103,7 @@ func readPosition(tx *bbolt.Tx) (Position, error) {
 	key := []byte(positionTable)
 	bucket := tx.Bucket(key)
 	if bucket == nil {
-		return Position{}, fmt.Errorf("%w: it has no position", ErrDamaged)
+		return Position{}, fmt.Errorf("%w: it has no position", storeapi.ErrDamaged)
 	}
 	value := unseal(positionTable, key, bucket.Get(key))
 	if value[0] != Format {
@@ -117,12 +119,12 @@ func (tx *Tx) Check() error {
 		for key, value := range tx.Scan(table, nil, nil) {
 			sum += Checksum(table, key, value)
 			if tx.Get(table, key) == nil { // a scan reads no keys in branch pages
-				return fmt.Errorf("%w: a row of table %q cannot be looked up", ErrDamaged, table)
+				return fmt.Errorf("%w: a row of table %q cannot be looked up", storeapi.ErrDamaged, table)
 			}
 		}
 	}
 	if sum != tx.head.Sum {
-		return fmt.Errorf("%w: its rows do not add up to its checksum", ErrDamaged)
+		return fmt.Errorf("%w: its rows do not add up to its checksum", storeapi.ErrDamaged)
 	}
 	return nil
 }

@@ -19,10 +19,8 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
-
-// ErrDamaged is matched by errors about a file that fails its checks.
-var ErrDamaged = errors.New("the database is damaged")
 
 // Options say how to open a database.
 type Options struct {
@@ -68,7 +66,7 @@ func Open(path string, options Options) (*DB, error) {
 
 func (db *DB) openFile() (file *bbolt.DB, head Position, err error) {
 	if info, err := os.Stat(db.path); err == nil && info.Size() == 0 {
-		return nil, head, fmt.Errorf("%w: the file is empty", ErrDamaged) // bbolt would start afresh
+		return nil, head, fmt.Errorf("%w: the file is empty", storeapi.ErrDamaged) // bbolt would start afresh
 	}
 	defer func() {
 		if err != nil && file != nil {
@@ -90,7 +88,7 @@ func (db *DB) openFile() (file *bbolt.DB, head Position, err error) {
 	}
 	err = file.View(func(tx *bbolt.Tx) error {
 		if info, err := os.Stat(db.path); err == nil && info.Size() < tx.Size() {
-			return fmt.Errorf("%w: the file is cut short", ErrDamaged)
+			return fmt.Errorf("%w: the file is cut short", storeapi.ErrDamaged)
 		}
 		head, err = readPosition(tx)
 		return err

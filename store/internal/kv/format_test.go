@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 func TestALaterFormatIsRefusedByNameAndIsNoDamage(t *testing.T) {
@@ -19,7 +21,7 @@ func TestALaterFormatIsRefusedByNameAndIsNoDamage(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Open(path, Options{}); err == nil || errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "database format 9 is unknown") {
+	if _, err := Open(path, Options{}); err == nil || errors.Is(err, storeapi.ErrDamaged) || !strings.Contains(err.Error(), "database format 9 is unknown") {
 		t.Errorf("got %v", err)
 	}
 }

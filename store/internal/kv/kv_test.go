@@ -14,6 +14,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -229,7 +230,7 @@ func TestAFlippedBitIsHarmlessOrReported(t *testing.T) {
 			})
 			_ = db.Close()
 		}
-		if _ = os.Remove(path); errors.Is(err, kv.ErrDamaged) {
+		if _ = os.Remove(path); errors.Is(err, storeapi.ErrDamaged) {
 			reported++
 		} else {
 			check(t, err)

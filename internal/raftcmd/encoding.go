@@ -1,4 +1,4 @@
-package raftfsm
+package raftcmd
 
 import (
 	"bytes"
@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/store"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // A log entry is a format byte, the time, the request ID, and then protobuf fields.
@@ -19,7 +19,7 @@ const (
 	format     = 1
 	timeAt     = 1
 	requestAt  = timeAt + 8
-	fieldsAt   = requestAt + len(store.ID{})
+	fieldsAt   = requestAt + len(storeapi.ID{})
 	blobLength = len(artifact.Digest{}) + 8
 )
 
@@ -35,7 +35,7 @@ const (
 var errMalformed = errors.New("the command is malformed")
 
 // Encode returns the log entry for a command, without a time.
-func Encode(request store.ID, command Command, payload store.Payload) ([]byte, error) {
+func Encode(request storeapi.ID, command Command, payload storeapi.Payload) ([]byte, error) {
 	arguments, err := json.Marshal(command)
 	if err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func Encode(request store.ID, command Command, payload store.Payload) ([]byte, e
 	data := append(append(make([]byte, 0, size), format, 0, 0, 0, 0, 0, 0, 0, 0), request[:]...)
 	data = appendField(data, nameField, []byte(command.name()), nil)
 	data = appendField(data, argumentsField, arguments, nil)
-	if payload.Upload != (store.ID{}) {
+	if payload.Upload != (storeapi.ID{}) {
 		data = appendField(data, uploadField, payload.Upload[:], nil)
 	}
 	for _, blob := range payload.Files {
@@ -74,7 +74,7 @@ func Stamp(data []byte, now time.Time) {
 }
 
 // Decode reads a log entry. The change has no index yet, and shares memory with data.
-func Decode(data []byte) (command Command, change store.Change, err error) {
+func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 	if len(data) < fieldsAt {
 		return nil, change, errMalformed
 	}
@@ -82,7 +82,7 @@ func Decode(data []byte) (command Command, change store.Change, err error) {
 		return nil, change, fmt.Errorf("command format %d is unknown; this build reads format %d", data[0], format)
 	}
 	change.Time = time.UnixMilli(int64(binary.BigEndian.Uint64(data[timeAt:])))
-	change.Request = store.ID(data[requestAt:fieldsAt])
+	change.Request = storeapi.ID(data[requestAt:fieldsAt])
 	var name, arguments []byte
 	for data = data[fieldsAt:]; len(data) > 0; {
 		field, kind, n := protowire.ConsumeTag(data)
@@ -96,12 +96,12 @@ func Decode(data []byte) (command Command, change store.Change, err error) {
 			name = value
 		case field == argumentsField:
 			arguments = value
-		case field == uploadField && len(value) == len(store.ID{}):
-			payload.Upload = store.ID(value)
+		case field == uploadField && len(value) == len(storeapi.ID{}):
+			payload.Upload = storeapi.ID(value)
 		case field == fileField && len(value) == blobLength:
 			payload.Files = append(payload.Files, parseBlob(value))
 		case field == inlineField && len(value) >= blobLength:
-			payload.Inline = append(payload.Inline, store.Inline{Blob: parseBlob(value), Stored: value[blobLength:]})
+			payload.Inline = append(payload.Inline, storeapi.Inline{Blob: parseBlob(value), Stored: value[blobLength:]})
 		case field == actorField && decodeAll(value, &change.Actor) == nil:
 		case field > actorField:
 			return nil, change, fmt.Errorf("field %d of a command is unknown to this build", field)

@@ -1,0 +1,92 @@
+package storeapi
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"time"
+
+	"github.com/artifactd/artifactd/artifact"
+)
+
+// An ID names a request or an upload.
+type ID [16]byte
+
+// NewID returns a random ID. It starts with the time, so that IDs made
+// together are neighbours in the database.
+func NewID() (id ID) {
+	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16)
+	_, _ = rand.Read(id[6:]) // never fails
+	return id
+}
+
+// ParseID reads the 32 hexadecimal digits of an ID.
+func ParseID(s string) (ID, error) {
+	raw, err := hex.DecodeString(s)
+	if err != nil || len(raw) != len(ID{}) {
+		return ID{}, artifact.Refuse(artifact.Invalid, "an ID has 32 hexadecimal digits")
+	}
+	return ID(raw), nil
+}
+
+func (id ID) String() string { return hex.EncodeToString(id[:]) }
+
+// A Change is all that a write may depend on, besides the state and its own arguments.
+type Change struct {
+	Index   uint64    // a change whose index is not above the store's is skipped
+	Request ID        // a request that was applied lately is answered, not repeated
+	Time    time.Time // the proposer's clock
+	Payload Payload
+	Actor   artifact.Actor
+}
+
+// An Outcome is what a change came to.
+type Outcome struct {
+	Revision artifact.Revision `json:"revision"`
+	Value    json.RawMessage   `json:"value,omitempty"`
+	Refusal  *artifact.Refusal `json:"refusal,omitempty"`
+}
+
+// Result returns the outcome's refusal, or else decodes its value into value, which may be nil.
+func (o Outcome) Result(value any) error {
+	if o.Refusal != nil {
+		return o.Refusal
+	}
+	if value == nil || o.Value == nil {
+		return nil
+	}
+	return json.Unmarshal(o.Value, value)
+}
+
+// A Payload is the blobs that come with a change.
+type Payload struct {
+	Inline []Inline
+	Upload ID              // deleted once the change has succeeded
+	Files  []artifact.Blob // staged in Upload, and durable on enough replicas
+}
+
+// An Inline is a blob that is small enough to travel inside a change.
+type Inline struct {
+	artifact.Blob
+	Stored []byte // compressed if shorter than Size
+}
+
+// A RestoreStep is one change of a restore. A backup goes in through ordinary
+// changes, so that replicas need nothing special; from the first step to the
+// last the store refuses everything else.
+type RestoreStep struct {
+	Session int64  `json:"session"` // a later restore takes over from an interrupted one
+	Action  string `json:"action"`
+	Rows    []byte `json:"rows,omitempty"`
+}
+
+// A Trail is a part of the audit log that is trimmed by itself, so that a
+// writer cannot push an administrator's records out.
+type Trail byte
+
+// The trails.
+const (
+	EntryTrail Trail = iota
+	AdminTrail
+)

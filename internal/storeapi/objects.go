@@ -1,0 +1,60 @@
+package storeapi
+
+import (
+	"strings"
+
+	"github.com/artifactd/artifactd/artifact"
+)
+
+const (
+	maxNamespace = 128
+	maxKey       = 1024
+)
+
+// An ObjectKey names an object.
+type ObjectKey struct {
+	Namespace string `json:"namespace"`
+	Key       string `json:"key"`
+}
+
+// Check refuses a key that cannot be stored.
+func (k ObjectKey) Check() error {
+	if strings.Contains(k.Namespace, "/") {
+		return artifact.Refuse(artifact.Invalid, "a namespace cannot contain a slash")
+	}
+	if err := checkText("namespace", k.Namespace, maxNamespace); err != nil {
+		return err
+	}
+	return checkText("key", k.Key, maxKey)
+}
+
+func (k ObjectKey) String() string { return k.Namespace + "/" + k.Key }
+
+// An Object is a value in another compiler's cache.
+type Object struct {
+	Blob    artifact.Blob
+	Expires int64 // in Unix milliseconds, or 0
+}
+
+// Terms qualify the write of an object.
+type Terms struct {
+	IfAbsent  bool `json:"if_absent,omitempty"`
+	IfPresent bool `json:"if_present,omitempty"`
+	Life      Life `json:"life,omitzero"`
+}
+
+// A Life says when an object expires. The zero value means never.
+type Life struct {
+	For   int64 `json:"for,omitempty"`   // milliseconds from the time of the change
+	Until int64 `json:"until,omitempty"` // Unix milliseconds
+	Keep  bool  `json:"keep,omitempty"`  // as the object that is there
+}
+
+// An Item names something that can be evicted: a letter for its kind, then its key.
+type Item string
+
+// ObjectItem names an object.
+func ObjectItem(key ObjectKey) Item { return Item("o" + key.String()) }
+
+// CodeItem names all the jit entries of a code.
+func CodeItem(code artifact.Digest) Item { return Item("c" + code.String()) }

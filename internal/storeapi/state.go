@@ -1,0 +1,124 @@
+package storeapi
+
+import (
+	"iter"
+	"time"
+
+	"github.com/artifactd/artifactd/artifact"
+)
+
+// A View is the state at one moment. It must not be kept across network I/O.
+type View interface {
+	// Cursor returns the history and revision of the view.
+	Cursor() artifact.Cursor
+	// Usage counts what the store holds.
+	Usage() artifact.Usage
+	// Checksum sums up the state. Replicas that have applied the same changes have the same checksum.
+	Checksum() string
+
+	// Resolve finds the code that a name, or else a unique prefix of a hash, stands
+	// for. A whole hash is never taken for a name.
+	Resolve(ref string) (artifact.Digest, error)
+	// State returns all that the store holds for a code.
+	State(code artifact.Digest) (*artifact.State, error)
+	// Timeline is like [View.State], but lists closed entries too. ref means what it
+	// meant at the given revision, or now if that is 0. For a whole hash that the
+	// store lacks, the state has a zero Code.
+	Timeline(ref string, at artifact.Revision) (*artifact.State, error)
+	// List summarises every code, in the order of their hashes.
+	List() ([]artifact.Summary, error)
+	// Entry returns the valid entry with an ID.
+	Entry(id artifact.Digest) (artifact.Record, error)
+	// Fallout lists what [Tx.Invalidate] would close. The roots must have passed [CheckEdges].
+	Fallout(roots []artifact.Edge) (*artifact.Fallout, error)
+
+	// Names yields each name after the given one, in order, with its code.
+	Names(after string) iter.Seq2[string, artifact.Digest]
+	// NamesOf returns the names that point at a code, in order.
+	NamesOf(code artifact.Digest) []string
+	// Codes yields, in order, the hashes after the given one that start with some lower-case hexadecimal digits.
+	Codes(digits string, after artifact.Digest) iter.Seq[artifact.Digest]
+	// Excerpt is like [View.State] with up to limit entries, newest first, after
+	// skipping some. It also counts all the valid entries.
+	Excerpt(code artifact.Digest, skip, limit int) (_ *artifact.State, total int, _ error)
+
+	// Blob returns the blob with the given digest.
+	Blob(digest artifact.Digest) (artifact.Blob, error)
+	// Object returns the object under key.
+	Object(key ObjectKey) (Object, error)
+	// LiveObject is like [View.Object], but an object that has expired by now is absent.
+	LiveObject(key ObjectKey, now time.Time) (Object, error)
+
+	// Tokens lists the tokens by name.
+	Tokens() ([]artifact.Token, error)
+	// AuditLog returns a page of the records whose serials are above after, oldest first.
+	AuditLog(after uint64) []artifact.AuditRecord
+
+	// Evictable reports whether [Tx.Evict] would free anything.
+	Evictable(limit int64) bool
+	// Prunable reports whether a [Tx.Prune] at the given time would drop anything.
+	Prunable(now time.Time) bool
+}
+
+// A Tx is a change in progress. What a method does to a given state never changes.
+type Tx interface {
+	View
+
+	// Publish stores a code, points a name at it and adds the entries that are new.
+	// The publication must have passed [CheckPublication].
+	Publish(p *artifact.Publication) error
+	// Reset closes a code's precompiled entries and counts them. With all it closes
+	// the jit entries too, and forgets the frame state and the edges handed down.
+	Reset(code artifact.Digest, all bool) (dropped int, err error)
+	// Invalidate closes every entry that reaches one of the roots, and refuses the
+	// compiles under way that would. The roots must have passed [CheckEdges].
+	Invalidate(roots []artifact.Edge) (*artifact.Fallout, error)
+	// SetStrategy sets how workers serve a code. It must have passed [CheckStrategy].
+	SetStrategy(code artifact.Digest, strategy artifact.Strategy) error
+	// Claim grants, renews or releases a compile lease. It takes no revision. The
+	// claim must have passed [CheckClaim].
+	Claim(c *artifact.Claim) (artifact.Lease, error)
+
+	// PutObject points key at a blob. The key must have passed its Check.
+	PutObject(key ObjectKey, blob artifact.Blob) error
+	// SetObject is [Tx.PutObject] on terms. It reports whether they were met.
+	SetObject(key ObjectKey, blob artifact.Blob, terms Terms) (bool, error)
+	// SetLife changes when an object expires. It reports false if there is no
+	// object, or if it is told to keep for ever one that it already would.
+	SetLife(key ObjectKey, life Life) (bool, error)
+	// DeleteObject removes the object under key.
+	DeleteObject(key ObjectKey) error
+	// DeleteObjects removes the objects under keys, and counts those that had not expired.
+	DeleteObjects(keys []ObjectKey) (deleted int, err error)
+
+	// CreateToken adds a token, in the place of an expired one if need be. The
+	// request must have passed [CheckTokenRequest].
+	CreateToken(r *artifact.TokenRequest) (artifact.Token, error)
+	// RevokeToken removes a token.
+	RevokeToken(name string) error
+	// Audit records the change in the audit log.
+	Audit(trail Trail, action, subject string)
+	// Revised reports whether the change has had an effect so far.
+	Revised() bool
+
+	// Touch records that an item was read at a revision. It may be gone by now.
+	Touch(item Item, revision artifact.Revision)
+	// Evict works towards a usage of limit bytes: it frees unused blobs, and then
+	// the least recently used objects and jit entries. It counts what it evicted.
+	Evict(limit int64) (evicted int, err error)
+	// Expire drops what became history at least age ago, so that the revisions before
+	// it can no longer be pinned and a collection frees its blobs. It stops after
+	// about limit entries, if that is not 0, and counts those it dropped.
+	Expire(age time.Duration, limit int) (dropped int, err error)
+	// Prune drops a batch of the requests, events, objects and unused blobs whose time is up.
+	Prune()
+	// Collect frees the codes that have neither a name nor an entry, and every blob
+	// that nothing refers to.
+	Collect() (freed artifact.Collection, err error)
+
+	// Restore applies one step, and reports whether it must be repeated.
+	Restore(step *RestoreStep) (more bool, err error)
+	// NewHistory makes every watcher and client start afresh, as they must once
+	// changes that they have seen may be gone.
+	NewHistory()
+}

@@ -1,0 +1,147 @@
+// Package storeapi is all that the daemon and the embedded store can ask of
+// package store: a [Store], a [View] to read it and a [Tx] to change it. It is
+// declared here so that it can change between releases.
+package storeapi
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/artifactd/artifactd/artifact"
+)
+
+// A Store is an open store. It is safe for concurrent use.
+type Store interface {
+	Uploads
+
+	// View calls read with the present state, and refuses during a restore.
+	View(read func(View) error) error
+	// Status returns the store's cursor and usage, even during a restore.
+	Status() (status artifact.Status, err error)
+	// Token returns the token whose secret has the given digest, even during a restore.
+	Token(digest artifact.Digest) (token artifact.Token, found bool, err error)
+	// Watch calls send with the feed's events after since, in order, until ctx ends
+	// or send fails. Each batch holds whole revisions and ends with a progress or
+	// resync event, whose cursor is safe to resume from.
+	Watch(ctx context.Context, feed Feed, since artifact.Cursor, send func([]artifact.Event) error) error
+
+	// Pack makes the payload for a publication out of an upload. If the upload
+	// lacks something, the refusal lists it. Blobs of which this replica has lost
+	// its copy count as lacking, so that publishing again restores them.
+	Pack(upload ID, p *artifact.Publication) (Payload, error)
+	// Apply runs do as one atomic change. If do returns an [*artifact.Refusal], its
+	// writes are undone and the outcome says so. Any other error fails the store,
+	// since a replica that skipped a change would differ from the rest.
+	Apply(change Change, do func(Tx) (any, error)) (Outcome, error)
+	// ApplyAll is [Store.Apply] for each change in turn, but quicker. Readers see them all at once.
+	ApplyAll(changes []Change, do func(i int, tx Tx) (any, error)) ([]Outcome, error)
+	// Index returns the index of the last change.
+	Index() uint64
+	// WaitFor returns once the change with the given index has been applied.
+	WaitFor(ctx context.Context, index uint64) error
+	// Flush makes every change so far durable, and brings the files in line with them.
+	Flush() error
+
+	// OpenBlob opens this replica's copy of a blob. The reader checks bytes before
+	// it returns them; on damage it sets the copy aside and fails with [ErrNoCopy].
+	OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err error)
+	// HasCopy reports whether this replica has a copy of a blob, without reading a file.
+	HasCopy(digest artifact.Digest) (has bool)
+	// Lacking lists the blobs of which this replica has no copy. The channel is
+	// closed when there are more.
+	Lacking() ([]artifact.Blob, <-chan struct{}, error)
+	// Mend makes the bytes of r, if they are right, this replica's copy of a blob.
+	Mend(blob artifact.Blob, r io.Reader) error
+	// Repairs counts the damaged copies that [Store.Mend] has replaced since the store was opened.
+	Repairs() int64
+	// Scrub reads every row and hashes every blob. Damage to the database fails the
+	// store; damage to a blob is mended or reported.
+	Scrub(ctx context.Context, how Scrub) (report artifact.Verification, err error)
+	// Sweep deletes the files that crashes and abandoned uploads have left behind.
+	// A replica must be up to date first, or it would drop copies that it was counted on for.
+	Sweep() error
+	// Reclaim gives this replica's freed space back to the file system. With
+	// compact it also rewrites the database, which never shrinks by itself. See
+	// [Store.Sweep] for when that is safe.
+	Reclaim(compact bool) error
+
+	// WriteSnapshot writes the present state, without its blob files. It holds a
+	// view throughout, so w should be a local file.
+	WriteSnapshot(w io.Writer) error
+	// LoadSnapshot replaces the state, whole or not at all, unless it is ahead of the
+	// snapshot. One in an unknown format fails the store, which can then never catch up.
+	LoadSnapshot(r io.Reader) error
+	// Backup writes the present state and its blobs, while changes go on. fetch may be nil.
+	Backup(ctx context.Context, w io.Writer, fetch Fetcher) error
+	// Restore puts a backup into an empty store, under a new history. commit must
+	// apply [Tx.Restore] with the step and the payload, and return its value. After a
+	// failure Restore tries to leave the store empty.
+	Restore(backup io.Reader, commit func(RestoreStep, Payload) (more bool, err error)) (artifact.Backup, error)
+
+	// Failed is closed once the store is damaged or cannot write. It then refuses everything.
+	Failed() <-chan struct{}
+	// Err returns why the store has failed, or nil.
+	Err() error
+	// Close flushes the store and closes it.
+	Close() error
+}
+
+// Read is [Store.View] for a function with a result.
+func Read[T any](s Store, read func(View) (T, error)) (result T, err error) {
+	err = s.View(func(v View) (err error) {
+		result, err = read(v)
+		return err
+	})
+	return result, err
+}
+
+// Uploads is the part of a store's folder where blobs wait for the change that
+// names them. It needs no lock on the store.
+type Uploads interface {
+	// Room refuses if writing size more bytes would leave the disk nearly full.
+	Room(size int64) error
+	// Stage durably adds the bytes of r to an upload. They must have the digest
+	// want, unless that is zero.
+	Stage(upload ID, want artifact.Digest, r io.Reader) (artifact.Blob, error)
+	// PackStream reads r into a payload of one blob. size is r's length, or -1.
+	PackStream(r io.Reader, size int64) (Payload, artifact.Blob, error)
+	// OpenStaged opens a blob of an upload.
+	OpenStaged(upload ID, blob artifact.Blob) (io.ReadCloser, error)
+	// Abandon deletes an upload that no change names or ever will.
+	Abandon(upload ID)
+	// Scratch returns a temporary file on the store's disk, which vanishes when closed.
+	Scratch() (*os.File, error)
+}
+
+// DatabaseFile is the name of the database in a store's folder.
+const DatabaseFile = "state.db"
+
+// ErrDamaged is matched by errors about a database that fails its checks.
+var ErrDamaged = errors.New("the database is damaged")
+
+// ErrNoCopy is matched when a blob is in the store but this replica has no good
+// copy of it. [Store.Mend] takes one from elsewhere.
+var ErrNoCopy = errors.New("no good copy here")
+
+// A Feed is one stream of events. Objects have their own, so that their traffic
+// neither wakes the watchers of codes nor pushes their events out.
+type Feed int
+
+// The feeds.
+const (
+	CodeFeed Feed = iota
+	ObjectFeed
+)
+
+// A Fetcher mends a blob of which a replica has no good copy.
+type Fetcher func(context.Context, artifact.Blob) error
+
+// A Scrub says how to check a replica.
+type Scrub struct {
+	// Fetch, if set, mends a blob of which there is no good copy.
+	Fetch Fetcher
+	// Pace, if set, is told of the bytes read, and may wait.
+	Pace func(bytes int64)
+}
