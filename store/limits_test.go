@@ -164,7 +164,7 @@ func TestEachLimitOnNamesLeasesAndTokensHoldsAtItsValueAndRefusesMore(t *testing
 	}
 	for _, l := range []limit{
 		{"a namespace", 128, 16 << 20, "1 to 128", text(func(name string) error { return put(storeapi.ObjectKey{Namespace: name, Key: "k"}) })},
-		{"a key", 1024, 16 << 20, "1 to 1024", text(func(key string) error { return put(storeapi.ObjectKey{Namespace: "n", Key: key}) })},
+		{"a key", 8192, 16 << 20, "1 to 8192", text(func(key string) error { return put(storeapi.ObjectKey{Namespace: "n", Key: key}) })},
 		{"a failure", 16 << 10, 16 << 20, "at most 16384", text(func(failure string) error {
 			c := &artifact.Claim{Worker: "w", Release: true, Failure: failure}
 			return checked(storeapi.CheckClaim(c), func(tx *txn) error { _, err := tx.Claim(c); return err })

@@ -28,8 +28,8 @@ const (
 	finishRestore = "finish" // Rows is the backup's head row, or nothing to give up
 )
 
-func (s *replica) Restore(backup io.Reader, commit func(storeapi.RestoreStep, storeapi.Payload) (more bool, err error)) (artifact.Backup, error) {
-	r := &restorer{uploads: s.staging, commit: commit, session: 1 + rand.Int64N(1<<52)}
+func (s *replica) Restore(backup io.Reader, limit int64, commit func(storeapi.RestoreStep, storeapi.Payload) (more bool, err error)) (artifact.Backup, error) {
+	r := &restorer{uploads: s.staging, commit: commit, limit: limit, session: 1 + rand.Int64N(1<<52)}
 	about, err := readBackup(backup, r.addRow, r.addFile)
 	if err == nil {
 		err = r.flush()
@@ -49,6 +49,8 @@ type restorer struct {
 	commit  func(storeapi.RestoreStep, storeapi.Payload) (bool, error)
 	session int64
 	begun   bool
+
+	taken, limit int64 // bytes of rows and files
 
 	head    []byte
 	rows    []byte
@@ -78,7 +80,18 @@ func (r *restorer) clear() (err error) {
 	return err
 }
 
+func (r *restorer) take(size int64) error {
+	if size > r.limit-r.taken {
+		return artifact.Refuse(artifact.TooLarge, "the backup holds more than the node's --max-decompressed of %d bytes", r.limit)
+	}
+	r.taken += size
+	return nil
+}
+
 func (r *restorer) addRow(table kv.Table, key, value []byte) error {
+	if err := r.take(int64(len(key) + len(value))); err != nil {
+		return err
+	}
 	if table == headTable {
 		r.head = bytes.Clone(value)
 	} else if table != requestsTable && !governs(table) {
@@ -91,6 +104,9 @@ func (r *restorer) addRow(table kv.Table, key, value []byte) error {
 }
 
 func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
+	if err := r.take(blob.Size); err != nil {
+		return err
+	}
 	if r.payload.Files == nil {
 		r.payload.Upload = storeapi.NewID()
 	}

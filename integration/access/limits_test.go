@@ -1,6 +1,7 @@
 package access_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -49,9 +50,11 @@ func (spaces) Read(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (s spaces) ReadAt(p []byte, _ int64) (int, error) { return s.Read(p) }
+
 func TestEachSizeHoldsAtItsLimitAndIsRefusedPastIt(t *testing.T) {
 	t.Parallel()
-	const blob, manifest, key, nesting, endless = 2 << 20, 6 << 20, 200, 500, 1 << 50
+	const blob, manifest, key, nesting, endless = 2 << 20, 6 << 20, 8192, 500, 1 << 50
 	c := plan(t, 1, "--max-blob", fmt.Sprint(blob), "--max-manifest", fmt.Sprint(manifest), "--max-key", fmt.Sprint(key), "--max-nesting", fmt.Sprint(nesting))
 	c.StartAll()
 	n := c.Nodes[0]
@@ -153,6 +156,24 @@ func TestEachSizeHoldsAtItsLimitAndIsRefusedPastIt(t *testing.T) {
 	if left, _ := filepath.Glob(filepath.Join(n.Dir, "uploads", "*", "partial-*")); len(left) > 0 {
 		t.Errorf("refused uploads have left %q", left)
 	}
+}
+
+func TestABackupIsHeldToItsDecompressedSize(t *testing.T) {
+	t.Parallel()
+	const limit, rows = 4 << 20, 4 << 10
+	from, to := testcluster.Start(t, 1).Client(), testcluster.Start(t, 1, "--max-decompressed", fmt.Sprint(limit)).Client()
+	restore := func(size int64) error {
+		must(t, from.PutObject(t.Context(), "a", "b", io.NewSectionReader(spaces{}, 0, size), size))
+		_, err := from.Collect(t.Context(), false)
+		must(t, err)
+		var backup bytes.Buffer
+		must(t, from.Backup(t.Context(), &backup))
+		_, err = to.Restore(t.Context(), bytes.NewReader(backup.Bytes()), int64(backup.Len()))
+		return err
+	}
+	wantError(t, restore(32*limit), "--max-decompressed")
+	wantError(t, restore(limit), "--max-decompressed")
+	must(t, restore(limit-rows))
 }
 
 // closes reads to the end, which must come before the test's patience does.

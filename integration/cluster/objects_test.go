@@ -69,7 +69,7 @@ func TestObjectsOverPlainHTTP(t *testing.T) {
 		}
 	}
 	for _, path := range []string{
-		"/cache/ns", "/cache/ns/a%00b", "/cache/ns/" + strings.Repeat("k", 1025), "/cache/ns/k?consistency=strong",
+		"/cache/ns", "/cache/ns/a%00b", "/cache/ns/" + strings.Repeat("k", 8193), "/cache/ns/k?consistency=strong",
 		"/v1/blobs/zz", "/v1/watch?since=-1", "/v1/nothing",
 	} {
 		if status, got := curl(t, "GET", n.URL()+path, nil); status != 400 || !bytes.Contains(got, []byte(`"invalid"`)) {

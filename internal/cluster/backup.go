@@ -18,8 +18,8 @@ func (c *Cluster) Backup(ctx context.Context, w io.Writer) error {
 }
 
 // Restore puts a backup into the cluster, which must be empty.
-func (c *Cluster) Restore(ctx context.Context, backup io.Reader) (artifact.Backup, error) {
-	return c.store.Restore(backup, func(step storeapi.RestoreStep, payload storeapi.Payload) (more bool, err error) {
+func (c *Cluster) Restore(ctx context.Context, backup io.Reader, limit int64) (artifact.Backup, error) {
+	return c.store.Restore(backup, limit, func(step storeapi.RestoreStep, payload storeapi.Payload) (more bool, err error) {
 		// If the client goes, there is still cleaning up to do.
 		_, err = c.Write(context.WithoutCancel(ctx), storeapi.NewID(), &raftcmd.Restore{RestoreStep: step}, payload, &more)
 		return more, err

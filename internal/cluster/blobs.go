@@ -113,7 +113,11 @@ func (c *Cluster) OpenBlob(ctx context.Context, digest artifact.Digest) (io.Read
 	if err != nil {
 		return nil, err
 	}
-	return c.open(ctx, blob)
+	content, err := c.open(ctx, blob)
+	if errors.Is(err, errLost) { // a worker then misses, and publishes it again
+		err = artifact.Refuse(artifact.NotFound, "blob %s: %v", digest.Short(), err)
+	}
+	return content, err
 }
 
 func (c *Cluster) open(ctx context.Context, blob artifact.Blob) (io.ReadSeekCloser, error) {

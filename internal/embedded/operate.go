@@ -3,6 +3,7 @@ package embedded
 import (
 	"context"
 	"io"
+	"math"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storeapi"
@@ -38,7 +39,7 @@ func (s *Store) Backup(ctx context.Context, w io.Writer) error {
 // Restore puts a backup of the given size into the store, which must be empty.
 func (s *Store) Restore(ctx context.Context, backup io.ReaderAt, size int64) (about artifact.Backup, err error) {
 	err = s.exclusive(ctx, func(opened storeapi.Store) (err error) {
-		about, err = opened.Restore(io.NewSectionReader(backup, 0, size), func(step storeapi.RestoreStep, payload storeapi.Payload) (more bool, err error) {
+		about, err = opened.Restore(io.NewSectionReader(backup, 0, size), math.MaxInt64, func(step storeapi.RestoreStep, payload storeapi.Payload) (more bool, err error) {
 			_, err = apply(opened, payload, &more, func(tx storeapi.Tx) (any, error) { return tx.Restore(&step) })
 			return more, err
 		})

@@ -78,5 +78,5 @@ func (w *countingWriter) Write(p []byte) (int, error) {
 }
 
 func (a *api) restore(r *http.Request) (artifact.Backup, error) {
-	return a.cluster.Restore(r.Context(), r.Body)
+	return a.cluster.Restore(r.Context(), r.Body, a.doors.Limiter.Decompressed)
 }

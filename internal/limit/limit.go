@@ -14,14 +14,15 @@ const manifestsAtOnce = 8
 
 // Config holds the limits that an operator can set. All are positive.
 type Config struct {
-	Blob        int64 // bytes of a blob or an object
-	Manifest    int64 // bytes of a request that is read whole
-	Key         int   // bytes of the key in a PUT
-	Nesting     int   // of JSON
-	Connections int   // of clients, on each port
-	Requests    int   // in flight, on all ports together
-	Idle        time.Duration
-	Stall       time.Duration // for a request or an answer to make progress
+	Blob         int64 // bytes of a blob or an object
+	Manifest     int64 // bytes of a request that is read whole
+	Decompressed int64 // bytes of the rows and blobs in a backup
+	Key          int   // bytes of the key in a PUT
+	Nesting      int   // of JSON
+	Connections  int   // of clients, on each port
+	Requests     int   // in flight, on all ports together
+	Idle         time.Duration
+	Stall        time.Duration // for a request or an answer to make progress
 }
 
 // Greeting is how long a client has for a handshake, for a request's header, or to show its token.

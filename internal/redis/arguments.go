@@ -23,13 +23,16 @@ const (
 	errTime    = replyError("ERR invalid expire time")
 )
 
-// hashedPrefix starts the name of each object whose Redis key is not a name itself.
-const hashedPrefix = "sha256:"
+// A Redis key that cannot name an object, or is over maxPlainKey bytes, is hashed. Stored values depend on both.
+const (
+	hashedPrefix = "sha256:"
+	maxPlainKey  = 1024
+)
 
 // key names the object for a Redis key, which may be any bytes.
 func (s *session) key(name string) storeapi.ObjectKey {
 	key := storeapi.ObjectKey{Namespace: s.namespace, Key: name}
-	if key.Check() != nil || strings.HasPrefix(name, hashedPrefix) {
+	if len(name) > maxPlainKey || key.Check() != nil || strings.HasPrefix(name, hashedPrefix) {
 		key.Key = hashedPrefix + artifact.Sum([]byte(name)).String()
 	}
 	return key

@@ -6,10 +6,10 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-const (
-	maxNamespace = 128
-	maxKey       = 1024
-)
+const maxNamespace = 128
+
+// MaxKey is the longest key of an object, in bytes. A node may take only shorter ones.
+const MaxKey = 8 << 10
 
 // An ObjectKey names an object.
 type ObjectKey struct {
@@ -25,7 +25,7 @@ func (k ObjectKey) Check() error {
 	if err := checkText("namespace", k.Namespace, maxNamespace); err != nil {
 		return err
 	}
-	return checkText("key", k.Key, maxKey)
+	return checkText("key", k.Key, MaxKey)
 }
 
 func (k ObjectKey) String() string { return k.Namespace + "/" + k.Key }

@@ -77,8 +77,8 @@ type Store interface {
 	Backup(ctx context.Context, w io.Writer, fetch Fetcher) error
 	// Restore puts a backup into an empty store, under a new history. commit must
 	// apply [Tx.Restore] with the step and the payload, and return its value. After a
-	// failure Restore tries to leave the store empty.
-	Restore(backup io.Reader, commit func(RestoreStep, Payload) (more bool, err error)) (artifact.Backup, error)
+	// failure, such as rows and blobs of over limit bytes, it tries to leave the store empty.
+	Restore(backup io.Reader, limit int64, commit func(RestoreStep, Payload) (more bool, err error)) (artifact.Backup, error)
 
 	// Failed is closed once the store is damaged or cannot write. It then refuses everything.
 	Failed() <-chan struct{}

@@ -64,6 +64,18 @@ func TestTextIsCompressedAndNoiseStaysRaw(t *testing.T) {
 	}
 }
 
+func TestWidenedWeightsStayRaw(t *testing.T) {
+	weights := sample.Bytes("weights", 4<<20)
+	for i := 0; i < len(weights); i += 4 {
+		weights[i], weights[i+1], weights[i+3] = 0, 0, 0x3c|weights[i+3]&0x81 // a bfloat16 of a small size
+	}
+	var file bytes.Buffer
+	_, _ = blobfile.Write(&file, bytes.NewReader(weights))
+	if first := weights[:256<<10]; len(blobfile.Pack(first)) == len(first) || !bytes.Contains(file.Bytes(), weights[len(first):]) {
+		t.Errorf("%d bytes of weights, which compress a little, took %d", len(weights), file.Len())
+	}
+}
+
 func TestAStreamThatIsCutOffIsNoBlob(t *testing.T) {
 	cut := io.MultiReader(bytes.NewReader(make([]byte, 100)), iotest.ErrReader(io.ErrUnexpectedEOF))
 	if _, err := blobfile.Write(io.Discard, cut); !errors.Is(err, io.ErrUnexpectedEOF) {
