@@ -12,6 +12,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/internal/capped"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -26,7 +27,7 @@ func TestOperatorsAgreeWithONNXRuntime(t *testing.T) {
 // Each case is compiled with every axis open, and then given other sizes.
 func TestOperatorsWithOpenAxes(t *testing.T) {
 	every := 60
-	if *large {
+	if *capped.Large {
 		every = 1
 	}
 	for _, variable := range []string{nodeCases, peerCases} {

@@ -4,57 +4,20 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/metrics"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/internal/capped"
 	"github.com/artifactd/artifactd/internal/onnxtest"
 )
 
-var large = flag.Bool("large", false, "run the tests that take minutes or gigabytes")
-
 const mib, gib = 1 << 20, 1 << 30
-
-// capped runs work, and stops the tests if it hangs or allocates more than a total.
-// The total counts garbage too, so it bounds work as well as memory, on any
-// machine. No other test may run beside it.
-func capped(t *testing.T, total uint64, work func()) {
-	t.Helper()
-	allocated := func() uint64 {
-		sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-		metrics.Read(sample)
-		return sample[0].Value.Uint64()
-	}
-	before, began, done := allocated(), time.Now(), make(chan struct{})
-	check := func() {
-		if used := allocated() - before; used > total || time.Since(began) > 8*time.Minute {
-			panic(fmt.Sprintf("%s allocated %d MiB in %v; its cap is %d MiB", t.Name(), used/mib, time.Since(began), total/mib))
-		}
-	}
-	var watch sync.WaitGroup
-	defer watch.Wait()
-	defer close(done)
-	watch.Go(func() {
-		for tick := time.Tick(20 * time.Millisecond); ; check() {
-			select {
-			case <-tick:
-			case <-done:
-				return
-			}
-		}
-	})
-	work()
-	check()
-	t.Logf("allocated %d MiB", (allocated()-before)/mib)
-}
 
 // A builder makes a model of some size from x, a float32 vector of 4, and returns its output.
 type builder func(m *onnxtest.Model, x string, size int) string
@@ -218,12 +181,12 @@ func TestModelsJustUnderAndFarOverEachLimit(t *testing.T) {
 		{"constants on the way", constantsOnTheWay, 300, 64 * mib, ""},
 	} {
 		t.Run(fmt.Sprint(c.name, " ", c.size), func(t *testing.T) {
-			if c.total > gib && !*large {
-				t.Skip("it needs -large")
+			if c.total > gib {
+				capped.NeedLarge(t)
 			}
 			m, x := onnxtest.New(), floats(0, 0, 1, -2)
 			path := m.Output(c.build(m, m.Input("x", f32, 4), c.size), f32).Save(t)
-			capped(t, c.total, func() {
+			capped.Run(t, c.total, func() {
 				model, err := compiler.Open(path)
 				switch {
 				case c.refusal == "":
@@ -242,7 +205,7 @@ func TestModelsJustUnderAndFarOverEachLimit(t *testing.T) {
 func TestAHugeConstantOfWhichLittleIsReadIsNeverStored(t *testing.T) {
 	m, x := onnxtest.New(), floats(0, 0, 0, 0)
 	model := open(t, m.Output(cornerOfAMask(m, m.Input("x", f32, 4), 40_000), f32).Save(t))
-	capped(t, 8*mib, func() {
+	capped.Run(t, 8*mib, func() {
 		got, err := compile(t, model, variant(x), defaults()).run(0, x)
 		must(t, err)
 		if want := floats(1, 1, 1, 1, 0, 1, 1, 1, 0, 0, 1, 1, 0, 0, 0, 1); !bytes.Equal(got[0].Data, want.Data) {
@@ -261,15 +224,15 @@ func TestTheLimitOnAFile(t *testing.T) {
 		must(t, os.Truncate(path, size))
 		return path
 	}
-	capped(t, mib, func() {
+	capped.Run(t, mib, func() {
 		_, err := compiler.Open(sized(30 * gib))
 		wantError(t, err, "over the limit of 2 GiB")
 	})
 	size := int64(4 * mib)
-	if *large {
+	if *capped.Large {
 		size = 2 * gib
 	}
-	capped(t, uint64(size)+2*mib, func() {
+	capped.Run(t, uint64(size)+2*mib, func() {
 		model, x := open(t, sized(size)), floats(4, 5, 6)
 		agrees(t, model, compile(t, model, variant(x), defaults()), []artifact.Tensor{x})
 	})
@@ -281,7 +244,7 @@ func TestTheLimitOnAnInputsAxes(t *testing.T) {
 		return m.Output(m.Op("Neg", m.Input("x", f32, slices.Repeat([]any{1}, rank)...)), f32).Save(t)
 	}
 	model, x, over := open(t, withRank(32)), randomFloats(seeded(), 1, ones(32)...), withRank(100_000)
-	capped(t, 8*mib, func() {
+	capped.Run(t, 8*mib, func() {
 		agrees(t, model, compile(t, model, variant(x), defaults()), []artifact.Tensor{x})
 		_, err := compiler.Open(over)
 		wantError(t, err, "over the limit of 32")
@@ -295,7 +258,7 @@ func TestTheLimitsOnAnOpenAxisAndOnATensor(t *testing.T) {
 	of := func(size, most int64) artifact.Variant {
 		return artifact.Variant{Inputs: []artifact.Tensor{{DType: f32, Shape: []int64{size}}}, Dynamic: []artifact.Range{{Max: most}}}
 	}
-	capped(t, 8*mib, func() {
+	capped.Run(t, 8*mib, func() {
 		// With the longest axis the result is the largest tensor.
 		p := compile(t, model, of(1<<31, 1<<31), defaults())
 		if agrees(t, model, p, []artifact.Tensor{floats(1, 2)}); !p.accepts(of(1<<31, 0).Inputs...) || p.accepts(of(1<<31+1, 0).Inputs...) {
@@ -311,7 +274,7 @@ func TestTheLimitsOnAnOpenAxisAndOnATensor(t *testing.T) {
 
 	m = onnxtest.New()
 	model = open(t, m.Output(m.Op("Expand", m.Input("x", f32, 1), m.Input("n", artifact.Int64, 1)), f32).Save(t))
-	capped(t, mib, func() {
+	capped.Run(t, mib, func() {
 		_, err := model.Interpret(t.Context(), []artifact.Tensor{floats(1), ints(1 << 50)}, 0)
 		wantError(t, err, "over the limit of 16 GiB")
 	})
@@ -332,7 +295,7 @@ func TestSizesThatDoubleTheirTextAtEachStepAreRefused(t *testing.T) {
 				n = step(m, n)
 			}
 			model := open(t, m.Output(n, artifact.Int64).Save(t))
-			capped(t, 128*mib, func() {
+			capped.Run(t, 128*mib, func() {
 				_, err := model.Compile(t.Context(), artifact.Variant{Inputs: []artifact.Tensor{floats(1)}, Dynamic: []artifact.Range{{Max: 9}}}, defaults())
 				wantError(t, err, "too complex an expression")
 			})
@@ -345,7 +308,7 @@ func TestACancelledCompileStops(t *testing.T) {
 	model := open(t, m.Output(expanded("Neg")(m, m.Input("x", f32, 1), 900_000), f32).Save(t))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 	defer cancel()
-	capped(t, 256*mib, func() {
+	capped.Run(t, 256*mib, func() {
 		if _, err := model.Compile(ctx, variant(floats(1)), defaults()); !errors.Is(err, context.DeadlineExceeded) {
 			t.Error(err)
 		}

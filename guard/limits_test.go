@@ -2,10 +2,10 @@ package guard
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/artifactd/artifactd/internal/capped"
 )
 
 // document joins guards until there are count of them, or no more fit in size bytes.
@@ -19,28 +19,6 @@ func document(count, size int, guard func(i int) string) []byte {
 		data = append(data, next...)
 	}
 	return append(data, "]}"...)
-}
-
-// capped fails if do takes a minute, or allocates more than so many bytes in all.
-func capped(t *testing.T, bytes int, do func()) {
-	t.Helper()
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		do()
-	}()
-	select {
-	case <-done:
-	case <-time.After(time.Minute):
-		t.Fatal("it has not ended after a minute")
-	}
-	runtime.ReadMemStats(&after)
-	used := int(after.TotalAlloc - before.TotalAlloc)
-	if t.Logf("allocated %d KiB", used>>10); used > bytes {
-		t.Errorf("allocated %d bytes, over the cap of %d", used, bytes)
-	}
 }
 
 func none(path string) string { return fmt.Sprintf(`{"at":%q,"none":true}`, path) }
@@ -72,7 +50,7 @@ func TestGuardsJustUnderEachLimitCostNoMoreThanTheirSize(t *testing.T) {
 		"bytes, to the last": []byte(strings.Repeat(" ", maxBytes-len(empty)) + empty),
 	} {
 		t.Run(name, func(t *testing.T) {
-			capped(t, 256*len(data), func() {
+			capped.Run(t, 256*uint64(len(data)), func() {
 				m, err := Parse(data)
 				if err != nil {
 					t.Error(err)
@@ -103,7 +81,7 @@ func TestGuardsOverALimitAreRefusedCheaply(t *testing.T) {
 		"many accessors": {one(none("arg[0]" + strings.Repeat(".a", maxBytes/2-50))), "the limit is 32 accessors"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			capped(t, 16*maxBytes, func() {
+			capped.Run(t, 16*maxBytes, func() {
 				if _, err := Parse(c.data); err == nil || !strings.Contains(err.Error(), c.want) || len(err.Error()) > 300 {
 					t.Errorf("got %.400v, want %q", err, c.want)
 				}

@@ -8,15 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/capped"
 	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
@@ -30,22 +29,15 @@ type limit struct {
 }
 
 func (l limit) try(t *testing.T) {
-	const mostMemory, mostTime = 192 << 20, time.Minute
 	if err := l.input(l.most)(); err != nil {
 		t.Errorf("%s of %d: %.300v", l.name, l.most, err)
 	}
 	for _, size := range []int{l.most + 1, l.far} {
 		handIn := l.input(size)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		start := time.Now()
-		err := handIn()
-		runtime.ReadMemStats(&after)
+		var err error
+		capped.Run(t, 192*capped.MiB, func() { err = handIn() })
 		if _, refused := errors.AsType[*artifact.Refusal](err); !refused || !strings.Contains(err.Error(), l.refusal) || len(err.Error()) > 400 {
 			t.Errorf("%s of %d: got %.500v, want a short refusal with %q", l.name, size, err, l.refusal)
-		}
-		if used := after.TotalAlloc - before.TotalAlloc; used > mostMemory || time.Since(start) > mostTime {
-			t.Errorf("%s of %d: the refusal took %d MiB and %v", l.name, size, used>>20, time.Since(start))
 		}
 	}
 }

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact/dim"
+	"github.com/artifactd/artifactd/internal/capped"
 )
 
 func Example() {
@@ -120,13 +120,9 @@ func TestTextJustUnderAndFarOverItsLimits(t *testing.T) {
 		{nested(33), "nested more than 32 deep", 0},
 		{strings.Repeat("div(", 1000), "nested more than 32 deep", 0},
 	} {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		e, err := dim.Parse(c.text)
-		runtime.ReadMemStats(&after)
-		if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20 {
-			t.Errorf("%.20q takes %d bytes", c.text, used)
-		}
+		var e dim.Expr
+		var err error
+		capped.Run(t, capped.MiB, func() { e, err = dim.Parse(c.text) })
 		value, _ := e.Eval(slices.Repeat([]int64{1}, int(terms)))
 		if (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) || value != c.value {
 			t.Errorf("%.20q gives %d and %v, want %d and %q", c.text, value, err, c.value, c.refusal)

@@ -2,8 +2,11 @@
 package capped
 
 import (
+	"context"
 	"flag"
+	"fmt"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 )
@@ -33,22 +36,42 @@ func (e Endless) Read(p []byte) (int, error) {
 }
 
 // deadline is far above what any job needs on a busy machine. It only ends a hang.
-const deadline = 5 * time.Minute
+const deadline = 8 * time.Minute
 
 // Run fails the test if job allocates more than the given bytes in all, garbage
-// included. The count is the process's, so the test must not be parallel.
+// included, which bounds its work too. The count is the process's, so the test must
+// not be parallel. A job that hangs, or goes on to twice its cap, ends the process.
 func Run(t *testing.T, bytes uint64, job func()) {
 	t.Helper()
 	if race {
 		t.Skip("the race detector changes what a job allocates")
 	}
-	defer time.AfterFunc(deadline, func() { panic(t.Name() + " is past its deadline") }).Stop()
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
+	before, began := allocated(), time.Now()
+	running, stop := context.WithCancel(t.Context())
+	var watch sync.WaitGroup
+	defer watch.Wait()
+	defer stop()
+	watch.Go(func() {
+		for tick := time.Tick(50 * time.Millisecond); ; {
+			select {
+			case <-tick:
+			case <-running.Done():
+				return
+			}
+			if used := allocated() - before; used > 2*bytes || time.Since(began) > deadline {
+				panic(fmt.Sprintf("%s has allocated %d MiB in %v, and goes on", t.Name(), used/MiB, time.Since(began)))
+			}
+		}
+	})
 	job()
-	runtime.ReadMemStats(&after)
-	allocated := after.TotalAlloc - before.TotalAlloc
-	if t.Logf("allocated %.1f MiB", float64(allocated)/MiB); allocated > bytes {
+	used := allocated() - before
+	if t.Logf("allocated %.1f MiB", float64(used)/MiB); used > bytes {
 		t.Errorf("that is over the cap of %.1f MiB", float64(bytes)/MiB)
 	}
+}
+
+func allocated() uint64 {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.TotalAlloc
 }

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"encoding/binary"
 	"reflect"
-	"runtime"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/capped"
 )
 
 func file(header string, data ...byte) []byte {
@@ -94,13 +94,9 @@ func TestAHeaderJustUnderAndFarOverItsLimit(t *testing.T) {
 	for length, refused := range map[int]bool{maxHeader: false, maxHeader + 1: true, 16 << 20: true} {
 		data := binary.LittleEndian.AppendUint32([]byte(Magic+"\x02\x00"), uint32(length))
 		data = append(data, header+strings.Repeat(" ", length-len(header)+4096)...)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		got, err := Decode(data)
-		runtime.ReadMemStats(&after)
-		if used := after.TotalAlloc - before.TotalAlloc; used > 8<<20 {
-			t.Errorf("a header of %d bytes takes %d", length, used)
-		}
+		var got artifact.Tensor
+		var err error
+		capped.Run(t, 8*capped.MiB, func() { got, err = Decode(data) })
 		if refused && (err == nil || !strings.Contains(err.Error(), "over the limit of 65536")) || !refused && len(got.Shape) != rank+1 {
 			t.Errorf("a header of %d bytes gives %d axes and %v", length, len(got.Shape), err)
 		}

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -14,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/capped"
 	"github.com/artifactd/artifactd/internal/sample"
 	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
@@ -102,14 +102,11 @@ func TestUnpackingStopsAtItsLimit(t *testing.T) {
 	}
 	// A frame that does not state its size, and has 4 GiB of zeros.
 	bomb := append([]byte{0x28, 0xb5, 0x2f, 0xfd, 0, 7 << 3}, bytes.Repeat([]byte{2, 0, 0x10, 0}, 32<<10)...)
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	for size, stored := range map[int][]byte{most + 1: blobfile.Pack(make([]byte, most+1)), most: bomb, 4 << 30: bomb} {
-		if _, err := blobfile.Unpack(nil, stored, size); !errors.Is(err, blobfile.ErrDamaged) {
-			t.Errorf("as %d bytes: got %v", size, err)
+	capped.Run(t, 32*capped.MiB, func() {
+		for size, stored := range map[int][]byte{most + 1: blobfile.Pack(make([]byte, most+1)), most: bomb, 4 << 30: bomb} {
+			if _, err := blobfile.Unpack(nil, stored, size); !errors.Is(err, blobfile.ErrDamaged) {
+				t.Errorf("as %d bytes: got %v", size, err)
+			}
 		}
-	}
-	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 32<<20 {
-		t.Errorf("the refusals took %d bytes", after.TotalAlloc-before.TotalAlloc)
-	}
+	})
 }
