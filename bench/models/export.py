@@ -199,7 +199,7 @@ def save_outputs(folder: Path) -> None:
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(MODELS):
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-") or not set(sys.argv[2:]) <= set(MODELS):
         sys.exit(f"{__doc__}\nNames: {', '.join(MODELS)}")
     for name in sys.argv[2:] or MODELS:
         folder = Path(sys.argv[1]) / name
