@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/capped"
 	"github.com/artifactd/artifactd/internal/testcluster"
 )
 
@@ -41,16 +42,7 @@ func (l *line) answer() answer {
 	return answerIn(response)
 }
 
-type spaces struct{}
-
-func (spaces) Read(p []byte) (int, error) {
-	for i := range p {
-		p[i] = ' '
-	}
-	return len(p), nil
-}
-
-func (s spaces) ReadAt(p []byte, _ int64) (int, error) { return s.Read(p) }
+const spaces = capped.Endless(' ')
 
 func TestEachSizeHoldsAtItsLimitAndIsRefusedPastIt(t *testing.T) {
 	t.Parallel()
@@ -73,7 +65,7 @@ func TestEachSizeHoldsAtItsLimitAndIsRefusedPastIt(t *testing.T) {
 			if chunked {
 				stated = -1
 			}
-			return send(t, n, line, stated, io.LimitReader(io.MultiReader(strings.NewReader(start), spaces{}), int64(size))).Message
+			return send(t, n, line, stated, io.LimitReader(io.MultiReader(strings.NewReader(start), spaces), int64(size))).Message
 		}
 	}
 	const start = `{"code":{"hash":"` + hash + `"}`
@@ -163,7 +155,7 @@ func TestABackupIsHeldToItsDecompressedSize(t *testing.T) {
 	const limit, rows = 4 << 20, 4 << 10
 	from, to := testcluster.Start(t, 1).Client(), testcluster.Start(t, 1, "--max-decompressed", fmt.Sprint(limit)).Client()
 	restore := func(size int64) error {
-		must(t, from.PutObject(t.Context(), "a", "b", io.NewSectionReader(spaces{}, 0, size), size))
+		must(t, from.PutObject(t.Context(), "a", "b", io.NewSectionReader(spaces, 0, size), size))
 		_, err := from.Collect(t.Context(), false)
 		must(t, err)
 		var backup bytes.Buffer
@@ -279,7 +271,7 @@ func TestAClientThatStopsReadingLosesItsPlace(t *testing.T) {
 	c, _ := guarded(t, 1, "--max-requests", "1", "--stall-timeout", "2s")
 	n := c.Nodes[0]
 	const size = 48 << 20 // more than the sockets' buffers
-	if a := send(t, n, "PUT /cache/a/b", size, io.LimitReader(spaces{}, size), bearer(root)...); a.status != http.StatusOK {
+	if a := send(t, n, "PUT /cache/a/b", size, io.LimitReader(spaces, size), bearer(root)...); a.status != http.StatusOK {
 		t.Fatalf("%+v", a)
 	}
 	eventuallyServes(t, n, "POST /v1/report")

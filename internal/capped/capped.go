@@ -35,6 +35,9 @@ func (e Endless) Read(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// ReadAt gives the same bytes at any offset.
+func (e Endless) ReadAt(p []byte, _ int64) (int, error) { return e.Read(p) }
+
 // deadline is far above what any job needs on a busy machine. It only ends a hang.
 const deadline = 8 * time.Minute
 

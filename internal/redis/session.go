@@ -112,11 +112,13 @@ func (s *session) receive(r *request) (command, error) {
 	if err != nil {
 		return command{}, err
 	}
-	c, known := commands[strings.ToUpper(name)]
+	upper := strings.ToUpper(name)
+	c, known := commands[upper]
 	if !known {
 		return c, errorf("unknown command %.40q: artifactd has only the string commands of a cache", name)
 	}
-	if r.name = strings.ToUpper(name); s.in.left < c.least || c.most != many && s.in.left > c.most {
+	r.name = upper
+	if s.in.left < c.least || c.most != many && s.in.left > c.most {
 		return c, errorf("wrong number of arguments for '%s' command", strings.ToLower(name))
 	}
 	if r.leave, err = s.admit(c); err != nil {
