@@ -3,16 +3,11 @@ package testcluster
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/artifactd/artifactd/client"
 )
@@ -153,28 +148,4 @@ func Eventually(t testing.TB, check func() error) {
 			t.Fatalf("still, after %v: %v", Patience, err)
 		}
 	}
-}
-
-// FreeAddress reserves a loopback port until the test ends. It lies below the
-// range that outgoing connections use, and a lock file keeps other tests off it,
-// so it is still free when a stopped node comes back.
-func FreeAddress(t testing.TB) string {
-	t.Helper()
-	dir := filepath.Join(os.TempDir(), fmt.Sprint("artifactd-test-ports-", os.Getuid()))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		t.Fatal(err)
-	}
-	for range 1000 {
-		port := fmt.Sprint(21000 + rand.IntN(2000))
-		lock := flock.New(filepath.Join(dir, port))
-		if locked, _ := lock.TryLock(); !locked {
-			continue
-		}
-		t.Cleanup(func() { _ = lock.Close() })
-		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil && listener.Close() == nil {
-			return listener.Addr().String()
-		}
-	}
-	t.Fatal("no port is free")
-	return ""
 }

@@ -1,17 +1,20 @@
 """Real nodes and real workers for the tests."""
 
 import contextlib
+import fcntl
 import http.client
 import http.server
 import importlib.util
 import json
 import os
+import random
 import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -33,8 +36,23 @@ def need(found, what):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    """Reserve a loopback port until this process ends, by the lock files of the Go tests.
+
+    It lies below the ports that the system hands out, so no other socket gets it meanwhile.
+    """
+    folder = Path(tempfile.gettempdir(), f"artifactd-test-ports-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    for port in random.sample(range(21000, 23000), 1000):
+        lock = os.open(folder / str(port), os.O_CREAT | os.O_RDONLY, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            os.close(lock)
+        else:
+            return f"127.0.0.1:{port}"
+    pytest.fail("no port is free")
 
 
 def eventually(condition, seconds=120):
