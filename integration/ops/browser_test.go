@@ -190,6 +190,7 @@ func TestPageKeepsUsersTextAsText(t *testing.T) {
 	for _, selector := range []string{"h1", "#variants", "#guards", "#plan svg", "#graph"} {
 		b.sees(selector, markup)
 	}
+	b.sees("#guards li", fmt.Sprintf("%q is float32", markup))
 	b.click("#box-1")
 	b.sees("#preview pre", `artifactctl invalidate '$(id) <b class="mark-up">it'\''s</b>&amp;</text>'`)
 	b.counts(".mark-up", 0)

@@ -2,12 +2,14 @@ package web
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 
@@ -15,132 +17,197 @@ import (
 	"github.com/artifactd/artifactd/guard"
 )
 
-// The lines of [guard.Manager.String] that are reworded. Any other stays as it is.
-var (
-	tensorLine  = regexp.MustCompile(`^(input\[\d+\]): (\w+)\[([\d?x]*)\](.*)$`)
-	bindingLine = regexp.MustCompile(`^(input\[\d+\]): axis (\d{1,9}) = (s\d+)$`)
-	boundLine   = regexp.MustCompile(`^(?:(\d{1,18}) <= (s\d+)|(s\d+) <= (\d{1,18}))$`)
-	shapeLine   = regexp.MustCompile(`^([^:]+) (==|!=|<=) ([^:]+)$`)
-	globalLine  = regexp.MustCompile(`^global\["([^"]*)"\]: string (".*)$`)
-	symbolWord  = regexp.MustCompile(`\bs\d+\b`)
+const (
+	anySize = "any"
+	// maxQuoted is how many characters of a user's text are shown.
+	maxQuoted = 80
 )
+
+var (
+	plainName  = regexp.MustCompile(`^[\pL_][\pL\pN_.]*$`)
+	symbolWord = regexp.MustCompile(`\bs\d+\b`)
+)
+
+// A condition is a guard's stored form, for the kinds that are reworded.
+type condition struct {
+	At     guard.Path
+	Tensor *guard.TensorMatch
+	Symbol *struct{ Index, Axis int }
+	Shape  string // holds only symbols, numbers and operators
+	Equals struct{ String *string }
+
+	text string // what the guard itself says that it expects
+}
+
+// conditions reads guards in their canonical order: tensors, then symbols, then shapes.
+func conditions(serialized []byte) ([]condition, error) {
+	manager, err := guard.Parse(serialized)
+	if err != nil {
+		return nil, err
+	}
+	var stored struct{ Guards []condition }
+	if serialized, err = manager.MarshalJSON(); err == nil {
+		err = json.Unmarshal(serialized, &stored)
+	}
+	lines := strings.Split(manager.String(), "\n")
+	for i, c := range stored.Guards {
+		stored.Guards[i].text = strings.TrimPrefix(lines[i], string(c.At)+": ")
+	}
+	return stored.Guards, err
+}
 
 // guardsInWords says what guards require, in the names that the code gives its inputs and axes.
 func guardsInWords(serialized []byte, inputs []artifact.Param) []string {
-	guards, err := guard.Parse(serialized)
+	all, err := conditions(serialized)
 	if err != nil {
 		return []string{"this node cannot read the guards: " + err.Error()}
 	}
-	w := wording{inputs: map[string]artifact.Param{}, symbols: map[string]string{}, taken: map[string]bool{}, least: map[string]int64{}, most: map[string]int64{}}
-	var pairs []string
+	w := wording{
+		names: map[string]string{}, taken: map[string]bool{}, axes: map[guard.Path][]artifact.Axis{},
+		sizes: map[guard.Path][]string{}, ranges: map[string]span{},
+	}
 	for i, input := range inputs {
-		w.inputs[string(guard.Input(i))], pairs = input, append(pairs, string(guard.Input(i)), input.Name)
+		w.axes[guard.Input(i)] = input.Axes
+		w.christen(string(guard.Input(i)), input.Name)
 	}
-	w.paths = strings.NewReplacer(pairs...)
-	rest := strings.FieldsFunc(guards.String(), func(r rune) bool { return r == '\n' })
-	for _, absorb := range []func(string) bool{w.tensor, w.binding, w.bound} {
-		rest = slices.DeleteFunc(rest, absorb)
-	}
-	return w.sentences(rest)
-}
-
-type wording struct {
-	inputs      map[string]artifact.Param // by path
-	paths       *strings.Replacer         // to the inputs' names
-	tensors     []tensor
-	symbols     map[string]string // to the names of their axes
-	taken       map[string]bool   // those names
-	least, most map[string]int64  // by symbol
-}
-
-type tensor struct {
-	path, dtype, more string
-	sizes             []string
-}
-
-func (w *wording) tensor(line string) bool {
-	m := tensorLine.FindStringSubmatch(line)
-	if m != nil {
-		sizes := strings.Fields(strings.NewReplacer("?", anySize, "x", " ").Replace(m[3]))
-		w.tensors = append(w.tensors, tensor{m[1], m[2], m[4], sizes})
-	}
-	return m != nil
-}
-
-const anySize = "any"
-
-// binding writes a symbol into the shape of its tensor.
-func (w *wording) binding(line string) bool {
-	m := bindingLine.FindStringSubmatch(line)
-	if m == nil {
-		return false
-	}
-	path, symbol := m[1], m[3]
-	axis, _ := strconv.Atoi(m[2])
-	i := slices.IndexFunc(w.tensors, func(t tensor) bool { return t.path == path })
-	if i < 0 || axis >= len(w.tensors[i].sizes) || w.tensors[i].sizes[axis] != anySize {
-		return false
-	}
-	if w.symbols[symbol] == "" {
-		name := symbol
-		if axes := w.inputs[path].Axes; axis < len(axes) && !w.taken[axes[axis].Name] && !symbolWord.MatchString(axes[axis].Name) {
-			name = cmp.Or(axes[axis].Name, symbol)
+	var tensors, rest []condition
+	for _, c := range all {
+		switch {
+		case w.tensor(c):
+			tensors = append(tensors, c)
+		case !w.binding(c) && !w.bound(c):
+			rest = append(rest, c)
 		}
-		w.symbols[symbol], w.taken[name] = name, true
 	}
-	w.tensors[i].sizes[axis] = w.symbols[symbol]
-	return true
-}
-
-// bound keeps the tightest limits on a symbol.
-func (w *wording) bound(line string) bool {
-	m := boundLine.FindStringSubmatch(line)
-	if m == nil || w.symbols[m[2]+m[3]] == "" {
-		return false
-	}
-	limit, _ := strconv.ParseInt(m[1]+m[4], 10, 64)
-	if most, known := w.most[m[3]]; m[2] != "" {
-		w.least[m[2]] = max(w.least[m[2]], limit)
-	} else if !known || limit < most {
-		w.most[m[3]] = limit
-	}
-	return true
-}
-
-func (w *wording) sentences(rest []string) []string {
 	lines := []string{}
-	for _, t := range w.tensors {
-		shape := "of shape " + strings.Join(t.sizes, " × ")
-		if len(t.sizes) == 0 {
-			shape = "a scalar"
-		}
-		lines = append(lines, fmt.Sprintf("%s is %s, %s%s", w.paths.Replace(t.path), t.dtype, shape, t.more))
+	for _, c := range tensors {
+		lines = append(lines, w.tensorSentence(c))
 	}
-	for _, symbol := range slices.Sorted(maps.Keys(w.symbols)) {
-		if most, bounded := w.most[symbol]; bounded {
-			lines = append(lines, fmt.Sprintf("%s is from %s to %s", w.symbols[symbol], humanize.Comma(w.least[symbol]), humanize.Comma(most)))
-		} else if w.least[symbol] > 0 {
-			lines = append(lines, fmt.Sprintf("%s is at least %s", w.symbols[symbol], humanize.Comma(w.least[symbol])))
-		}
+	for _, symbol := range slices.Sorted(maps.Keys(w.ranges)) {
+		lines = append(lines, w.name(symbol)+" is "+w.ranges[symbol].String())
 	}
-	verbs := map[string]string{"==": " equals ", "!=": " is not ", "<=": " is at most "}
-	for _, line := range rest {
-		switch m := shapeLine.FindStringSubmatch(line); {
-		case m != nil:
-			line = w.nameSymbols(m[1] + verbs[m[2]] + m[3])
-		case globalLine.MatchString(line):
-			line = globalLine.ReplaceAllString(line, "$1 is $2")
-		case bindingLine.MatchString(line):
-			at := strings.LastIndexByte(line, ' ')
-			line = w.paths.Replace(line[:at]) + w.nameSymbols(line[at:])
-		default:
-			line = w.paths.Replace(line)
-		}
-		lines = append(lines, line)
+	for _, c := range rest {
+		lines = append(lines, w.sentence(c))
 	}
 	return lines
 }
 
-func (w *wording) nameSymbols(text string) string {
-	return symbolWord.ReplaceAllStringFunc(text, func(symbol string) string { return cmp.Or(w.symbols[symbol], symbol) })
+type wording struct {
+	names  map[string]string // of paths and symbols
+	taken  map[string]bool   // those names
+	axes   map[guard.Path][]artifact.Axis
+	sizes  map[guard.Path][]string
+	ranges map[string]span // by symbol
+}
+
+// christen gives a path or a symbol a user's name, unless it has one or that one is taken.
+// A name that could be read as a size or as part of the sentence is quoted.
+func (w *wording) christen(thing, name string) {
+	if name == "" || w.names[thing] != "" {
+		return
+	}
+	if len(name) > maxQuoted || !plainName.MatchString(name) || name == anySize || symbolWord.MatchString(name) {
+		name = quote(name)
+	}
+	if !w.taken[name] {
+		w.names[thing], w.taken[name] = name, true
+	}
+}
+
+func (w *wording) name(thing string) string { return cmp.Or(w.names[thing], thing) }
+
+func quote(text string) string {
+	quoted := fmt.Sprintf("%.*q", maxQuoted, text)
+	if utf8.RuneCountInString(text) > maxQuoted {
+		quoted += "…"
+	}
+	return quoted
+}
+
+// tensor takes the first guard on a dense tensor in main memory.
+func (w *wording) tensor(c condition) bool {
+	if c.Tensor == nil || c.Tensor.Device != "" || c.Tensor.Strides != nil || w.sizes[c.At] != nil {
+		return false
+	}
+	sizes := slices.Repeat([]string{anySize}, len(c.Tensor.Sizes))
+	for i, size := range c.Tensor.Sizes {
+		if size != guard.Open {
+			sizes[i] = strconv.FormatInt(size, 10)
+		}
+	}
+	w.sizes[c.At] = sizes
+	return true
+}
+
+func (w *wording) tensorSentence(c condition) string {
+	shape := "of shape " + strings.Join(w.sizes[c.At], " × ")
+	if len(c.Tensor.Sizes) == 0 {
+		shape = "a scalar"
+	}
+	return fmt.Sprintf("%s is %s, %s", w.name(string(c.At)), c.Tensor.DType, shape)
+}
+
+// binding writes a symbol into the shape of its tensor.
+func (w *wording) binding(c condition) bool {
+	sizes := w.sizes[c.At]
+	if c.Symbol == nil || c.Symbol.Axis >= len(sizes) || sizes[c.Symbol.Axis] != anySize {
+		return false
+	}
+	symbol, axis := fmt.Sprint("s", c.Symbol.Index), c.Symbol.Axis
+	if _, shown := w.names[symbol]; !shown && axis < len(w.axes[c.At]) {
+		w.christen(symbol, w.axes[c.At][axis].Name)
+	}
+	w.names[symbol] = w.name(symbol) // a later axis must not rename it
+	sizes[axis] = w.names[symbol]
+	return true
+}
+
+// A span is the tightest limits on a symbol.
+type span struct {
+	least, most int64
+	bounded     bool
+}
+
+func (s span) String() string {
+	if s.bounded {
+		return fmt.Sprintf("from %s to %s", humanize.Comma(s.least), humanize.Comma(s.most))
+	}
+	return "at least " + humanize.Comma(s.least)
+}
+
+// bound takes a comparison of a symbol with a number.
+func (w *wording) bound(c condition) bool {
+	left, right, _ := strings.Cut(c.Shape, " <= ")
+	if least, err := strconv.ParseInt(left, 10, 64); err == nil && w.names[right] != "" {
+		s := w.ranges[right]
+		s.least = max(s.least, least)
+		w.ranges[right] = s
+		return true
+	}
+	most, err := strconv.ParseInt(right, 10, 64)
+	if err != nil || w.names[left] == "" {
+		return false
+	}
+	if s := w.ranges[left]; !s.bounded || most < s.most {
+		w.ranges[left] = span{s.least, most, true}
+	}
+	return true
+}
+
+func (w *wording) sentence(c condition) string {
+	at := string(c.At)
+	if global, err := strconv.Unquote(strings.TrimSuffix(strings.TrimPrefix(at, "global["), "]")); err == nil {
+		w.christen(at, global)
+	}
+	switch {
+	case c.Shape != "":
+		return symbolWord.ReplaceAllStringFunc(strings.NewReplacer("==", "equals", "!=", "is not", "<=", "is at most").Replace(c.Shape), w.name)
+	case c.Symbol != nil:
+		return fmt.Sprintf("%s: axis %d = %s", w.name(at), c.Symbol.Axis, w.name(fmt.Sprint("s", c.Symbol.Index)))
+	case c.Equals.String != nil:
+		return w.name(at) + " is " + quote(*c.Equals.String)
+	case at != "":
+		return w.name(at) + ": " + c.text
+	}
+	return c.text
 }
