@@ -8,7 +8,8 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} does not answer scrapes."}
       - alert: ArtifactdNoLeader
-        expr: max by (job) (artifactd_is_leader) == 0
+        # Not "== 0": without a quorum a node cannot check Prometheus's token, so the series ends.
+        expr: absent(artifactd_is_leader{job="artifactd"} == 1)
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "There is no leader, so writes fail and workers compile alone."}

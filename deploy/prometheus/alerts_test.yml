@@ -53,3 +53,13 @@ tests:
           - {labels: '{alertname="ArtifactdDamageRepaired"}', value: 1}
           - {labels: '{alertname="ArtifactdServerErrors"}', value: 1}
           - {labels: '{alertname="ArtifactdLowHitRate"}', value: 1}
+  - name: a lost quorum is critical even if it stops the scrapes
+    interval: 1m
+    input_series:
+      - {series: 'up{job="artifactd",instance="a"}', values: 1x4 0x5}
+      - {series: 'artifactd_is_leader{job="artifactd",instance="a"}', values: 1x4 stale}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing",severity="critical"})
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="ArtifactdNoLeader"}', value: 1}
