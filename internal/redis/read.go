@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"time"
@@ -11,22 +12,25 @@ import (
 
 // stat returns each key's object, or the zero Object for a miss.
 func (s *session) stat(names ...string) []storeapi.Object {
-	if s.shutOut != nil {
-		s.missed(s.shutOut)
-		return make([]storeapi.Object, len(names))
-	}
-	objects, err := s.Cluster.StatObjects(s.ctx, s.keys(names)...)
-	s.missed(err)
+	objects, _ := s.statOrSayWhy(names)
 	return objects
 }
 
-// open returns a key's value, or nil for a miss.
-func (s *session) open(name string) (io.ReadSeekCloser, int64) {
-	if s.shutOut != nil {
-		s.missed(s.shutOut)
-		return nil, 0
+func (s *session) statOrSayWhy(names []string) (objects []storeapi.Object, err error) {
+	if objects, err = make([]storeapi.Object, len(names)), s.shutOut; err == nil {
+		objects, err = s.Cluster.StatObjects(s.ctx, s.keys(names)...)
 	}
-	blob, content, err := s.Cluster.OpenObject(s.ctx, s.key(name), false)
+	s.missed(err)
+	return objects, err
+}
+
+// open returns a key's value, or nil for a miss.
+func (s *session) open(name string) (content io.ReadSeekCloser, size int64) {
+	var blob artifact.Blob
+	err := s.shutOut
+	if err == nil {
+		blob, content, err = s.Cluster.OpenObject(s.ctx, s.key(name), false)
+	}
 	s.Cluster.Lookups().Read("redis", err)
 	s.missed(err)
 	return content, blob.Size
@@ -57,9 +61,10 @@ func (s *session) send(name string) error {
 
 func (s *session) getMany(r *request) error {
 	s.out.array(len(r.args))
-	for i, o := range s.stat(r.args...) { // confirms all the misses at once
+	objects, unsure := s.statOrSayWhy(r.args) // confirms all the misses at once
+	for i, o := range objects {
 		if !present(o) {
-			s.Cluster.Lookups().Read("redis", artifact.ErrNotFound)
+			s.Cluster.Lookups().Read("redis", cmp.Or(unsure, artifact.ErrNotFound))
 			s.out.null()
 		} else if err := s.send(r.args[i]); err != nil {
 			return err
