@@ -37,6 +37,8 @@ func configureAccess(c *cli.Context, config *node.Config) (err error) {
 		return err
 	}
 	switch token := config.Access.Token; {
+	case token == "" && (c.IsSet("token") || c.IsSet("token-file")):
+		return usage("--token or --token-file is given, but empty")
 	case token == "" && config.Access.SecondToken != "":
 		return usage("--second-token needs --token")
 	case token != "" && len(token) < strongToken:

@@ -16,10 +16,22 @@ import (
 	"github.com/artifactd/artifactd/internal/node"
 )
 
-const defaultPort = "7420"
+const (
+	defaultPort    = "7420"
+	variablePrefix = "ARTIFACTD_"
+)
 
 func variable(flag string) []string {
-	return []string{"ARTIFACTD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
+	return []string{variablePrefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
+}
+
+// dropEmptyVariables keeps one that a template left blank from replacing a default, or the token in --config.
+func dropEmptyVariables() {
+	for _, pair := range os.Environ() {
+		if name, value, _ := strings.Cut(pair, "="); value == "" && strings.HasPrefix(name, variablePrefix) {
+			_ = os.Unsetenv(name)
+		}
+	}
 }
 
 func text(name, value, usage string) cli.Flag {
@@ -123,6 +135,9 @@ func check(config *node.Config) error {
 
 // address accepts HOST:PORT, a bare host, or the URL that clients use.
 func address(flag, given string) (string, error) {
+	if strings.Contains(given, "@") { // not quoted, as what stands before it may be a token
+		return "", usage("--%s takes the HOST:PORT of a node, with no user or password", flag)
+	}
 	bare := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(strings.TrimSpace(given), "http://"), "https://"), "/")
 	host, port, err := net.SplitHostPort(bare)
 	if err != nil {
@@ -130,7 +145,7 @@ func address(flag, given string) (string, error) {
 	}
 	ip := net.ParseIP(host)
 	number, err := strconv.ParseUint(port, 10, 16)
-	if err != nil || number == 0 || host == "" || ip.IsUnspecified() || ip == nil && strings.ContainsAny(host, ":/@ ") {
+	if err != nil || number == 0 || host == "" || ip.IsUnspecified() || ip == nil && strings.ContainsAny(host, ":/ ") {
 		return "", usage("--%s %q is not the HOST:PORT of a node", flag, given)
 	}
 	return net.JoinHostPort(host, port), nil

@@ -38,7 +38,7 @@ func TestFlagsBeatVariablesWhichBeatTheFile(t *testing.T) {
 	file := writeFile(t, "\ufeff# A comment\r\nid = 'from-file'\r\nmax-size = \"3MiB\"\r\nlog-format = 'json'\r\nlog-level = 'error'\r\n"+
 		"join = []\r\nexpect = 0\r\nreplica = false\r\nscrub-interval = '1h'\r\n")
 	n := testcluster.New(t).Add("--config", file)
-	n.Env = []string{"ARTIFACTD_LOG_LEVEL=info"}
+	n.Env = []string{"ARTIFACTD_LOG_LEVEL=info", "ARTIFACTD_MAX_SIZE=", "ARTIFACTD_MAX_BLOB="} // an empty one is not set
 	n.Start()
 	n.WaitReady()
 	expect(t, n, map[string]float64{"max_size_bytes": 3 << 20, `build_info{node="n1",version="devel"}`: 1})
@@ -71,6 +71,9 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 		`log-format = "xml"`:         "is not text or json",
 		"id = 'a'\n\nid = 'b'":       "line 3",
 		"\ntoken = swordfish":        "line 2",
+		`token = ""`:                 "is given, but empty",
+		`token-file = ""`:            "is given, but empty",
+		`join = ["x:swordfish@a"]`:   "no user or password",
 		strings.Repeat("#\n", 1<<20): "over the limit",
 	} {
 		output, status := run(t, testcluster.Binary(t, "artifactd"), "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--config", writeFile(t, content))
