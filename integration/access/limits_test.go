@@ -235,8 +235,9 @@ func eventuallyServes(t *testing.T, n *testcluster.Node, line string) {
 
 func TestRequestsPastTheLimitAreToldToTryAgain(t *testing.T) {
 	t.Parallel()
-	c, _ := guarded(t, 1, "--max-requests", "10", "--max-manifest", "1000")
+	c, admin := guarded(t, 1, "--max-requests", "10", "--max-manifest", "1000")
 	n := c.Nodes[0]
+	issue(t, admin, "greedy", artifact.RoleWrite)
 	redis := dial(t, redisAddress(n))
 	redis.redis("AUTH", root)
 	redis.redis("SET", "k", "v")
@@ -257,6 +258,11 @@ func TestRequestsPastTheLimitAreToldToTryAgain(t *testing.T) {
 		t.Errorf("Redis answers %q and %q", get, set)
 	}
 	must(t, n.Ready())
+	for _, line := range []string{"GET /metrics", "DELETE /v1/tokens/greedy"} {
+		if a := ask(t, n, line, nil, bearer(root)...); a.status != http.StatusOK {
+			t.Errorf("an operator's %s: %+v", line, a)
+		}
+	}
 	for _, l := range held {
 		_ = l.Close()
 	}

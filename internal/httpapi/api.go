@@ -37,7 +37,7 @@ func (a *api) routes() map[string]route {
 		"POST /v1/publish":                  {writeCodes, limit.Document, wire.JSON(a.publish)},
 		"PUT /v1/uploads/{upload}/{digest}": {writeCodes, limit.Blob, a.cluster.ServeUpload},
 		"GET /v1/blobs/{digest}":            {readCodes, limit.Document, a.blob},
-		"GET /v1/watch":                     {readFeed, limit.Lasting, a.watch},
+		"GET /v1/watch":                     {readFeed, limit.Uncounted, a.watch},
 
 		"GET /v1/timeline":              {readCodes, limit.Document, wire.JSON(a.timeline)},
 		"POST /v1/invalidate":           {readCodes, limit.Document, wire.JSON(a.invalidate)}, // and write, unless it is a dry run
@@ -58,10 +58,10 @@ func (a *api) routes() map[string]route {
 
 		"POST /v1/tokens":          {admin, limit.Document, wire.JSON(a.createToken)},
 		"GET /v1/tokens":           {admin, limit.Document, wire.JSON(a.listTokens)},
-		"DELETE /v1/tokens/{name}": {admin, limit.Document, wire.JSON(a.revokeToken)},
+		"DELETE /v1/tokens/{name}": {admin, limit.Uncounted, wire.JSON(a.revokeToken)},
 		"GET /v1/audit":            {admin, limit.Document, wire.JSON(a.auditLog)},
 
-		"GET /metrics":         {readAny, limit.Document, a.doors.Metrics.Serve},
+		"GET /metrics":         {readAny, limit.Uncounted, a.doors.Metrics.Serve},
 		"POST /v1/report":      {readAny, limit.Document, wire.JSON(a.report)},
 		"GET /v1/openapi.yaml": {readAny, limit.Document, describe},
 

@@ -17,7 +17,7 @@ const (
 	Document  Load = iota + 1 // a body that is read whole, or none
 	Blob                      // a body that goes to disk
 	Unbounded                 // a body that the handler bounds
-	Lasting                   // an answer with no end, which counts only as a connection
+	Uncounted                 // an answer with no end, or one that an operator needs from a node that is full
 )
 
 // Serve runs handler within the limits for its load. r must be the caller's own copy of the request.
@@ -28,7 +28,7 @@ func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handl
 	if err := l.CheckSize(load, r.ContentLength); err != nil {
 		return err
 	}
-	if load != Lasting {
+	if load != Uncounted {
 		if err := l.Enter(); err != nil {
 			return err
 		}

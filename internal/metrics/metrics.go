@@ -12,7 +12,10 @@ import (
 	"github.com/artifactd/artifactd/internal/cluster"
 )
 
-const prefix = "artifactd_"
+const (
+	prefix     = "artifactd_"
+	maxScrapes = 32 // at once
+)
 
 // Metrics are one node's.
 type Metrics struct {
@@ -28,7 +31,7 @@ func New(c *cluster.Cluster) *Metrics {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		vitals{c}, m.requests.seconds, m.requests.redisSeconds, m.requests.inFlight,
 	)
-	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	return m
 }
 
