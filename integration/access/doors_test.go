@@ -15,13 +15,13 @@ import (
 	"github.com/artifactd/artifactd/internal/testcluster"
 )
 
-// Who gets in. "inside" may write and execute in the namespaces that the table uses, and "outside" in another.
+// Who gets in. "inside" may write and execute in the namespaces that the table uses, "outside" in others, and "star" in *.
 const (
 	nobody    = ""
 	admins    = "root admin"
-	executors = admins + " execute inside"
-	writers   = admins + " write inside"
-	unlimited = admins + " read write execute"
+	executors = admins + " execute inside star"
+	writers   = admins + " write inside star"
+	unlimited = admins + " read write execute star"
 	readers   = unlimited + " inside"
 	holders   = readers + " outside"
 	everybody = holders + " none unknown revoked expired"
@@ -90,6 +90,8 @@ var doors = []door{
 	{"GET /cache/team-a/../elsewhere/k", readers}, // a key in team-a
 	{"GET /cache/redis-1/k", unlimited},
 	{"GET /cache//k", unlimited},
+	{"PUT /cache/ac/" + hash, writers},
+	{"GET /cache/ac/" + hash, unlimited}, // the answer tells what is in the namespace cas
 
 	{"GET /peer/1/hello", nobody},
 	{"POST /peer/1/join", nobody},
@@ -171,7 +173,9 @@ func TestEveryDoorLetsInOnlyThoseItShould(t *testing.T) {
 	for _, role := range []artifact.Role{artifact.RoleRead, artifact.RoleWrite, artifact.RoleExecute, artifact.RoleAdmin} {
 		secrets[string(role)] = issue(t, admin, string(role), role)
 	}
-	for name, namespaces := range map[string][]string{"inside": {"codes", "redis", "team-*"}, "outside": {"elsewhere", "team", "code"}} {
+	for name, namespaces := range map[string][]string{
+		"inside": {"codes", "redis", "team-*", "ac"}, "outside": {"elsewhere", "team", "code", "co*", "codes*"}, "star": {"*"},
+	} {
 		grant := artifact.Grant{Name: name, Roles: []artifact.Role{artifact.RoleWrite, artifact.RoleExecute}, Namespaces: namespaces}
 		secrets[name], _, err = admin.CreateToken(t.Context(), grant, 0)
 		must(t, err)
@@ -195,6 +199,9 @@ func TestEveryDoorLetsInOnlyThoseItShould(t *testing.T) {
 		t.Errorf("refused requests moved the revision from %d to %+v: %v", before.Revision, after, err)
 	}
 	tryAll(true)
+	if a := ask(t, c.Nodes[0], "PUT /cache/codes/k", nil, bearer(root)...); !strings.Contains(a.Message, "reserved") {
+		t.Errorf("a cache named codes, whose tokens could publish: %+v", a)
+	}
 }
 
 func TestEveryRouteAndCommandIsInTheTableOfDoors(t *testing.T) {
@@ -218,7 +225,7 @@ func TestEveryRouteAndCommandIsInTheTableOfDoors(t *testing.T) {
 
 func TestAPageOfAnotherSiteCannotDriveANode(t *testing.T) {
 	t.Parallel()
-	open := testcluster.Start(t, 1, "--allow-host", "cache.test").Nodes[0]
+	open := testcluster.Start(t, 1, "--allow-host", "cache.test,pasted.test:7420").Nodes[0]
 	c, _ := guarded(t, 1)
 	const put = "PUT /cache/a/b"
 	for _, test := range []struct {
@@ -230,6 +237,7 @@ func TestAPageOfAnotherSiteCannotDriveANode(t *testing.T) {
 		{put, []string{"Host", "localhost:7420"}, true, true},
 		{put, []string{"Host", "[::1]:7420"}, true, true},
 		{put, []string{"Host", "Cache.Test"}, true, true},
+		{put, []string{"Host", "pasted.test:7420"}, true, true},
 		{put, []string{"Host", "localhost:7420", "Origin", "http://localhost:7420"}, true, true},
 		{put, []string{"Sec-Fetch-Site", "same-origin"}, true, true},
 		{"GET /", []string{"Sec-Fetch-Site", "cross-site", "Sec-Fetch-Dest", "document"}, true, true},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,10 +21,13 @@ type folder struct {
 	url string
 }
 
-func (f folder) do(method, name, body string) (status int, header http.Header, answer string) {
+func (f folder) do(method, name, body string, headers ...string) (status int, header http.Header, answer string) {
 	f.t.Helper()
 	request, err := http.NewRequestWithContext(f.t.Context(), method, f.url+name, strings.NewReader(body))
 	must(f.t, err)
+	for pair := range slices.Chunk(headers, 2) {
+		request.Header.Add(pair[0], pair[1])
+	}
 	response, err := http.DefaultClient.Do(request)
 	must(f.t, err)
 	defer response.Body.Close()
@@ -32,9 +36,9 @@ func (f folder) do(method, name, body string) (status int, header http.Header, a
 	return response.StatusCode, response.Header, string(raw)
 }
 
-func (f folder) want(status int, method, name, body string) (answer string) {
+func (f folder) want(status int, method, name, body string, headers ...string) (answer string) {
 	f.t.Helper()
-	got, _, answer := f.do(method, name, body)
+	got, _, answer := f.do(method, name, body, headers...)
 	if got != status {
 		f.t.Fatalf("%s %s: got %d %.200q, want %d", method, name, got, answer, status)
 	}
@@ -83,6 +87,31 @@ func TestContentMustHaveTheDigestInItsPath(t *testing.T) {
 	f.want(http.StatusNotFound, "GET", "cas/"+hash("right"), "")
 	f.want(http.StatusOK, "PUT", "cas/"+hash("right"), "right")
 	f.holds("cas/"+hash("right"), "right")
+}
+
+func TestAWriteKeepsToItsConditions(t *testing.T) {
+	t.Parallel()
+	f := folder{t, start(t, 1).Nodes[0].URL() + "/cache/n/"}
+	large := noise(1, 700<<10)
+	for name, second := range map[string]string{"plain": "second", "cas/" + hash(large): large} {
+		f.want(http.StatusPreconditionFailed, "PUT", name, large, "If-Match", "*")
+		f.want(http.StatusNotFound, "GET", name, "")
+		f.want(http.StatusOK, "PUT", name, large, "If-None-Match", "*")
+		f.want(http.StatusPreconditionFailed, "PUT", name, second, "If-None-Match", "*")
+		f.want(http.StatusPreconditionFailed, "PUT", name, second, "If-None-Match", "*", "If-Match", "*")
+		for _, header := range []string{"If-Match", "If-None-Match"} {
+			f.want(http.StatusBadRequest, "PUT", name, second, header, `"`+hash(large)+`"`)
+			f.want(http.StatusBadRequest, "DELETE", name, "", header, `"`+hash(second)+`"`)
+		}
+		f.want(http.StatusBadRequest, "DELETE", name, "", "If-None-Match", "*")
+		f.holds(name, large)
+		f.want(http.StatusOK, "PUT", name, second, "If-Match", "*")
+		f.holds(name, second)
+		f.want(http.StatusOK, "DELETE", name, "", "If-Match", "*")
+	}
+	for range 2 { // a repeat gets the first answer
+		f.want(http.StatusOK, "PUT", "once", "v", "If-None-Match", "*", "Idempotency-Key", "k")
+	}
 }
 
 func TestAnActionResultNeedsEveryOutput(t *testing.T) {

@@ -220,6 +220,7 @@ func TestEveryOperationKeepsToOpenAPI(t *testing.T) {
 	}
 	call(http.StatusPartialContent, "GET /v1/blobs/"+blob, "", "Range", "bytes=3-")
 	call(http.StatusNotModified, "GET /v1/blobs/"+blob, "", "If-None-Match", `"`+blob+`"`)
+	call(http.StatusPreconditionFailed, "PUT /cache/n/k", "value", "If-Match", "*")
 	call(http.StatusNotFound, "GET /cache/n/k", "")
 	call(http.StatusUnauthorized, "GET /v1/codes", "", "Authorization", "Bearer wrong")
 	call(http.StatusOK, "POST /v1/gc?compact=true", "")

@@ -91,6 +91,8 @@ func (g *Gate) Check(ctx context.Context, secret string, need Need) (name string
 func allows(grant *artifact.Grant, need Need) error {
 	covers := func(pattern string) bool {
 		prefix, open := strings.CutSuffix(pattern, "*")
+		// A prefix that was meant for caches, such as c*, must not let its holder publish code.
+		open = open && (prefix == "" || need.Namespace != artifact.CodesNamespace)
 		return pattern == need.Namespace || open && strings.HasPrefix(need.Namespace, prefix)
 	}
 	switch {

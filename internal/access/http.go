@@ -98,12 +98,16 @@ func (g *Gate) checkBrowser(r *http.Request) error {
 }
 
 func (g *Gate) answersTo(authority string) bool {
-	host := strings.TrimSuffix((&url.URL{Host: authority}).Hostname(), ".")
+	host := hostIn(authority)
 	if strings.EqualFold(host, "localhost") {
 		return true
 	}
 	if _, err := netip.ParseAddr(host); err == nil {
 		return true
 	}
-	return slices.ContainsFunc(g.hosts, func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, host) })
+	return slices.ContainsFunc(g.hosts, func(allowed string) bool { return allowed == "*" || strings.EqualFold(hostIn(allowed), host) })
+}
+
+func hostIn(authority string) string {
+	return strings.TrimSuffix((&url.URL{Host: authority}).Hostname(), ".")
 }

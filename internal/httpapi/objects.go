@@ -2,7 +2,10 @@ package httpapi
 
 import (
 	"cmp"
+	"encoding/json"
+	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,6 +30,9 @@ func objectKey(r *http.Request) (key storeapi.ObjectKey) {
 // serveObject answers /cache/NAMESPACE/KEY.
 func (a *api) serveObject(w http.ResponseWriter, r *http.Request) error {
 	key := objectKey(r)
+	if key.Namespace == artifact.CodesNamespace { // or a token for that cache could publish code
+		return artifact.Refuse(artifact.Invalid, "the namespace %s is reserved, since in a token it stands for all codes", key.Namespace)
+	}
 	switch r.Method { // these may name a folder
 	case httpcache.MethodPropfind:
 		return httpcache.Describe(w, r, a.cluster, key)
@@ -77,7 +83,17 @@ func (a *api) putObject(w http.ResponseWriter, r *http.Request, key storeapi.Obj
 	if r.Header.Get("Content-Range") != "" { // or a part would be stored as the whole
 		return artifact.Refuse(artifact.Invalid, "an object is written whole, without Content-Range")
 	}
-	blob, revision, err := httpcache.Put(r, a.cluster, requestID(r), key)
+	terms, err := termsOf(r)
+	if err != nil {
+		return err
+	}
+	blob, revision, err := httpcache.Put(r, a.cluster, requestID(r), key, terms)
+	if errors.Is(err, httpcache.ErrUnmet) {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusPreconditionFailed)
+		_ = json.NewEncoder(w).Encode(artifact.Refusal{Reason: artifact.Conflict, Message: err.Error()}) // the client has gone
+		return nil
+	}
 	if err == nil {
 		w.Header().Set("Etag", `"`+blob.Digest.String()+`"`)
 	}
@@ -87,7 +103,19 @@ func (a *api) putObject(w http.ResponseWriter, r *http.Request, key storeapi.Obj
 	return err
 }
 
+// termsOf reads the conditions of a write. One that the store cannot test is refused, as ignoring it would lose an update.
+func termsOf(r *http.Request) (storeapi.Terms, error) {
+	match, noneMatch := r.Header.Values("If-Match"), r.Header.Values("If-None-Match")
+	if slices.ContainsFunc(slices.Concat(match, noneMatch), func(tags string) bool { return tags != "*" }) {
+		return storeapi.Terms{}, artifact.Refuse(artifact.Invalid, "on a write, If-Match and If-None-Match take only *, and no entity tag")
+	}
+	return storeapi.Terms{IfPresent: match != nil, IfAbsent: noneMatch != nil}, nil
+}
+
 func (a *api) deleteObject(w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
+	if terms, err := termsOf(r); err != nil || terms.IfAbsent { // any DELETE needs the object to be present
+		return cmp.Or(err, artifact.Refuse(artifact.Invalid, "a DELETE takes no If-None-Match"))
+	}
 	revision, err := a.cluster.Write(r.Context(), requestID(r), &raftcmd.DeleteObject{ObjectKey: key}, storeapi.Payload{}, nil)
 	if err == nil {
 		w.Header().Set(revisionHeader, strconv.FormatUint(uint64(revision), 10))

@@ -337,6 +337,8 @@ paths:
         - {$ref: "#/components/parameters/Namespace"}
         - {$ref: "#/components/parameters/Key"}
         - {$ref: "#/components/parameters/IdempotencyKey"}
+        - {name: If-Match, in: header, schema: {type: string, enum: ["*"]}, description: "Only replace an object."}
+        - {name: If-None-Match, in: header, schema: {type: string, enum: ["*"]}, description: "Only create one."}
       requestBody:
         required: true
         content: {application/octet-stream: {schema: {type: string, format: binary}}}
@@ -346,6 +348,7 @@ paths:
           headers:
             ETag: {$ref: "#/components/headers/ETag"}
             Artifactd-Revision: {$ref: "#/components/headers/Artifactd-Revision"}
+        "412": {$ref: "#/components/responses/Refusal"}
         default: {$ref: "#/components/responses/Refusal"}
     delete:
       operationId: deleteObject
@@ -552,7 +555,7 @@ components:
     Digest: {name: digest, in: path, required: true, schema: {$ref: "#/components/schemas/Digest"}, description: "Of the content."}
     Ref: {name: ref, in: query, required: true, schema: {type: string}, description: "A name, or a unique prefix of a code hash."}
     Node: {name: id, in: path, required: true, schema: {type: string}, description: "The node's ID."}
-    Namespace: {name: namespace, in: path, required: true, schema: {type: string}, description: "Keeps caches apart."}
+    Namespace: {name: namespace, in: path, required: true, schema: {type: string}, description: "Keeps caches apart. The name codes is reserved."}
     Key: {name: key, in: path, required: true, schema: {type: string}, description: "It may contain slashes."}
     Consistency: {name: consistency, in: query, schema: {type: string, enum: [local, linearizable], default: local}, description: "A local read may give an object that has since been replaced."}
     Range: {name: Range, in: header, schema: {type: string}, description: "As in bytes=1024-."}
@@ -905,7 +908,7 @@ components:
       properties:
         name: {type: string}
         roles: {type: array, items: {type: string, enum: [read, write, execute, admin]}}
-        namespaces: {type: array, items: {type: string}, description: "If given, the only ones that it reaches. A final * matches any ending; codes stands for all codes."}
+        namespaces: {type: array, items: {type: string}, description: "If given, the only ones that it reaches. codes stands for all codes. A final * matches any ending of a cache's name, and * alone matches everything."}
 
     TokenRequest:
       allOf:

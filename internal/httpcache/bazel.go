@@ -6,12 +6,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"io"
 	"net/http"
 	"path"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/raftcmd"
 	"github.com/artifactd/artifactd/internal/storeapi"
@@ -53,6 +55,11 @@ func Open(ctx context.Context, c *cluster.Cluster, key storeapi.ObjectKey, stric
 	if isBazel && p.folder == contentFolder && p.digest == artifact.Sum(nil) { // Bazel never uploads it
 		return artifact.BlobOf(nil), empty{bytes.NewReader(nil)}, nil
 	}
+	if isBazel && p.folder == actionFolder && p.prefix == "" { // its outputs are in another namespace
+		if err := access.Require(ctx, access.Need{Role: artifact.RoleRead, Namespace: contentFolder}); err != nil {
+			return artifact.Blob{}, nil, err
+		}
+	}
 	blob, content, err := c.OpenObject(ctx, key, strict)
 	if err != nil || !isBazel {
 		return blob, content, err
@@ -73,12 +80,15 @@ type empty struct{ *bytes.Reader }
 
 func (empty) Close() error { return nil }
 
-// Put is [cluster.Cluster.PutObject] with Bazel's rule that content has the digest
+// ErrUnmet ends a write whose terms do not hold.
+var ErrUnmet = errors.New("the request's If-Match or If-None-Match does not hold, so nothing was written")
+
+// Put is [cluster.Cluster.PutObject] on terms, with Bazel's rule that content has the digest
 // in its path. Content that is here already is not written again, and has no revision.
-func Put(r *http.Request, c *cluster.Cluster, request storeapi.ID, key storeapi.ObjectKey) (artifact.Blob, artifact.Revision, error) {
+func Put(r *http.Request, c *cluster.Cluster, request storeapi.ID, key storeapi.ObjectKey, terms storeapi.Terms) (artifact.Blob, artifact.Revision, error) {
 	p, isBazel := parseBazelPath(key)
-	isContent := isBazel && p.folder == contentFolder
-	if isContent && c.HoldsObject(key, p.digest) {
+	isContent, conditional := isBazel && p.folder == contentFolder, terms != storeapi.Terms{}
+	if isContent && !conditional && c.HoldsObject(key, p.digest) {
 		blob, err := measure(r.Body)
 		if err == nil {
 			err = p.check(blob)
@@ -89,18 +99,22 @@ func Put(r *http.Request, c *cluster.Cluster, request storeapi.ID, key storeapi.
 		_, _ = io.Copy(io.Discard, r.Body) // so that the client gets the answer, not a reset
 		return artifact.Blob{}, 0, err
 	}
-	if !isContent {
+	if !isContent && !conditional {
 		return c.PutObject(r.Context(), request, key, r.Body, r.ContentLength)
 	}
 	staged, err := c.Stage(r.Body, r.ContentLength)
-	if err == nil {
+	if err == nil && isContent {
 		err = p.check(staged.Blob)
 	}
 	if err != nil {
 		c.Abandon(staged)
 		return artifact.Blob{}, 0, err
 	}
-	revision, err := c.WriteStaged(r.Context(), request, &raftcmd.PutObject{ObjectKey: key, Blob: staged.Blob}, staged, nil)
+	var stored bool
+	revision, err := c.WriteStaged(r.Context(), request, &raftcmd.SetObject{ObjectKey: key, Terms: terms, Blob: staged.Blob}, staged, &stored)
+	if err == nil && !stored {
+		err = ErrUnmet
+	}
 	return staged.Blob, revision, err
 }
 
