@@ -166,15 +166,28 @@ func (s *replica) flushUntil(ctx context.Context) {
 	}
 }
 
-// afterChange flushes when the options or the bytes in memory call for it.
-func (s *replica) afterChange() error {
+// backlog counts the flushes' worth of changes that are only in memory.
+func (s *replica) backlog() int {
 	flushed := s.flushed.Load()
 	head, bytes := s.db.Head()
-	backlog := max(bytes/flushBytes, int((head.Index-flushed)/flushChanges))
-	if !s.options.Logged || backlog >= stallFactor {
+	return max(bytes/flushBytes, int((head.Index-flushed)/flushChanges))
+}
+
+// beforeChange bounds the backlog. Waiting here, and not after the change that
+// filled it, lets a large change be answered while it is flushed.
+func (s *replica) beforeChange() error {
+	if s.options.Logged && s.backlog() >= stallFactor {
 		return s.Flush()
 	}
-	if backlog > 0 {
+	return s.Err()
+}
+
+// afterChange flushes when the options or the backlog call for it.
+func (s *replica) afterChange() error {
+	if !s.options.Logged {
+		return s.Flush()
+	}
+	if s.backlog() > 0 {
 		select {
 		case s.flushSoon <- struct{}{}:
 		default:

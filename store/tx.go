@@ -119,7 +119,7 @@ func (s *replica) Apply(change storeapi.Change, do func(storeapi.Tx) (any, error
 
 func (s *replica) ApplyAll(changes []storeapi.Change, do func(i int, tx storeapi.Tx) (any, error)) ([]storeapi.Outcome, error) {
 	outcomes := make([]storeapi.Outcome, len(changes))
-	if err := s.Err(); err != nil {
+	if err := s.beforeChange(); err != nil {
 		return outcomes, err
 	}
 	var emitted [len(feeds)]bool

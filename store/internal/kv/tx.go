@@ -40,6 +40,7 @@ type Tx struct {
 	file    *bbolt.Tx
 	finders []finder
 	tree    *btree.BTreeG[*row]
+	scans   int // that are reading tree, which a write must then leave as it is
 	probe   row
 	head    Position
 
@@ -55,6 +56,7 @@ type Tx struct {
 type finder struct {
 	table       Table
 	cursor      *bbolt.Cursor // nil if the file lacks the table
+	spare       *bbolt.Cursor // left by the last scan
 	key, sealed []byte
 }
 
@@ -98,7 +100,8 @@ func (tx *Tx) sealed(table Table, key []byte) []byte {
 	return tx.inFile(table, key)
 }
 
-func (tx *Tx) inFile(table Table, key []byte) []byte {
+// finder's result is good until the next call.
+func (tx *Tx) finder(table Table) *finder {
 	i := slices.IndexFunc(tx.finders, func(f finder) bool { return f.table == table })
 	if i < 0 {
 		i, tx.finders = len(tx.finders), append(tx.finders, finder{table: table})
@@ -106,7 +109,11 @@ func (tx *Tx) inFile(table Table, key []byte) []byte {
 			tx.finders[i].cursor = bucket.Cursor()
 		}
 	}
-	f := &tx.finders[i]
+	return &tx.finders[i]
+}
+
+func (tx *Tx) inFile(table Table, key []byte) []byte {
+	f := tx.finder(table)
 	if f.cursor != nil && !bytes.Equal(f.key, key) {
 		found, sealed := f.cursor.Seek(key)
 		if f.key, f.sealed = append(f.key[:0], key...), sealed; !bytes.Equal(found, key) {
@@ -130,6 +137,9 @@ func (tx *Tx) Delete(table Table, key []byte) { tx.set(table, key, nil) }
 func (tx *Tx) set(table Table, key, sealed []byte) {
 	if tx.serial == 0 {
 		panic("kv: a write in a read-only transaction")
+	}
+	if tx.scans > 0 {
+		tx.tree, tx.scans = tx.tree.Clone(), 0
 	}
 	r := &row{table: table, key: bytes.Clone(key), sealed: sealed, serial: tx.serial}
 	replaced, _ := tx.tree.ReplaceOrInsert(r)
@@ -157,13 +167,18 @@ func (tx *Tx) Scan(table Table, prefix, from []byte) iter.Seq2[[]byte, []byte] {
 	}
 	return func(yield func(key, value []byte) bool) {
 		tree := tx.tree
-		if tx.serial != 0 {
-			tx.tree = tree.Clone()
-		}
+		tx.scans++
 		var cursor *bbolt.Cursor
+		defer func() {
+			if tx.finder(table).spare = cursor; tx.tree == tree {
+				tx.scans--
+			}
+		}()
 		var key, sealed []byte
-		if bucket := tx.file.Bucket([]byte(table)); bucket != nil {
-			cursor = bucket.Cursor()
+		if f := tx.finder(table); f.cursor != nil {
+			if cursor, f.spare = f.spare, nil; cursor == nil {
+				cursor = f.cursor.Bucket().Cursor()
+			}
 			key, sealed = cursor.Seek(from)
 		}
 		// fileRows yields the file's rows below limit, and skips one equal to it.
