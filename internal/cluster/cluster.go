@@ -201,6 +201,7 @@ func (c *Cluster) supervise() {
 		case <-c.log.Failed():
 			c.stop(explain(c.log.Err(), c.config.Dir))
 		case <-c.restarts:
+			c.logger.Info("restarting Raft from its files")
 			c.restartRaft(func() error { return nil })
 		case <-c.ctx.Done():
 		}

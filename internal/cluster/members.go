@@ -207,8 +207,7 @@ func (c *Cluster) transfer(ctx context.Context, name string) (nothing, error) {
 	if err != nil {
 		return nothing{}, err
 	}
-	run := c.raft()
-	if err := run.await(ctx, func() error { return run.LeadershipTransferToServer(heir.ID, heir.target()).Error() }); err != nil {
+	if err := c.raft().transferTo(ctx, heir); err != nil {
 		return nothing{}, err
 	}
 	if name != "" { // the next leader says whether it is the one meant

@@ -21,7 +21,9 @@ const (
 	electionTimeout = 300 * time.Millisecond
 	// quorumWait is how long a request waits for a leader that can commit.
 	quorumWait = 3 * time.Second
-	retryEvery = 20 * time.Millisecond
+	// transferWait is well above the two timeouts after which Raft gives a transfer up.
+	transferWait = 5 * electionTimeout
+	retryEvery   = 20 * time.Millisecond
 )
 
 // A consensus is one run of Raft.
@@ -31,15 +33,24 @@ type consensus struct {
 	ctx       context.Context // ends with the run
 	cancel    context.CancelFunc
 	workers   sync.WaitGroup
+
+	restart     func()                    // has the node replace this run with another
+	transferred atomic.Pointer[time.Time] // when Raft last took on a transfer of its leadership
 }
 
 func (c *Cluster) raft() *consensus { return c.consensus.Load() }
 
 func (c *Cluster) startRaft() error {
 	config := c.raftConfig()
-	run := &consensus{}
+	run := &consensus{restart: sync.OnceFunc(func() {
+		select {
+		case c.restarts <- struct{}{}:
+		default:
+		}
+	})}
 	run.ctx, run.cancel = context.WithCancel(context.Background())
 	run.transport = c.newTransport(run.ctx, config.Logger)
+	run.transferred.Store(new(time.Now()))
 	log := &overlappedLog{Log: c.log}
 	var err error
 	if run.Raft, err = raft.NewRaft(config, c.fsm, log, c.votes, c.snapshots, run.transport); err != nil {
@@ -129,10 +140,7 @@ func (c *Cluster) snapshotInstalled(index, term uint64) error {
 	superseded := c.snapshots.Latest().Index > index
 	if superseded || last >= index {
 		c.raft().transport.outdated.Store(true)
-		select {
-		case c.restarts <- struct{}{}:
-		default:
-		}
+		c.raft().restart()
 	}
 	if superseded {
 		return nil
@@ -174,6 +182,10 @@ func (run *consensus) await(ctx context.Context, wait func() error) error {
 	go func() { done <- wait() }()
 	select {
 	case err := <-done:
+		// A transfer that follows one which timed out can hang, and Raft then refuses all work for good.
+		if errors.Is(err, raft.ErrLeadershipTransferInProgress) && time.Since(*run.transferred.Load()) > transferWait {
+			run.restart()
+		}
 		if err != nil {
 			return artifact.Refuse(artifact.Unavailable, "%v", err)
 		}
@@ -183,6 +195,19 @@ func (run *consensus) await(ctx context.Context, wait func() error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// transferTo passes the leadership on.
+func (run *consensus) transferTo(ctx context.Context, heir member) error {
+	return run.await(ctx, func() error {
+		now := time.Now()
+		last := run.transferred.Swap(&now)
+		err := run.LeadershipTransferToServer(heir.ID, heir.target()).Error()
+		if errors.Is(err, raft.ErrLeadershipTransferInProgress) {
+			run.transferred.CompareAndSwap(&now, last)
+		}
+		return err
+	})
 }
 
 // members lists the cluster as this node knows it, at the addresses last heard of.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/artifactd/artifactd/internal/raftcmd"
 	"github.com/artifactd/artifactd/internal/sample"
 	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/testcluster"
@@ -78,6 +79,22 @@ func TestALeaderDeposedByAHeartbeatWritesNothingInItsRivalsTerm(t *testing.T) {
 		}
 		testcluster.Eventually(t, func() error { return c.Sync(t.Context()) })
 	}
+}
+
+// A transfer waits for ever behind an earlier one that timed out, and Raft refuses every write meanwhile.
+func TestALeaderWhoseTransferHasHungWritesAgain(t *testing.T) {
+	t.Parallel()
+	c := lone(t)
+	run, away := c.raft(), member{ID: "away", Address: c.config.Address}
+	must(t, run.AddNonvoter(away.ID, away.target(), 0, 0).Error())
+	put(t, c, "for the heir to lack", 0)
+	testcluster.Eventually(t, func() error {
+		if err := run.transferTo(t.Context(), away); c.raft() == run {
+			return fmt.Errorf("there has been no restart: %w", err)
+		}
+		return nil
+	})
+	testcluster.Eventually(t, func() error { return c.write(t.Context(), &raftcmd.Mark{}, nil) })
 }
 
 // A leader that has lost an answer sends the same entries again.
