@@ -150,6 +150,21 @@ func TestWhatAWorkerCouldNotPublishFallsToo(t *testing.T) {
 	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
 }
 
+// With no stored entry to fall, the store has no event for the code.
+func TestAnUnpublishedEntryFallsWithWhatItsCodeDependsOn(t *testing.T) {
+	f := newFleet(t)
+	f.load(named("cudnn"))
+	d := f.worker(func(c *precompile.Config) { c.Store = readOnly{c.Store} })
+	worker, tell := must(d.Open(t.Context(), "m")), f.follow(d)
+	expect(t, call(t.Context(), worker, 1, 1), "compiled #1")
+	f.invalidate("another")
+	tell(f.store, artifact.EventProgress)
+	expect(t, call(t.Context(), worker, 1, 1), "cached #1")
+	expect(t, f.invalidate("cudnn"), 0)
+	tell(f.store, artifact.EventProgress)
+	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
+}
+
 // failing is a watch that ends with each of its errors in turn.
 type failing []error
 

@@ -56,6 +56,13 @@ func (d *Dispatcher) Watch(ctx context.Context, w Watcher, changed func(*Functio
 					behind[f] = behind[f] || falls
 				}
 			}
+			if event.Kind == artifact.EventProgress {
+				for _, f := range d.hydrated() {
+					if _, listed := behind[f]; !listed && f.unheard(event.Revision) {
+						behind[f] = false
+					}
+				}
+			}
 			catchUp(ctx, behind, changed)
 		}
 		if !sleep(ctx, reconnectPause) {
@@ -99,6 +106,22 @@ func (d *Dispatcher) concerned(event artifact.Event) []*Function {
 		return []*Function{f}
 	}
 	return nil
+}
+
+// unheard reports whether an entry may have fallen by a revision with no event for its code:
+// the store does not know of one that is unpublished, and so of its edges on the code's Depends.
+func (f *Function) unheard(now artifact.Revision) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.stored.Depends) == 0 || f.stored.Revision >= now || f.d.config.Revision != 0 {
+		return false
+	}
+	for _, p := range f.programs {
+		if p.published == 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // doubt drops what was compiled here and is not in the store, since the store
