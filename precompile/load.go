@@ -27,7 +27,7 @@ type LoadResult struct {
 // all or none. Loading the same again changes nothing.
 func (d *Dispatcher) Load(ctx context.Context, source Source, opts LoadOptions) (*LoadResult, error) {
 	code := source.Code()
-	world, err := d.config.Store.Timeline(ctx, code.Hash.String(), 0)
+	world, err := d.config.Store.Timeline(ctx, artifact.Digest{}.String(), 0) // no code has that hash, so it gives only the revision
 	if err != nil {
 		return nil, err
 	}

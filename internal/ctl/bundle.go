@@ -57,7 +57,7 @@ func (s *Session) loadBundle(ctx context.Context, path string, opts LoadOptions)
 }
 
 func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bundle) (*LoadReport, error) {
-	world, err := s.Store.Timeline(ctx, b.Code.Hash.String(), 0)
+	world, err := s.Store.Timeline(ctx, artifact.Digest{}.String(), 0) // no code has that hash, so it gives only the revision
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,8 @@ func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bund
 }
 
 // loadIfBundle lets a bundle run by its path with no load first, as a model file
-// does. It points no name at it.
+// does. It points no name at it. A code that the store has is left alone, or any run
+// would hand the fleet again the very libraries that were reset or invalidated.
 func (s *Session) loadIfBundle(ctx context.Context, call Call) error {
 	if !isBundlePath(call.Code) || call.Options.RunOnly || call.Config.Revision != 0 {
 		return nil
@@ -93,8 +94,7 @@ func (s *Session) loadIfBundle(ctx context.Context, call Call) error {
 		return fmt.Errorf("bundle %s: %w", call.Code, err)
 	}
 	defer b.Close()
-	state, err := s.Store.State(ctx, b.Code.Hash)
-	if errors.Is(err, artifact.ErrNotFound) || err == nil && len(state.Entries) == 0 {
+	if _, err := s.Store.Resolve(ctx, b.Code.Hash.String()); errors.Is(err, artifact.ErrNotFound) {
 		b.Name = ""
 		_, err = s.publishBundle(ctx, call.Code, b)
 		return err

@@ -101,6 +101,21 @@ func (s *Session) State(ctx context.Context, ref string) (*artifact.State, error
 	return s.Store.State(ctx, code)
 }
 
+// storedState returns the state of a name or hash, as it was meant at a revision or
+// else now. Only a revision needs the timeline, which has every closed entry too.
+func (s *Session) storedState(ctx context.Context, ref string, at artifact.Revision) (*artifact.State, error) {
+	if at != 0 {
+		return s.Store.Timeline(ctx, ref, at)
+	}
+	code, err := artifact.ParseDigest(ref)
+	if err != nil {
+		if code, err = s.Store.Resolve(ctx, ref); err != nil {
+			return nil, err
+		}
+	}
+	return s.Store.State(ctx, code)
+}
+
 // entryPrefix marks a DEP that is an entry's ID.
 const entryPrefix = "entry:"
 
@@ -136,7 +151,7 @@ func (s *Session) edge(ctx context.Context, dep string) (artifact.Edge, error) {
 	if code, err := artifact.ParseDigest(dep); err == nil {
 		return artifact.Edge{Kind: artifact.OnCode, To: code.String()}, nil
 	}
-	state, err := s.Store.Timeline(ctx, dep, 0)
+	state, err := s.storedState(ctx, dep, 0)
 	if errors.Is(err, artifact.ErrNotFound) || err == nil && slices.Contains(state.Names, dep) {
 		return artifact.Edge{Kind: artifact.OnName, To: dep}, nil
 	}

@@ -62,7 +62,7 @@ func (s *Session) storedCode(ctx context.Context, call Call) (artifact.Code, err
 		return artifact.Code{}, err
 	}
 	stored := func(ref string) (artifact.Code, error) {
-		state, err := s.Store.Timeline(ctx, ref, call.Config.Revision)
+		state, err := s.storedState(ctx, ref, call.Config.Revision)
 		if err != nil {
 			return artifact.Code{}, err
 		}
