@@ -213,6 +213,21 @@ func TestBadTokenRequestsAreRefused(t *testing.T) {
 	wantError(t, err, "authentication is off")
 }
 
+func TestAMisspeltFieldDoesNotWidenARequest(t *testing.T) {
+	t.Parallel()
+	c, _ := guarded(t, 1)
+	for line, body := range map[string]string{
+		"POST /v1/tokens":                     `{"name":"a","roles":["write"],"namespace":["x"],"sha256":"` + hash + `"}`,
+		"POST /v1/invalidate":                 `{"roots":[{"kind":"name","to":"m"}],"dryrun":true}`,
+		"PUT /v1/codes/" + hash + "/strategy": `{"` + strings.Repeat("own", 1000) + `":"run-only"}`,
+	} {
+		a := ask(t, c.Nodes[0], line, strings.NewReader(body), bearer(root)...)
+		if a.Reason != artifact.Invalid || !strings.Contains(a.Message, "unknown field") || len(a.Message) > 300 {
+			t.Errorf("%s: %+v", line, a)
+		}
+	}
+}
+
 func TestTheAdminTokenComesFromAFileAsAnEditorSavesIt(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "token")

@@ -26,7 +26,7 @@ func (a *api) timeline(r *http.Request) (*artifact.State, error) {
 }
 
 func (a *api) invalidate(r *http.Request) (fallout *artifact.Fallout, err error) {
-	inv, err := wire.Decode[artifact.Invalidation](r)
+	inv, err := decodeExactly[artifact.Invalidation](r)
 	if err = cmp.Or(err, storeapi.CheckEdges(inv.Roots)); err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (a *api) invalidate(r *http.Request) (fallout *artifact.Fallout, err error)
 
 func (a *api) strategy(r *http.Request) (answer written, err error) {
 	code, errCode := wire.PathDigest(r, "code")
-	strategy, err := wire.Decode[artifact.Strategy](r)
+	strategy, err := decodeExactly[artifact.Strategy](r)
 	if err = cmp.Or(errCode, err, storeapi.CheckStrategy(strategy)); err != nil {
 		return answer, err
 	}

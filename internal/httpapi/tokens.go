@@ -9,14 +9,13 @@ import (
 	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/raftcmd"
 	"github.com/artifactd/artifactd/internal/storeapi"
-	"github.com/artifactd/artifactd/internal/wire"
 )
 
 func (a *api) createToken(r *http.Request) (token artifact.Token, err error) {
 	if !a.doors.Gate.Required() { // or anyone could plant a token for the day when it is on
 		return token, artifact.Refuse(artifact.Conflict, "authentication is off; start every node with ARTIFACTD_TOKEN first")
 	}
-	request, err := wire.Decode[artifact.TokenRequest](r)
+	request, err := decodeExactly[artifact.TokenRequest](r)
 	if err = cmp.Or(err, storeapi.CheckTokenRequest(&request)); err != nil {
 		return token, err
 	}

@@ -1,10 +1,13 @@
 package httpapi
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/http"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/wire"
 )
 
 const maxEntries = 1 << 14
@@ -22,4 +25,22 @@ func (p *countedPublication) UnmarshalJSON(text []byte) error {
 		return fmt.Errorf("a publication has at most %d entries, not %d", maxEntries, len(outline.Entries))
 	}
 	return json.Unmarshal(text, (*artifact.Publication)(p))
+}
+
+// decodeExactly refuses a field that T lacks. It is for a request that would do
+// more if one were misspelt: make a token without limits, or a dry run real.
+func decodeExactly[T any](r *http.Request) (T, error) {
+	body, err := wire.Decode[exactly[T]](r)
+	return body.value, err
+}
+
+type exactly[T any] struct{ value T }
+
+func (e *exactly[T]) UnmarshalJSON(text []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&e.value); err != nil {
+		return fmt.Errorf("%.200w", err)
+	}
+	return nil
 }
