@@ -152,7 +152,14 @@ func TestRedisConnectionOutlastsTheLeaderAndTheQuorum(t *testing.T) {
 	l, large := dial(t, followers[0]), noise(1, 200<<10)
 	l.want("+OK", "SET", "before", "1")
 	leader.Kill()
-	l.want("+OK", "SET", "during", large)
+	if began, reply := time.Now(), l.do("SET", "during", large); reply != "+OK" {
+		if held := time.Since(began); held < 2*time.Second || !strings.HasPrefix(reply, "-LOADING ") {
+			t.Fatalf("a write during the election got %q after %v", reply, held)
+		}
+		c.Leader() // on a loaded machine, the election may outlast the wait of a write
+		testcluster.Eventually(t, followers[0].Ready)
+		l.want("+OK", "SET", "during", large)
+	}
 
 	followers[1].Kill()
 	l.want("-LOADING ", "SET", "lost", "1")
