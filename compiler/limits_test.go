@@ -13,6 +13,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/internal/capped"
 	"github.com/artifactd/artifactd/internal/onnxtest"
 )
@@ -79,6 +80,15 @@ func tasks(m *onnxtest.Model, x string, count int) string {
 	return x
 }
 
+// outputs makes each of a chain of results an output, and so a task.
+func outputs(m *onnxtest.Model, x string, count int) string {
+	for range count - 1 {
+		x = m.Op("Neg", x)
+		m.Output(x, f32)
+	}
+	return m.Op("Neg", x)
+}
+
 // sideBySide makes tasks whose results are all live at once.
 func sideBySide(m *onnxtest.Model, x string, count int) string {
 	axis, results := m.Ints(0), make([]any, count)
@@ -134,6 +144,7 @@ func cornerOfAMask(m *onnxtest.Model, x string, side int) string {
 }
 
 func TestModelsJustUnderAndFarOverEachLimit(t *testing.T) {
+	tooManyTasks := fmt.Sprint("the limit is ", exec.MaxTasks) // the compiler cannot import this number
 	for _, c := range []struct {
 		name    string
 		build   builder
@@ -162,11 +173,14 @@ func TestModelsJustUnderAndFarOverEachLimit(t *testing.T) {
 		{"items", numbers, 1<<23 - 100, 2 * gib, ""},
 		{"items", numbers, 1 << 27, 2 * gib, "more than 8388608 nodes, names"},
 		{"tasks", tasks, 1000, 128 * mib, ""},
-		{"tasks", tasks, 32_768, 2 * gib, ""},
+		{"tasks", tasks, exec.MaxTasks, 2 * gib, ""},
+		{"tasks in place", chain("Softmax"), exec.MaxTasks, 8 * gib, ""},
+		{"outputs", outputs, exec.MaxTasks, 2 * gib, ""},
 		{"live tasks", sideBySide, 130, 32 * mib, ""},
 		{"live tasks", sideBySide, 32_500, 2 * gib, ""},
-		{"tasks", tasks, 32_769, gib, "the limit is 32768"},
-		{"tasks", tasks, 900_000, 5 * gib, "the limit is 32768"},
+		{"outputs", outputs, exec.MaxTasks + 1, 256 * mib, tooManyTasks},
+		{"tasks", tasks, 100_000, 128 * mib, tooManyTasks},
+		{"tasks", tasks, 900_000, 2 * gib, tooManyTasks},
 		{"axes in the model", constantOfRank, 32, 8 * mib, ""},
 		{"axes in the model", constantOfRank, 100_000, 8 * mib, "over the limit of 32"},
 		{"axes on the way", reshapedToRank, 64, 8 * mib, ""},

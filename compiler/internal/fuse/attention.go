@@ -12,18 +12,18 @@ import (
 // attentions finds each product of two computed matrices whose rows, once
 // normalised, are only multiplied again. It returns the three steps of each, by
 // the result of the last.
-func attentions(steps []Step, g *Graph) map[ir.Value][]Step {
-	readers := map[ir.Value][]Step{}
-	for _, step := range steps {
+func attentions(steps []Step, isOutput map[ir.Value]bool, g *Graph) map[ir.Value][]Step {
+	readers := map[ir.Value][]int{}
+	for i, step := range steps {
 		for _, input := range step.Inputs {
-			readers[input] = append(readers[input], step)
+			readers[input] = append(readers[input], i)
 		}
 	}
 	next := func(step Step) (Step, bool) {
-		if len(readers[step.Result]) != 1 || slices.Contains(g.Outputs, step.Result) {
+		if len(readers[step.Result]) != 1 || isOutput[step.Result] {
 			return Step{}, false
 		}
-		return readers[step.Result][0], true
+		return steps[readers[step.Result][0]], true
 	}
 	found, taken := map[ir.Value][]Step{}, map[ir.Value]bool{}
 	for _, scores := range steps {
@@ -33,7 +33,8 @@ func attentions(steps []Step, g *Graph) map[ir.Value][]Step {
 			slices.Contains(slices.Concat(scores.Packed, mix.Packed), true) {
 			continue
 		}
-		if scores.Result.DType != artifact.Float32 { // the kernel's band holds nothing else
+		// The kernel's band holds only float32, and the weights would broadcast random scores.
+		if scores.Result.DType != artifact.Float32 || scores.Spec.HasRandom() {
 			continue
 		}
 		_, keys, bounded := scores.product.Shape[len(scores.product.Shape)-1].Bounds(g.Low, g.High)

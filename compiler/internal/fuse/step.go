@@ -10,9 +10,6 @@ import (
 	"github.com/artifactd/artifactd/kernel"
 )
 
-// maxSteps is the most tasks that the runtime takes in one program.
-const maxSteps = 1 << 15
-
 // A Step computes one stored value from others.
 type Step struct {
 	Name   string
@@ -44,8 +41,8 @@ func Steps(g *Graph) ([]Step, error) {
 	results := slices.DeleteFunc(order, func(n ir.Value) bool {
 		return !isStored[n] || n.Op == kernel.Input || n.Op == kernel.Const && !n.Count().Is(1)
 	})
-	if len(results) > maxSteps {
-		return nil, fmt.Errorf("the model needs %d tasks, and the limit is %d", len(results), maxSteps)
+	if len(results) > ir.MaxTasks {
+		return nil, fmt.Errorf("the model needs %d tasks, and the limit is %d", len(results), ir.MaxTasks)
 	}
 	specs := map[artifact.Digest]*kernel.Spec{}
 	cut := func(n ir.Value) Step {
@@ -57,7 +54,7 @@ func Steps(g *Graph) ([]Step, error) {
 	for i, n := range results {
 		steps[i] = cut(n)
 	}
-	staged := attentions(steps, g)
+	staged := attentions(steps, isOutput, g)
 	for i, n := range results {
 		if stages := staged[n]; stages != nil {
 			isStored[stages[0].Result], isStored[stages[1].Result] = false, false

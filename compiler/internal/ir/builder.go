@@ -10,10 +10,12 @@ package ir
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"math"
+	"reflect"
 	"runtime"
 	"slices"
-	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
@@ -25,6 +27,8 @@ type Value = *kernel.Node
 
 // Limits on a graph.
 const (
+	// MaxTasks is the most that the runtime takes in one program.
+	MaxTasks = 1 << 15
 	maxNodes = 1_000_000
 	maxRank  = 64
 	// small is the most elements that are computed as soon as they are built.
@@ -44,16 +48,18 @@ type Builder struct {
 
 	ctx      context.Context
 	examples []artifact.Tensor
-	shared   map[string]Value
+	shared   map[artifact.Digest]Value // by identity
+	scalars  map[scalar]Value
 	work     map[Value]int64 // for each constant, about how many elements it takes to compute
 	streams  int
+	tasks    int // the nodes so far that cannot share a kernel with each other
 }
 
 // New returns a builder for inputs like the examples.
 func New(ctx context.Context, env *Env, examples []artifact.Tensor) *Builder {
 	return &Builder{
 		Env: env, Labels: map[Value]string{}, ValuesUsed: map[int]bool{},
-		ctx: ctx, examples: examples, shared: map[string]Value{}, work: map[Value]int64{},
+		ctx: ctx, examples: examples, shared: map[artifact.Digest]Value{}, scalars: map[scalar]Value{}, work: map[Value]int64{},
 	}
 }
 
@@ -117,27 +123,55 @@ func (b *Builder) add(n kernel.Node) Value {
 		return sizes
 	}
 	key := identity(&n)
-	if b.shared[key] == nil {
-		if len(b.shared) == maxNodes {
-			Fail("the graph is over the limit of %d primitives", maxNodes)
-		}
-		if b.shared[key], b.Labels[&n] = &n, b.Label; constant {
-			b.work[&n] = min(work, smallWork)
+	if earlier := b.shared[key]; earlier != nil {
+		return earlier
+	}
+	if len(b.shared) == maxNodes {
+		Fail("the graph is over the limit of %d primitives", maxNodes)
+	}
+	switch b.shared[key], b.Labels[&n] = &n, b.Label; {
+	case constant:
+		b.work[&n] = min(work, smallWork)
+	case n.Op == kernel.MatMul, n.Op == kernel.Scan, n.Op == kernel.Scatter, n.Op == kernel.TopK:
+		// Fusion counts all tasks, but a model that is far too large should not get that far.
+		if b.tasks++; b.tasks > MaxTasks {
+			Fail("the model needs too many tasks; the limit is %d", MaxTasks)
 		}
 	}
-	return b.shared[key]
+	return &n
 }
 
-func identity(n Value) string {
-	if n.Op == kernel.Const && len(n.Data) > 8*small {
-		return fmt.Sprintf("%p %v%v", n.Data, n.DType, n.Shape)
+// identity is the same for nodes with equal fields. Their arguments, and data
+// that is not small, count by address.
+func identity(n Value) artifact.Digest {
+	key := make([]byte, 0, 256)
+	number := func(v int64) { key = binary.AppendVarint(key, v) }
+	text := func(s string) { key = append(append(key, s...), 0) }
+	text(string(n.Op))
+	text(string(n.Combine))
+	for _, v := range []int{int(n.DType), n.Index, len(n.Args), len(n.Shape), len(n.Dims), len(n.Axes), len(n.Steps), len(n.Data)} {
+		number(int64(v))
 	}
-	var key strings.Builder
-	key.WriteString(n.String())
 	for _, arg := range n.Args {
-		fmt.Fprintf(&key, " %p", arg)
+		number(int64(reflect.ValueOf(arg).Pointer()))
 	}
-	return key.String()
+	for _, list := range [][]dim.Expr{n.Shape, n.Dims} {
+		for _, e := range list {
+			text(e.String())
+		}
+	}
+	for _, axis := range n.Axes {
+		number(int64(axis))
+	}
+	for _, step := range n.Steps {
+		number(step)
+	}
+	if len(n.Data) > 8*small {
+		number(int64(reflect.ValueOf(&n.Data[0]).Pointer()))
+	} else {
+		key = append(key, n.Data...)
+	}
+	return artifact.Sum(key)
 }
 
 // IsConstant reports whether n is known at compile time, given which of its arguments are.
@@ -200,7 +234,16 @@ func (b *Builder) Const(t artifact.Tensor) Value {
 
 // Scalar returns a constant with no axes.
 func (b *Builder) Scalar(dtype artifact.DType, v float64) Value {
-	return b.Cast(b.Const(artifact.NewTensor(artifact.Float64, nil, []float64{v})), dtype)
+	key := scalar{dtype, math.Float64bits(v)}
+	if b.scalars[key] == nil {
+		b.scalars[key] = b.Cast(b.Const(artifact.NewTensor(artifact.Float64, nil, []float64{v})), dtype)
+	}
+	return b.scalars[key]
+}
+
+type scalar struct {
+	dtype artifact.DType
+	bits  uint64
 }
 
 // Iota returns the int64 vector 0, 1, ... n-1.

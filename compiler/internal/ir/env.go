@@ -20,6 +20,8 @@ type Env struct {
 	Solved map[int]Solution
 	// Label names the part of the model that is being built.
 	Label string
+
+	relied map[string]bool // the text of each fact
 }
 
 // A Solution is a symbol's value in terms of earlier ones, and the Label that called for it.
@@ -117,10 +119,11 @@ func (env *Env) implied(a, b dim.Expr, gap int64) bool {
 }
 
 func (env *Env) rely(fact Fact) {
-	if !slices.ContainsFunc(env.Facts, func(f Fact) bool {
-		return f.Relation == fact.Relation && f.Left.Equal(fact.Left) && f.Right.Equal(fact.Right)
-	}) {
-		env.Facts = append(env.Facts, fact)
+	if text := fact.Left.String() + fact.Relation + fact.Right.String(); !env.relied[text] {
+		if env.relied == nil {
+			env.relied = map[string]bool{}
+		}
+		env.Facts, env.relied[text] = append(env.Facts, fact), true
 	}
 	// A limit on a symbol, such as a transformer's longest sequence, narrows its range.
 	slack := fact.Right.Sub(fact.Left)

@@ -146,6 +146,9 @@ func (b *Builder) Transpose(x Value, order ...int) Value {
 
 // MoveAxis transposes x so that one axis comes to another place.
 func (b *Builder) MoveAxis(x Value, from, to int) Value {
+	if from == to && from >= 0 && from < len(x.Shape) {
+		return x
+	}
 	return b.Transpose(x, slices.Insert(slices.Delete(Axes(0, len(x.Shape)), from, from+1), to, from)...)
 }
 
@@ -179,6 +182,9 @@ func (b *Builder) Slice(x Value, axis int, start, count dim.Expr, step int64) Va
 
 // Expand broadcasts x to a shape by NumPy's rules.
 func (b *Builder) Expand(x Value, shape []dim.Expr) Value {
+	if SameShape(x.Shape, shape) {
+		return x
+	}
 	return b.View(x, nil, b.spread(x.Shape, shape))
 }
 

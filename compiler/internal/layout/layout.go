@@ -39,7 +39,7 @@ type Layout struct {
 type builder struct {
 	env     *ir.Env
 	steps   []Step
-	outputs []ir.Value
+	outputs map[ir.Value]int // the position of each
 	graph   planner.Graph
 	values  []ir.Value // of each tensor
 	tensors map[ir.Value]int
@@ -48,7 +48,10 @@ type builder struct {
 
 // Place plans for the example sizes in env, in a way that holds for all sizes.
 func Place(ctx context.Context, env *ir.Env, steps []Step, outputs []ir.Value, level int) (*Layout, error) {
-	b := &builder{env: env, steps: steps, outputs: outputs, tensors: map[ir.Value]int{}}
+	b := &builder{env: env, steps: steps, outputs: map[ir.Value]int{}, tensors: map[ir.Value]int{}}
+	for i, output := range outputs {
+		b.outputs[output] = i
+	}
 	for _, step := range steps {
 		b.graph.Ops = append(b.graph.Ops, b.op(step))
 	}
@@ -93,9 +96,10 @@ func (b *builder) tensor(v ir.Value, name string) int {
 	if t, ok := b.tensors[v]; ok {
 		return t
 	}
+	_, isOutput := b.outputs[v]
 	t := planner.Tensor{
 		Name: name, DType: v.DType.String(), ElemSize: int64(v.DType.Size()),
-		Input: v.Op == kernel.Input, Output: slices.Contains(b.outputs, v), Constant: v.Op == kernel.Const && name == "",
+		Input: v.Op == kernel.Input, Output: isOutput, Constant: v.Op == kernel.Const && name == "",
 	}
 	for _, size := range v.Shape {
 		t.Shape, t.Dynamic = append(t.Shape, b.env.Hint(size)), append(t.Dynamic, len(size.Symbols()) > 0)
@@ -128,31 +132,34 @@ func (b *builder) op(step Step) planner.Op {
 
 // tasks lists the steps that are not free, for a plan with a buffer for each of roots.
 func (b *builder) tasks(roots []int) *Layout {
-	buffers := make(map[int]int, len(roots))
+	places := make(map[int]artifact.Operand, len(b.values))
 	for i, root := range roots {
-		buffers[root] = i
+		places[root] = artifact.Operand{Space: artifact.ArenaSpace, Index: i}
 	}
 	l := &Layout{}
-	touched := map[int][]int{} // the tasks that have used each output so far
+	touched := map[int]int{} // the last task to use each output
 	for i, step := range b.steps {
 		if b.tied.Free(i) || step.Result.Count().IsZero() {
 			continue
 		}
 		op := b.graph.Ops[i]
-		task := artifact.Task{Name: step.Name, Dims: step.Dims, Writes: []artifact.Operand{b.operand(op.Outputs[0], buffers)}}
+		task := artifact.Task{Name: step.Name, Dims: step.Dims, Writes: []artifact.Operand{b.operand(op.Outputs[0], places)}}
 		for j, t := range op.Inputs {
 			operand, constant := step.Constants[j]
 			if !constant {
-				operand = b.operand(t, buffers)
+				operand = b.operand(t, places)
 			}
 			task.Reads = append(task.Reads, operand)
 		}
 		// The planner orders the users of the arena; those of an output simply take turns.
 		for _, operand := range slices.Concat(task.Reads, task.Writes) {
-			if earlier := touched[operand.Index]; operand.Space == artifact.OutputSpace && !slices.Contains(earlier, len(l.Tasks)) {
-				task.After = append(task.After, earlier[max(len(earlier)-1, 0):]...)
-				touched[operand.Index] = append(earlier, len(l.Tasks))
+			if operand.Space != artifact.OutputSpace {
+				continue
 			}
+			if last, used := touched[operand.Index]; used && last < len(l.Tasks) {
+				task.After = append(task.After, last)
+			}
+			touched[operand.Index] = len(l.Tasks)
 		}
 		if !slices.ContainsFunc(kernel.Order(step.Spec.Graph()), computes) {
 			l.Copied += b.env.Hint(step.Result.Bytes())
@@ -167,23 +174,24 @@ func computes(n ir.Value) bool {
 	return !slices.Contains(moves, n.Op) && (n.Op != kernel.Cast || n.DType != n.Args[0].DType)
 }
 
-// operand follows a tensor's ties up to the memory that holds it.
-func (b *builder) operand(t int, buffers map[int]int) artifact.Operand {
-	operand := artifact.Operand{Size: b.values[t].Bytes()}
-	for tie, tied := b.tied.Tie(t); tied; tie, tied = b.tied.Tie(t) {
+// operand follows a tensor's ties up to the memory that holds it. It keeps each
+// step in places, since a chain of results may all lie in the first.
+func (b *builder) operand(t int, places map[int]artifact.Operand) artifact.Operand {
+	operand, known := places[t]
+	switch tie, tied := b.tied.Tie(t); {
+	case known:
+	case tied:
+		operand = b.operand(tie.Parent, places)
 		if op := b.graph.Ops[tie.Op]; op.Kind == planner.Cat {
 			operand.Offset = operand.Offset.Add(b.bytes(op.Inputs[:tie.Piece]))
 		}
-		t = tie.Parent
-	}
-	switch root := b.graph.Tensors[t]; {
-	case root.Input:
-		operand.Space, operand.Index = artifact.InputSpace, b.values[t].Index
-	case root.Output:
-		operand.Space, operand.Index = artifact.OutputSpace, slices.Index(b.outputs, b.values[t])
+	case b.graph.Tensors[t].Input:
+		operand = artifact.Operand{Space: artifact.InputSpace, Index: b.values[t].Index}
 	default:
-		operand.Space, operand.Index = artifact.ArenaSpace, buffers[t]
+		operand = artifact.Operand{Space: artifact.OutputSpace, Index: b.outputs[b.values[t]]}
 	}
+	operand.Size = b.values[t].Bytes()
+	places[t] = operand
 	return operand
 }
 
