@@ -215,6 +215,10 @@ func TestAnOpenSizeIsServedRightlyOrNotAtAll(t *testing.T) {
 			rows := m.Op("Mul", m.Op("Unsqueeze", x, m.Ints(1)), m.Const(floats(1, 2, 3, 4, 5, 6, 7, 8)))
 			return m.Op("Slice", rows, m.Ints(0), m.Ints(math.MaxInt64), m.Ints(0), m.Ints(math.MaxInt64))
 		}, []int64{1, 2, 3, 4, 5, 6, 7, 8, 9}, "x=0..9"},
+		"a reversal to the farthest end": {func(m *onnxtest.Model, x, _ string) string {
+			inner := m.Op("Slice", x, m.Ints(1), m.Ints(-1))
+			return m.Op("Slice", inner, m.Ints(-1), m.Ints(math.MinInt64), m.Ints(0), m.Ints(-1))
+		}, []int64{3, 4, 5, 6, 7, 8, 9}, "x=3..9"},
 		"an expansion to its own size": {func(m *onnxtest.Model, x, n string) string {
 			return m.Op("Expand", m.Op("Slice", x, m.Ints(0), m.Op("Div", n, m.Ints(2))), m.Ints(2))
 		}, []int64{4, 5}, "x=0..9"},
@@ -269,4 +273,13 @@ func TestAttentionWithScoresOfAnotherPrecision(t *testing.T) {
 		weights := m.Op("Cast", m.Op("Div", powers, m.Op("ReduceSum", powers, m.Ints(2))), attrs{"to": onnxtest.Code(f32)})
 		compare(t, m.Output(m.Op("MatMul", weights, q), f32), 0, 2e-3, randomFloats(seeded(), 1, 4, 50, 8), randomFloats(seeded(), 1, 4, 8, 50))
 	}
+}
+
+// A softmax spreads each row's maximum and sum, which here come from random numbers.
+func TestNoiseMayGoThroughASoftmax(t *testing.T) {
+	m := onnxtest.New()
+	x := m.Input("x", f32, 5, 5)
+	noisy := func(x string) string { return m.Op("Softmax", m.Op("Add", x, m.Op("RandomUniformLike", x))) }
+	m.Output(noisy(x), f32).Output(m.Op("MatMul", noisy(m.Op("MatMul", x, x)), x), f32)
+	compare(t, m, 1e-5, 1e-5, randomFloats(seeded(), 1, 5, 5))
 }

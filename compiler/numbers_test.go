@@ -1,7 +1,9 @@
 package compiler_test
 
 import (
+	"maps"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -101,5 +103,52 @@ func TestAHalfPrecisionBaseKeepsItsExponentsPrecision(t *testing.T) {
 	must(t, err)
 	if power := kernel.Floats(got[0])[0]; power != -1 {
 		t.Errorf("-1 to an odd power is %v", power)
+	}
+}
+
+// Each result fits a float16, and a square or a sum on the way to it does not.
+func TestHalfPrecisionOperatorsDoNotOverflowOnTheWay(t *testing.T) {
+	m, x := onnxtest.New(), artifact.NewTensor(f32, []int64{1, 2, 2}, []float32{30000, 40000, 40000, 30000})
+	half := m.Op("Cast", m.Input("x", f32, 1, 2, 2), attrs{"to": onnxtest.Code(artifact.Float16)})
+	classes := m.Const(artifact.NewTensor(artifact.Int64, []int64{1, 2}, []int64{1, 0}))
+	logs := m.Op("Neg", m.Op("Where", m.Op("Less", half, m.Op("ReduceMax", half)), m.Op("Neg", half), half))
+	want := map[string]float64{
+		m.Op("GlobalLpPool", half):                              50000,
+		m.Op("LpPool", half, attrs{"kernel_shape": []int64{2}}): 50000,
+		m.Op("LpNormalization", half):                           0.6,
+		m.Op("LRN", half, attrs{"size": 1, "beta": 0.5}):        100,
+		m.Op("Mean", half, half, half):                          30000,
+		m.Op("Sum", half, half, half, m.Op("Neg", half)):        60000,
+		m.Op("NegativeLogLikelihoodLoss", logs, classes):        40000,
+		m.Op("SoftmaxCrossEntropyLoss", m.Op("Mul", logs, m.Op("CastLike", m.Const(floats(0.5)), half)), classes): 35000,
+		m.Op("Einsum", half, m.Op("CastLike", m.Const(floats(0.5)), half), attrs{"equation": "abc,a->b"}):         35000,
+	}
+	names := slices.Sorted(maps.Keys(want))
+	for _, name := range names {
+		m.Output(name, artifact.Float16)
+	}
+	got, err := open(t, m.Save(t)).Interpret(t.Context(), []artifact.Tensor{x}, 0)
+	must(t, err)
+	for i, name := range names {
+		if first := kernel.Floats(got[i])[0]; got[i].DType != artifact.Float16 || !(math.Abs(first/want[name]-1) < 2e-3) {
+			t.Errorf("%s is %v and starts with %v, want %v", name, got[i], first, want[name])
+		}
+	}
+}
+
+func TestOperatorsKeepTheMeaningOfAnOldOpset(t *testing.T) {
+	for _, c := range []struct {
+		opset int
+		build func(m *onnxtest.Model, x string) string
+		want  artifact.Tensor
+	}{
+		{9, func(m *onnxtest.Model, x string) string { return m.Ops(2, "Dropout", x)[1] }, floats(1, 1, 1, 1)},
+		{10, func(m *onnxtest.Model, x string) string { return m.Op("Resize", x, m.Const(floats(0.6))) }, floats(1, 3)},
+		{10, func(m *onnxtest.Model, x string) string { return m.Op("Resize", x, m.Const(floats(1.5))) }, floats(1, 1, 2, 3, 3, 4)},
+	} {
+		m := onnxtest.New()
+		m.Opset = c.opset
+		got, err := open(t, m.Output(c.build(m, m.Input("x", f32, 4)), f32).Save(t)).Interpret(t.Context(), []artifact.Tensor{floats(1, 2, 3, 4)}, 0)
+		must(t, err, differ(got, []artifact.Tensor{c.want}, 0, 0))
 	}
 }

@@ -135,7 +135,11 @@ func storeLeft(left ir.Value, isStored map[ir.Value]bool) {
 // admit adds n to the kernel of its only use, if it fits there.
 func admit(n ir.Value, u use) bool {
 	g := u.group
-	if u.how == repeated || g.nodes >= maxNodes || n.Op == kernel.Random && u.how == perRow {
+	if u.how == repeated || g.nodes >= maxNodes {
+		return false
+	}
+	// A kernel broadcasts no random numbers, nor a row's reduction of them.
+	if n.Op == kernel.Random && (u.how == perRow || !g.row.IsZero()) {
 		return false
 	}
 	if n.Op == kernel.Reduce {

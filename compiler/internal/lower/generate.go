@@ -97,7 +97,11 @@ func dropout(c *call) ir.Value {
 	c.ignore("seed", "ratio")
 	x, ratio := c.in[0], c.Scalar(artifact.Float32, 0.5)
 	if training := c.optional(2); training == nil || c.floats(training)[0] == 0 {
-		c.also(c.Expand(c.Scalar(artifact.Bool, 1), x.Shape))
+		mask := artifact.Bool
+		if c.opset < 10 {
+			mask = x.DType
+		}
+		c.also(c.Expand(c.Scalar(mask, 1), x.Shape))
 		return x
 	}
 	if given := c.optional(1); given != nil {

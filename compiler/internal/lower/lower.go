@@ -38,7 +38,30 @@ func operators() table {
 	} {
 		maps.Copy(all, t)
 	}
+	for _, name := range []string{
+		"Sum", "Mean", "Einsum", "LRN", "LpNormalization", "LpPool", "GlobalLpPool", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss",
+	} {
+		all[name] = widened(all[name])
+	}
 	return all
+}
+
+// widened makes an operator work on 16-bit floats in float32, since a square or a
+// sum on the way may be out of range where the result is not.
+func widened(f operator) operator {
+	return func(c *call) ir.Value {
+		dtype := c.in[0].DType
+		for i, x := range c.in {
+			if x != nil {
+				c.in[i] = c.Wide(x)
+			}
+		}
+		y := c.Cast(f(c), dtype)
+		for i, other := range c.others {
+			c.others[i] = c.Cast(other, dtype)
+		}
+		return y
+	}
 }
 
 // Supported reports everything in the model that has no lowering, at once.

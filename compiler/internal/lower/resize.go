@@ -35,7 +35,7 @@ func resize(c *call) ir.Value {
 		cubic:    c.float("cubic_coeff_a", -0.75), antialias: c.flag("antialias"), excludeOutside: c.flag("exclude_outside"),
 	}
 	if c.opset < 11 {
-		r.transform, r.rounding = "asymmetric", "floor"
+		r.transform, r.rounding = "asymmetric", "simple" // down when it enlarges, and up when it shrinks
 	}
 	x, axes, outside := c.in[0], c.axesOrAll(ir.Shape(c.integers("axes")...)), c.float("extrapolation_value", 0)
 	sizes, scales := c.resizedTo(axes)
@@ -172,12 +172,12 @@ func (r *resampler) nearest(at float64) int64 {
 	if tie := math.Round(2*at) / 2; math.Abs(at-tie) < 1e-9 {
 		at = tie
 	}
-	switch r.rounding {
-	case "floor":
-		return int64(math.Floor(at))
-	case "ceil":
+	switch {
+	case r.rounding == "ceil", r.rounding == "simple" && r.scale < 1:
 		return int64(math.Ceil(at))
-	case "round_prefer_ceil":
+	case r.rounding == "floor", r.rounding == "simple":
+		return int64(math.Floor(at))
+	case r.rounding == "round_prefer_ceil":
 		return int64(math.Floor(at + 0.5))
 	}
 	return int64(math.Ceil(at - 0.5))

@@ -22,10 +22,12 @@ func slice(c *call) ir.Value {
 	for i, axis := range axes {
 		size, step := x.Shape[axis], int64(1)
 		if len(steps) > 0 {
-			// A step this long takes one element, as any longer one would.
-			step = min(max(c.Pin(steps[i]), -math.MaxInt64/4), math.MaxInt64/4)
+			step = withinReach(c.Pin(steps[i]))
 		}
 		place := func(at, low, high dim.Expr) dim.Expr {
+			if n, static := at.Int(); static {
+				at = dim.Const(withinReach(n))
+			}
 			if c.Less(at, zero) {
 				at = at.Add(size)
 			}
@@ -49,6 +51,10 @@ func slice(c *call) ir.Value {
 	}
 	return x
 }
+
+// withinReach limits a slice's bound or step to a number that is still past any
+// axis, and to which sizes can be added. Exporters write an int64's limits for "to the end".
+func withinReach(n int64) int64 { return min(max(n, -math.MaxInt64/4), math.MaxInt64/4) }
 
 func split(c *call) ir.Value {
 	x, axis, sizes := c.in[0], c.axis("axis", 0), c.list("split", 1)
