@@ -258,10 +258,12 @@ func TestRequestsPastTheLimitAreToldToTryAgain(t *testing.T) {
 		t.Errorf("Redis answers %q and %q", get, set)
 	}
 	must(t, n.Ready())
-	for _, line := range []string{"GET /metrics", "DELETE /v1/tokens/greedy"} {
-		if a := ask(t, n, line, nil, bearer(root)...); a.status != http.StatusOK {
-			t.Errorf("an operator's %s: %+v", line, a)
-		}
+	if a := ask(t, n, "DELETE /v1/tokens/greedy", nil, bearer(root)...); a.status != http.StatusOK {
+		t.Errorf("a revocation: %+v", a)
+	}
+	scrape, err := io.ReadAll(dial(t, n.Address).say("GET /metrics HTTP/1.0\r\nAuthorization: Bearer " + root + "\r\n\r\n").in)
+	if !bytes.Contains(scrape, []byte(`misses_total{client="redis",reason="unavailable"} 1`+"\n")) {
+		t.Errorf("a scrape does not show the Redis miss: %.300s, %v", scrape, err)
 	}
 	for _, l := range held {
 		_ = l.Close()
