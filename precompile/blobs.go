@@ -104,7 +104,7 @@ func (s *fileSet) fetch(blobs []artifact.Blob) error {
 			download.total += blob.Size
 		}
 	}
-	files := make([]*os.File, len(blobs))
+	files, lost := make([]*os.File, len(blobs)), make([]error, len(blobs))
 	group, ctx := errgroup.WithContext(s.ctx)
 	group.SetLimit(parallelDownloads)
 	for i, blob := range blobs {
@@ -113,6 +113,10 @@ func (s *fileSet) fetch(blobs []artifact.Blob) error {
 				files[i], err = s.d.cache.Put(ctx, blob, bytes.NewReader(data))
 			} else {
 				files[i], err = s.d.download(ctx, blob, download)
+			}
+			// The rest go on: a store asks a publisher only for the blobs that it has found lost.
+			if errors.Is(err, artifact.ErrNotFound) {
+				lost[i], err = err, nil
 			}
 			return err
 		})
@@ -123,7 +127,7 @@ func (s *fileSet) fetch(blobs []artifact.Blob) error {
 			s.fetched[blobs[i]] = f
 		}
 	}
-	return err
+	return cmp.Or(cmp.Or(lost...), err)
 }
 
 func (d *Dispatcher) download(ctx context.Context, blob artifact.Blob, m *meter) (*os.File, error) {

@@ -59,6 +59,36 @@ func (c collected) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadClo
 	return c.Store.OpenBlob(ctx, blob)
 }
 
+// emptied is a store that has lost every blob, and notes which it has found so.
+type emptied struct {
+	precompile.Store
+	found sync.Map
+}
+
+func (e *emptied) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	e.found.Store(blob, true)
+	return nil, artifact.ErrNotFound
+}
+
+// A store asks a publisher again only for the blobs that it knows it has lost.
+func TestOneLostBlobDoesNotKeepTheStoreFromFindingTheOthers(t *testing.T) {
+	f := newFleet(t)
+	for i := range 20 {
+		f.libraries = append(f.libraries, fmt.Append(nil, "library ", i))
+	}
+	f.load(nil, variant(1, 1))
+	store := &emptied{Store: f.store}
+	expect(t, call(t.Context(), f.open(func(c *precompile.Config) { c.Store = store }), 1, 1, runOnly), "miss")
+	for _, library := range f.libraries {
+		if _, found := store.found.Load(artifact.BlobOf(library)); !found {
+			t.Errorf("%s was not asked for", library)
+		}
+	}
+}
+
 func TestEntryWhoseBlobIsGoneIsAMissUntilTheBlobIsBack(t *testing.T) {
 	f := newFleet(t)
 	f.load(nil, variant(1, 1))

@@ -28,6 +28,7 @@ type fleet struct {
 
 	compiles, loaded atomic.Int32
 	waiting          chan struct{} // hears when a worker waits for a lease
+	libraries        [][]byte      // of every entry
 	onCompile        func(context.Context) error
 	onRun            func()
 }
@@ -158,13 +159,17 @@ func (c toy) Compile(ctx context.Context, v artifact.Variant) (*artifact.Build, 
 		sizes[r.Axis] = guard.Open
 	}
 	program := fmt.Append(nil, "#", c.compiles.Add(1))
-	return &artifact.Build{
+	build := &artifact.Build{
 		Entry: artifact.Entry{
 			Format: artifact.EntryFormat, Code: c.Code().Hash, Backend: c.Backend(), Target: v.Target, Program: artifact.BlobOf(program),
 			Guards: must(must(guard.New(guard.Input(0).Tensor(artifact.Int8, sizes...))).MarshalJSON()),
 		},
 		Blobs: map[artifact.Digest][]byte{artifact.Sum(program): program},
-	}, nil
+	}
+	for _, library := range c.libraries {
+		build.Entry.Libraries, build.Blobs[artifact.Sum(library)] = append(build.Entry.Libraries, artifact.BlobOf(library)), library
+	}
+	return build, nil
 }
 
 func (c toy) Interpret(context.Context, []artifact.Tensor, uint64) ([]artifact.Tensor, error) {

@@ -161,3 +161,25 @@ func TestTheFilesOfASnapshotAreLackingAsSoonAsItsIndexShows(t *testing.T) {
 		t.Fatalf("it lacks %v, %v; want the source and two constants", lacking, err)
 	}
 }
+
+func TestAFileThatWasSetAsideDoesNotComeBackFromItsUpload(t *testing.T) {
+	dir := t.TempDir()
+	s, m := openEmpty(t, dir), sample.New("m")
+	err := publishStaged(s, m)
+	digest, upload := m.Code.Source[0].Blob.Digest, filepath.Join(dir, "uploads", storeapi.NewID().String())
+	path, old := filepath.Join(dir, "blobs", digest.String()), time.Now().Add(-2*time.Hour)
+	err = errors.Join(err, s.Flush(), os.Truncate(path, 10), os.Chtimes(path, old, old),
+		os.Mkdir(upload, 0o700), os.Link(path, filepath.Join(upload, digest.String())), os.Chtimes(upload, old, old))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := s.OpenBlob(digest); !errors.Is(err, storeapi.ErrNoCopy) {
+		t.Fatalf("got %v for a damaged file", err)
+	}
+	if err := s.Sweep(); err != nil || s.HasCopy(digest) {
+		t.Errorf("the damaged file is in place again, after %v", err)
+	}
+	if _, err := os.Stat(upload); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the upload is still there: %v", err)
+	}
+}

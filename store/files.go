@@ -57,6 +57,10 @@ func (f *files) lack(blob artifact.Blob) {
 
 func (s *replica) blobPath(digest artifact.Digest) string { return s.path(blobsDir, digest.String()) }
 
+func (s *replica) damagedPath(digest artifact.Digest) string {
+	return s.path(damagedDir, digest.String())
+}
+
 // settle puts a successful change's blobs in place, before any reader can see it.
 func (s *replica) settle(tx *txn) error {
 	payload := tx.change.Payload
@@ -85,9 +89,16 @@ func (s *replica) settle(tx *txn) error {
 	return nil
 }
 
-// link gives a staged file its name in the blob folder, unless a copy is there.
+// link gives a staged file its name in the blob folder, unless a copy is there,
+// or it had that name before and was set aside.
 func (s *replica) link(upload storeapi.ID, digest artifact.Digest) error {
-	err := os.Link(s.stagedPath(upload, digest), s.blobPath(digest))
+	path := s.stagedPath(upload, digest)
+	if damaged, err := os.Stat(s.damagedPath(digest)); err == nil {
+		if staged, err := os.Stat(path); err == nil && os.SameFile(staged, damaged) {
+			return nil
+		}
+	}
+	err := os.Link(path, s.blobPath(digest))
 	if err != nil && disk.Exists(s.blobPath(digest)) {
 		return nil
 	}

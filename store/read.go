@@ -51,14 +51,16 @@ func (s *replica) openFile(blob artifact.Blob) (io.ReadSeekCloser, error) {
 
 // setAside notes that a blob's file is gone or, if move is set, moves it out of the way.
 func (s *replica) setAside(blob artifact.Blob, cause error, move bool) error {
+	s.files.mu.Lock()
+	defer s.files.mu.Unlock()
 	if path := s.blobPath(blob.Digest); move {
-		if os.MkdirAll(s.path(damagedDir), 0o700) != nil || os.Rename(path, s.path(damagedDir, blob.Digest.String())) != nil {
+		if os.MkdirAll(s.path(damagedDir), 0o700) != nil || os.Rename(path, s.damagedPath(blob.Digest)) != nil {
 			_ = os.Remove(path)
 		}
 	} else if errors.Is(cause, os.ErrNotExist) {
 		cause = errors.New("its file is missing")
 	}
-	s.noteLacking(blob)
+	s.files.lack(blob)
 	return fmt.Errorf("blob %s: %w: %w", blob.Digest.Short(), storeapi.ErrNoCopy, cause)
 }
 
@@ -102,7 +104,7 @@ func (s *replica) Mend(blob artifact.Blob, r io.Reader) error {
 	if err := disk.Install("mend", temp, s.blobPath(blob.Digest)); err != nil {
 		return noSpace(err)
 	}
-	if os.Remove(s.path(damagedDir, blob.Digest.String())) == nil {
+	if os.Remove(s.damagedPath(blob.Digest)) == nil {
 		s.repairs.Add(1)
 	}
 	return s.deleteIfUnrecorded(blob.Digest) // it may have been collected meanwhile

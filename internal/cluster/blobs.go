@@ -115,7 +115,7 @@ func (c *Cluster) OpenBlob(ctx context.Context, digest artifact.Digest) (io.Read
 	}
 	content, err := c.open(ctx, blob)
 	if errors.Is(err, errLost) { // a worker then misses, and publishes it again
-		err = artifact.Refuse(artifact.NotFound, "blob %s: %v", digest.Short(), err)
+		err = artifact.Refuse(artifact.NotFound, "%v", err)
 	}
 	return content, err
 }
