@@ -24,7 +24,8 @@ type Grant struct {
 	Name  string `json:"name"`
 	Roles []Role `json:"roles"`
 	// Namespaces, if there are any, are the only ones that the token reaches.
-	// One that ends in * stands for all that start with the rest of it.
+	// One that ends in * stands for all that start with the rest of it,
+	// but only * alone stands for [CodesNamespace] too.
 	Namespaces []string `json:"namespaces,omitempty"`
 }
 

@@ -21,6 +21,24 @@ func (v *view) bequests(serial int64) (edges []artifact.Edge) {
 	return edges
 }
 
+// departureKey is where the broken table has the last revision at which an entry of a code
+// left edges behind. Codes share 65,536 such rows, or eviction would add them without end.
+func departureKey(code artifact.Digest) []byte {
+	return edgeKey(artifact.Edge{Kind: "left", To: code.String()[:4]})
+}
+
+// leftAt returns the last revision at which an entry of the code that e leads to may
+// have left edges behind, or 0. A compile that was under way then has not inherited them.
+func (v *view) leftAt(e artifact.Edge) artifact.Revision {
+	var revision int64
+	if code, _ := artifact.ParseDigest(e.To); e.Kind == artifact.OnCode {
+		readFields(v.kv.Get(brokenTable, departureKey(code)), &revision)
+	} else if row := v.kv.Get(namesTable, []byte(e.To)); e.Kind == artifact.OnName && row != nil {
+		return v.leftAt(onCode(digestAt(row)))
+	}
+	return artifact.Revision(revision)
+}
+
 // bequeath gives the edges of some entries of one code, which have just been
 // closed, to each valid entry that would have fallen with any of them.
 func (tx *txn) bequeath(closed []closure) {
@@ -40,6 +58,8 @@ func (tx *txn) bequeath(closed []closure) {
 	})
 	if len(edges) > 1 { // or there is only the one to their own code, whose dependents fall with it anyway
 		heirs.breakEdge(onCode(closed[0].place.code), -1)
+		revision := tx.revise()
+		tx.kv.Put(brokenTable, departureKey(closed[0].place.code), appendFields(nil, &revision))
 	}
 	if len(edges)*len(heirs.fallen) > maxBequests {
 		tx.bringDown(heirs.spread())

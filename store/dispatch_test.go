@@ -201,6 +201,26 @@ func TestAnInvalidationStillReachesThroughAnEntryThatWasResetOrEvicted(t *testin
 	}
 }
 
+func TestACompileThatMayHaveUsedAnEntryWhichHasLeftSinceIsRefused(t *testing.T) {
+	for how, leave := range map[string]func(storeapi.Tx) (int, error){
+		"evicted": func(tx storeapi.Tx) (int, error) { return tx.Evict(0) },
+		"reset":   func(tx storeapi.Tx) (int, error) { return tx.Reset(codeOf("lib"), true) },
+	} {
+		for _, edge := range []artifact.Edge{onCode("lib"), onName("lib")} {
+			w := newWorld(t)
+			lib := w.compile("lib", "a", onName("cudnn"))
+			lib.Entries[0].Kind = artifact.JIT
+			w.add("lib", lib)
+			top, sibling := w.compile("top", "a", edge), w.compile("lib", "b")
+			succeed(w, leave)
+			w.invalidate(onName("cudnn"))
+			w.equal([]any{how, edge, errors.Is(w.publish(top), artifact.Stale)}, []any{how, edge, true})
+			w.add("", sibling)
+			w.add("", w.compile("top", "a", edge))
+		}
+	}
+}
+
 func TestInvalidatingAnEntryThatWasResetTakesWhatDependsOnIt(t *testing.T) {
 	w := newWorld(t)
 	lib := w.add("", w.compile("lib", "a"))

@@ -76,6 +76,9 @@ func (v *view) brokenAt(e artifact.Edge) artifact.Revision {
 func (f *fall) checkFresh(r *artifact.Record, began artifact.Revision, coming map[artifact.Digest]bool) error {
 	for _, e := range edgesOf(r) {
 		broken := f.brokenAt(e)
+		if left := f.leftAt(e); left > began && broken <= began {
+			return artifact.Refuse(artifact.Stale, "the compile began at revision %d, and an entry of %v may have been reset or evicted at revision %d", began, e, left)
+		}
 		if e.Kind == artifact.OnEntry {
 			id, _ := artifact.ParseDigest(e.To)
 			if coming[id] {
