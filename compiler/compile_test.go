@@ -283,3 +283,14 @@ func TestNoiseMayGoThroughASoftmax(t *testing.T) {
 	m.Output(noisy(x), f32).Output(m.Op("MatMul", noisy(m.Op("MatMul", x, x)), x), f32)
 	compare(t, m, 1e-5, 1e-5, randomFloats(seeded(), 1, 5, 5))
 }
+
+func TestAttentionInFloat64AgreesWithFloat32(t *testing.T) {
+	m := onnxtest.New()
+	m.Opset = 23
+	q := m.Input("q", f32, 1, 2, 3, 4)
+	wide := m.Op("Cast", q, attrs{"to": onnxtest.Code(artifact.Float64)})
+	m.Output(m.Op("CastLike", m.Op("Attention", wide, wide, wide), q), f32).Output(m.Op("Attention", q, q, q), f32)
+	got, err := open(t, m.Save(t)).Interpret(t.Context(), []artifact.Tensor{randomFloats(seeded(), 1, 1, 2, 3, 4)}, 0)
+	must(t, err)
+	must(t, differ(got[:1], got[1:], 0, 1e-6))
+}

@@ -53,8 +53,8 @@ func attend(c *call) ir.Value {
 		middle = c.mask(raw, past)
 		masked = c.Where(c.Map(kernel.Equal, middle, math.Inf(-1)), middle, softCap(middle))
 	}
-	if c.dtype("softmax_precision", masked.DType).Size() == 8 {
-		masked = c.Cast(masked, c.dtype("softmax_precision", 0))
+	if precision := c.dtype("softmax_precision", masked.DType); precision.Size() == 8 {
+		masked = c.Cast(masked, precision)
 	}
 	// A query that may attend to nothing gives zeros.
 	blind := c.Map(kernel.Equal, c.Reduce(kernel.Max, masked, 3), math.Inf(-1))
