@@ -195,9 +195,9 @@ func (c *child) check(ctx context.Context, elapsed time.Duration) error {
 }
 
 // resident returns the child's memory. Asking the system would be a tenth of a
-// short call, so a recent answer will do.
+// short call, so after one of those a recent answer will do.
 func (c *child) resident() int64 {
-	if time.Since(c.measured) >= checkEvery {
+	if time.Since(c.measured) >= checkEvery || time.Since(c.line.began) >= checkEvery/10 {
 		c.bytes, c.measured = residentBytes(c.cmd.Process.Pid), time.Now()
 	}
 	return c.bytes
