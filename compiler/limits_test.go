@@ -174,7 +174,7 @@ func TestModelsJustUnderAndFarOverEachLimit(t *testing.T) {
 		{"items", numbers, 1 << 27, 2 * gib, "more than 8388608 nodes, names"},
 		{"tasks", tasks, 1000, 128 * mib, ""},
 		{"tasks", tasks, exec.MaxTasks, 2 * gib, ""},
-		{"tasks in place", chain("Softmax"), exec.MaxTasks, 8 * gib, ""},
+		{"tasks in place", chain("Softmax"), exec.MaxTasks, 4 * gib, ""},
 		{"outputs", outputs, exec.MaxTasks, 2 * gib, ""},
 		{"live tasks", sideBySide, 130, 32 * mib, ""},
 		{"live tasks", sideBySide, 32_500, 2 * gib, ""},
