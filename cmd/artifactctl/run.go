@@ -9,6 +9,8 @@ import (
 	"github.com/artifactd/artifactd/precompile"
 )
 
+const maxThreads = 1024 // the runtime would lower more without a word
+
 // callFlags are those that decide which entry serves a call.
 func callFlags() []cli.Flag {
 	return []cli.Flag{
@@ -55,6 +57,9 @@ func run(inv *invocation, s *ctl.Session) error {
 		if inv.IsSet(name) && inv.Int(name) < 1 {
 			return usagef("--%s is at least 1, not %d", name, inv.Int(name))
 		}
+	}
+	if n := inv.Int("threads"); n > maxThreads {
+		return usagef("--threads is at most %d, not %d", maxThreads, n)
 	}
 	call.Options.Seed, call.Options.Profile = inv.Uint64("seed"), inv.Bool("profile")
 	call.Config.AllowStale, call.Config.RecompileLimit = inv.Bool("allow-stale"), inv.Int("recompile-limit")
