@@ -10,14 +10,19 @@ ORDINARY = """global_module training graph_breaks dynamic_shapes python_objects
     same_name_in_two_modules""".split()
 EDITED = """rebound_function edited_function edited_library edited_constant new_module_attribute
     shadowed_builtin edited_default new_override patched_torch_class new_hook sentinel
-    environment_variable dictionary_order autocast rank patch_that_only_torch_calls""".split()
+    environment_variable dictionary_order autocast rank patch_that_only_torch_calls
+    helper_of_a_patch patch_by_another_of_torchs patch_by_an_object new_attribute new_slot
+    new_attribute_of_a_function new_attribute_of_a_module registered_class global_of_a_class_hook
+    newly_set_variable list_in_a_class view_of_a_tensor""".split()
 UNSHAREABLE = {
     "custom_operator": "cases.double",
     "assumed_constant": "assume_constant_result",
     "autograd_function": "autograd_function_apply",
 }
 AFTER_A_HIT = ["rebound_after_a_hit", "new_shapes_after_a_hit"]
-CHANGED = [*EDITED, *UNSHAREABLE, *AFTER_A_HIT]
+# Dynamo traces these in some releases, and breaks the graph in others.
+LOOKING_FOR_NAMES = ["missing_global", "listed_names"]
+CHANGED = [*EDITED, *UNSHAREABLE, *AFTER_A_HIT, *LOOKING_FOR_NAMES]
 
 
 def story(binaries, workers, folders, mode, same, changed):

@@ -1,5 +1,6 @@
 """What a user's script may do. Products of matrices need no C++, and so compile quickly."""
 
+import abc
 import collections
 import contextlib
 import dataclasses
@@ -195,13 +196,159 @@ def patch(x, alpha):
     return x @ x  # edit: return x @ x @ x
 
 
+@contextlib.contextmanager
+def patched(name, replacement):
+    original = getattr(torch, name)
+    setattr(torch, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(torch, name, original)
+
+
 @case
 def patch_that_only_torch_calls(compile):
-    original, torch.celu = torch.celu, patch
-    try:
+    with patched("celu", patch):
         return compile(lambda x: nn.functional.celu(x))(X)
-    finally:
-        torch.celu = original
+
+
+@case
+def helper_of_a_patch(compile):
+    with patched("selu", lambda x: patch(x, 0)):
+        return compile(lambda x: nn.functional.selu(x))(X)
+
+
+@case
+def patch_by_another_of_torchs(compile):
+    with patched("selu", torch.t):  # edit: with patched("selu", torch.detach):
+        return compile(lambda x: nn.functional.selu(x) @ x)(X)
+
+
+@dataclasses.dataclass
+class Power:
+    cubes: bool
+
+    def __call__(self, x):
+        return x @ x @ x if self.cubes else x @ x
+
+
+@case
+def patch_by_an_object(compile):
+    with patched("selu", Power(False)):  # edit: with patched("selu", Power(True)):
+        return compile(lambda x: x @ nn.functional.selu(x))(X)
+
+
+class Plain:
+    pass
+
+
+class Slotted:
+    __slots__ = ("extra",)
+
+
+def optional(x, holder):
+    try:
+        return x @ x @ x if holder.extra else x
+    except AttributeError:
+        return x @ x
+
+
+def gains_an_attribute(compile, holder):
+    # edit: holder.extra = True
+    torch.compiler.reset()
+    return compile(optional)(X, holder)
+
+
+@case
+def new_attribute(compile):
+    return gains_an_attribute(compile, Plain())
+
+
+@case
+def new_slot(compile):
+    return gains_an_attribute(compile, Slotted())
+
+
+@case
+def new_attribute_of_a_function(compile):
+    def marked():
+        pass
+
+    # edit: marked.extra = True
+    return compile(lambda x: x @ x @ x if hasattr(marked, "extra") else x @ x)(X)
+
+
+@case
+def new_attribute_of_a_module(compile):
+    return gains_an_attribute(compile, library)
+
+
+class Abstract(abc.ABC):  # noqa: B024
+    pass
+
+
+@case
+def registered_class(compile):
+    plain = Plain()
+    # edit: Abstract.register(Plain)
+    return compile(lambda x: x @ x @ x if isinstance(plain, Abstract) else x @ x)(X)
+
+
+STRICT = False  # edit: STRICT = True
+
+
+class Judge(type):
+    def __instancecheck__(cls, instance):
+        return STRICT
+
+
+class Judged(metaclass=Judge):
+    pass
+
+
+@case
+def global_of_a_class_hook(compile):
+    plain = Plain()
+    return compile(lambda x: x @ x @ x if isinstance(plain, Judged) else x @ x)(X)
+
+
+@case
+def newly_set_variable(compile):
+    # edit: os.environ["NEWLY_SET"] = "1"
+    return compile(lambda x: x @ x @ x if os.getenv("NEWLY_SET") else x @ x)(X)
+
+
+class Sizes:
+    LAYERS = [4, 4]  # noqa: RUF012  # edit: LAYERS = [4, 4, 4]
+
+
+@case
+def list_in_a_class(compile):
+    return compile(lambda x: x @ x @ x if len(Sizes.LAYERS) > 2 else x @ x)(X)
+
+
+@case
+def view_of_a_tensor(compile):
+    x = X.clone()  # edit: x = X.clone().view(4, 4)
+    return compile(lambda x: x @ x if x._base is None else x @ x @ x)(x)
+
+
+@case
+def missing_global(compile):
+    def guess(x):
+        try:
+            return x @ x @ EXTRA
+        except NameError:
+            return x @ x
+
+    # edit: globals()["EXTRA"] = X
+    return compile(guess)(X)
+
+
+@case
+def listed_names(compile):
+    # edit: library.listed = True
+    return compile(lambda x: x @ x @ x if "listed" in dir(library) else x @ x)(X)
 
 
 @case

@@ -9,7 +9,6 @@ import os
 import platform
 import sys
 import sysconfig
-import types
 from pathlib import Path
 
 import torch
@@ -17,7 +16,7 @@ import torch
 from artifactd._cache import Cache, digest_of, host_target
 from artifactd._client import Document
 from artifactd._report import Report
-from artifactd.torch._describe import Describer, is_pinned
+from artifactd.torch._unguarded import patches
 
 TESTED = ("2.10", "2.14", "2.16")
 
@@ -120,21 +119,5 @@ def state() -> list[object]:
         [getattr(cuda, f"{kind}_sdp_enabled")() for kind in attention],
         [mkldnn.enabled, mkldnn.deterministic, torch.backends.cudnn.enabled],
         [mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision],
-        _patches(),
+        patches(),
     ]
-
-
-def _patches() -> str:
-    """Describe foreign functions in PyTorch's namespaces.
-
-    Dynamo does not look inside most of PyTorch's functions, so it misses a patch that they call.
-    """
-    patches = []
-    for owner in (torch, torch.nn.functional, torch.Tensor):
-        for name, value in list(vars(owner).items()):
-            function = value.func if type(value) is functools.partial else value
-            if type(function) is types.FunctionType:
-                module = function.__globals__.get("__name__", "")
-                if not is_pinned(module) and module != "typing_extensions":  # PyTorch's decorators
-                    patches.append((owner.__name__, name, value))
-    return repr(Describer(lambda _: None).loosely(tuple(sorted(patches, key=lambda p: p[:2]))))

@@ -7,6 +7,7 @@ while the process lives. Between processes neither holds, so they are compared b
 from __future__ import annotations
 
 import builtins
+import contextlib
 import enum
 import functools
 import logging
@@ -115,12 +116,12 @@ class Describer:
         return self._numbers[id(value)]
 
     def kind(self, value: object) -> object:
-        """Describe an object's type, and which object it is."""
+        """Describe an object's type, which attributes it has, and which object it is."""
         if type(value) in _SCALARS or type(value) in (tuple, frozenset, slice):
             return type(value).__name__
         if self.number(value) is None:
             self._opaque.add(id(value))
-        return self._meet(value), self.exactly(type(value))
+        return self._meet(value), self.exactly(type(value)), _attribute_names(value)
 
     def exactly(self, value: object) -> object:
         """Describe all of an object, or raise `UnshareableError`."""
@@ -131,6 +132,10 @@ class Describer:
         if type(value) in (list, set, dict, bytearray):
             return type(value).__name__
         return self._describe(value, self.loosely) or type(value).__qualname__
+
+    def _setting(self, value: object) -> object:
+        """Describe a default or a class's member, where Dynamo may take a list for a constant."""
+        return self.exactly(value) if _is_literal(value) else self.loosely(value)
 
     @staticmethod
     def _refuse(value: object) -> object:
@@ -160,7 +165,7 @@ class Describer:
         if content is None:
             self._opaque.add(id(value))
             return None
-        return number, content
+        return number, content, _attribute_names(value)
 
     def _receiver(self, value: object) -> object:
         if isinstance(value, (type, types.ModuleType)) or type(value) in _SCALARS:
@@ -182,7 +187,7 @@ class Describer:
         if issubclass(cls, types.ModuleType):
             return "module", value.__name__
         if issubclass(cls, enum.Enum):
-            return self.exactly(cls), value.name, self.loosely(value.value)
+            return self.exactly(cls), value.name, self._setting(value.value)
         if cls in (staticmethod, classmethod):
             return cls.__name__, self.loosely(value.__func__)
         if issubclass(cls, property):
@@ -222,9 +227,10 @@ class Describer:
         keywords = tuple((function.__kwdefaults__ or {}).items())
         return (
             function.__globals__.get("__name__"),
-            function.__qualname__,
+            (function.__name__, function.__qualname__),
             self.exactly(function.__code__),
-            self.loosely((function.__defaults__, keywords, tuple(cells))),
+            [self._setting(default) for default in (*(function.__defaults__ or ()), *keywords)],
+            self.loosely(tuple(cells)),
             shadowed_builtins(function.__code__, function.__globals__),
         )
 
@@ -237,8 +243,32 @@ class Describer:
         return (
             _label(cls),
             self.exactly((type(cls), *cls.__bases__)),
-            [(name, self.loosely(member)) for name, member in members],
+            [(name, self._setting(member)) for name, member in members],
         )
+
+
+def _is_literal(value: Any, depth: int = 8) -> bool:
+    if type(value) in (tuple, list, set, frozenset):
+        return depth > 0 and all(_is_literal(item, depth - 1) for item in value)
+    return type(value) in _SCALARS
+
+
+def _attribute_names(value: object) -> list[str]:
+    """List an object's own attributes. Dynamo often has no guard on one that it finds missing."""
+    cls = type(value)
+    # A module or an operator gains attributes as it is used; a class is described by its members.
+    if issubclass(cls, (type, types.ModuleType)) or cls.__module__ == "torch._ops":
+        return []
+    names: list[object] = []
+    with contextlib.suppress(AttributeError):
+        names += object.__getattribute__(value, "__dict__")
+    for base in cls.__mro__:
+        for name, slot in vars(base).items() if vars(base).get("__slots__") else ():
+            if type(slot) is types.MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    slot.__get__(value)
+                    names.append(name)
+    return sorted(name for name in map(str, names) if "dynamo" not in name)  # tracing adds these
 
 
 def _label(value: object) -> str:

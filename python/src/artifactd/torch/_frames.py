@@ -34,6 +34,7 @@ from artifactd.torch._describe import (
 )
 from artifactd.torch._graphs import Graphs
 from artifactd.torch._trace import Frame, Trace, Witness
+from artifactd.torch._unguarded import class_behaviour
 
 
 class _MismatchError(Exception):
@@ -170,6 +171,8 @@ def _observe(describer: Describer, witness: Witness, value: Any) -> str:
         seen = seen, [describer.exactly(key) for key in value]
     elif witness.aspect == "attribute":
         seen = seen, hasattr(value, witness.detail)
+    elif witness.aspect == "member":
+        seen = seen, witness.detail in value
     elif witness.aspect == "tensor":
         seen = seen, _private.describe_tensor(value, *witness.detail)
     return sha256(repr(seen).encode())[:32]
@@ -192,9 +195,12 @@ def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, secon
         except UnshareableError as reason:
             raise UnshareableError(f"{reason} ({witness.path.name})") from None
         witnesses.append(witness)
+    digests.append(digest_of(class_behaviour(describer.objects)))
     for code in trace.inlined:
         if describer.number(code) is None and not is_pinned_code(code):
             raise UnshareableError(f"no guard leads to {code.co_name} in {code.co_filename}")
+        if "__doc__" in code.co_names and not is_pinned_code(code):  # no description has them
+            raise UnshareableError(f"{code.co_name} reads a docstring")
     resumes = [_dump(call, trace, describer) for call in trace.resume_calls]
     body = _dump(trace.body, trace, describer)
     payload = _dump((trace.imports, witnesses, digests, resumes, body), trace, None)
@@ -236,7 +242,7 @@ def _load(frame: Frame, payload: bytes) -> Any:
     describer = Describer(_private.describe_special)
     describer.exactly(frame.code)
     follow = _private.follower(frame.locals, _Scope(frame, imports))
-    for witness, digest in zip(witnesses, digests, strict=True):
+    for witness, digest in zip(witnesses, digests[:-1], strict=True):
         value = None
         try:
             value = follow(witness.path)
@@ -246,6 +252,8 @@ def _load(frame: Frame, payload: bytes) -> Any:
         if not same:  # other data is an everyday matter; other code may be a surprise
             level = logging.WARNING if callable(value) else logging.INFO
             raise _MismatchError(f"{witness.path.name} is not what was traced", level)
+    if digest_of(class_behaviour(describer.objects)) != digests[-1]:
+        raise _MismatchError("a class's hooks or registered subclasses differ", logging.WARNING)
     resumes: list[types.CodeType] = []
     for call in resume_calls:
         resumes.append(_private.make_resume(*_Unpickler(call, describer.objects, resumes).load()))

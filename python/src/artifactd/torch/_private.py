@@ -45,6 +45,7 @@ output_graph = _module("_dynamo.output_graph")
 pgo = _module("_dynamo.pgo")
 resume_cache = _module("_dynamo.resume_execution").ContinueExecutionCache
 sources = _module("_dynamo.source")
+symbolic_convert = _module("_dynamo.symbolic_convert")
 dynamo_utils = _module("_dynamo.utils")
 variables = _module("_dynamo.variables")
 functorch_config = _module("_functorch.config")
@@ -102,6 +103,13 @@ _context = _Context()
 def _note(**facts: Any) -> None:
     if _context.recording is not None:
         vars(_context.recording).update(facts)
+
+
+def _witness(source: Any, aspect: str, detail: Any = None) -> None:
+    """Note what the attempt under way relies on. A value without a source was made by the trace."""
+    if _context.recording is not None and source is not None:
+        attempt = base_guards.TracingContext.try_get()
+        _context.recording.reads[attempt].append(Witness(source, aspect, detail))
 
 
 def install(kernels: Kernels, graphs: Graphs, frames: Frames) -> None:
@@ -339,28 +347,60 @@ def _hook_frames(hooks: Hooks, frames: Frames) -> None:
 def _hook_tracer(hooks: Hooks) -> None:
     @hooks.around(variables.builder.VariableBuilder, "__call__")
     def _(original: Any, builder: Any, value: Any) -> Any:
-        if _context.recording is not None and builder.source is not None:
-            _context.recording.reads[builder.tx.output.tracing_context].append(
-                Witness(builder.source, "read")
-            )
+        _witness(builder.source, "read")
         return original(builder, value)
 
-    @hooks.around(variables.PythonModuleVariable, "call_obj_hasattr")
-    def _(original: Any, module: Any, tracer: Any, name: str) -> Any:
-        if _context.recording is not None and module.source is not None:
-            read = Witness(module.source, "attribute", name)
-            _context.recording.reads[tracer.output.tracing_context].append(read)
+    # Dynamo drops its guards on the standard library's globals, such as the environment.
+    @hooks.around(base_guards.Source, "make_guard")
+    def _(original: Any, source: Any, create: Any) -> Any:
+        guard = original(source, create)
+        if _context.recording is not None and sources.is_from_skip_guard_source(source):
+            aspect, keywords = _ASPECTS.get(guard.create_fn_name()), getattr(create, "keywords", {})
+            if "key" in keywords:
+                _witness(source, "member", keywords["key"])
+            elif aspect in ("length", "keys"):
+                _witness(source, aspect)
+        return guard
+
+    # Some releases have no guard on a key whose absence raised a KeyError.
+    @hooks.around(variables.ConstDictVariable, "getitem_const_raise_exception_if_absent")
+    def _(original: Any, mapping: Any, tracer: Any, key: Any) -> Any:
+        try:
+            return original(mapping, tracer, key)
+        except Exception:
+            if key.is_python_constant():
+                _witness(mapping.source, "member", key.as_python_constant())
+            else:
+                _witness(mapping.source, "keys")
+            raise
+
+    # Dynamo has no guard on whether a module has an attribute, or on a global that is missing.
+    def ask(original: Any, module: Any, tracer: Any, name: str) -> Any:
+        _witness(module.source, "attribute", name)
         return original(module, tracer, name)
+
+    modules = variables.PythonModuleVariable
+    getter = "var_getattr" if "var_getattr" in vars(modules) else "tp_getattro_impl"
+    hooks.around(modules, "call_obj_hasattr")(ask)
+    hooks.around(modules, getter)(ask)
+
+    @hooks.around(symbolic_convert.InstructionTranslatorBase, "load_builtin_from_argval")
+    def _(original: Any, tracer: Any, name: str) -> Any:
+        if name not in tracer.f_builtins:
+            _note(refusal=f"it looks for the missing global {name}")
+        return original(tracer, name)
+
+    @hooks.around(variables.BuiltinVariable, "call_dir")
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        _note(refusal="it calls dir")
+        return original(*args, **kwargs)
 
     @hooks.around(variables.functions, "invoke_and_store_as_constant")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:
         _note(refusal="it holds a result of assume_constant_result")
         return original(*args, **kwargs)
 
-    @hooks.around(
-        _module("_dynamo.symbolic_convert").InliningInstructionTranslator,
-        "get_globals_source_and_value",
-    )
+    @hooks.around(symbolic_convert.InliningInstructionTranslator, "get_globals_source_and_value")
     def _(original: Any, tracer: Any, name: str) -> Any:
         if _context.recording is not None and (source := tracer.funcvar.source) is not None:
             path = sources.AttrSource(source, "__globals__")
@@ -626,7 +666,8 @@ def describe_tensor(tensor: Any, sizes: list[int | None], strides: list[int | No
     ]
     marks = [repr(getattr(tensor, "_dynamo_" + mark, None)) for mark in _MARKS]
     keys = C._dispatch_keys(tensor).raw_repr()
-    return tensor.dtype, tensor.device, tensor.requires_grad, keys, fixed, marks
+    lineage = tensor.requires_grad, tensor.is_leaf, tensor._is_view()
+    return tensor.dtype, tensor.device, lineage, keys, fixed, marks
 
 
 def make_resume(code: types.CodeType, line: int, key: tuple[Any, ...]) -> types.CodeType:

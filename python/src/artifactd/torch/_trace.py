@@ -30,7 +30,8 @@ class Witness(NamedTuple):
     path: Any
     """How to get from the frame to a value."""
     aspect: str
-    """What mattered: value, type, length, keys, attribute, tensor, or read, if no guard says."""
+    """What mattered: value, type, length, keys, member, attribute, tensor, or read, if no guard
+    says."""
     detail: Any = None
 
 

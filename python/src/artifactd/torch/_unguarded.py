@@ -1,0 +1,90 @@
+"""Code that Dynamo runs without tracing it, and so without a guard on what it reads."""
+
+from __future__ import annotations
+
+import abc
+import types
+from typing import Any
+
+import torch
+
+from artifactd.torch._describe import Describer, is_pinned, nested_codes
+
+_NATIVE_KINDS = ("typing", "typing_extensions", "torch._ops")
+_CLASS_HOOKS = (
+    *("__instancecheck__", "__subclasscheck__", "__subclasshook__", "__class_getitem__"),
+    *("_missing_", "__str__", "__repr__", "__format__", "__eq__", "__hash__"),
+)
+_BUILT_IN = (type(None), bool, int, float, complex, str, bytes, range, tuple, list, dict, set)
+
+
+def patches() -> str:
+    """Describe what a program has put into PyTorch's namespaces, for PyTorch itself to call."""
+    found = [
+        (f"{owner.__name__}.{name}", value)
+        for owner in (torch, torch.nn.functional, torch.Tensor)
+        for name, value in vars(owner).copy().items()
+        if callable(value) and _native_name(value) != name
+    ]
+    return _reach(sorted(found, key=lambda pair: pair[0]))
+
+
+def class_behaviour(objects: list[object]) -> object:
+    """Describe how the classes among some objects answer `isinstance` and the like."""
+    classes = [cls for cls in objects if isinstance(cls, type)]
+    hooks = [
+        (name, getattr(hook, "__func__", hook))
+        for cls in classes
+        for name in _CLASS_HOOKS
+        if (hook := vars(cls).get(name)) is not None and not _native_name(cls)
+    ]
+    registered = [
+        [_counts_as(cls, base) for cls in (*_BUILT_IN, *classes)]
+        for base in classes
+        if isinstance(base, abc.ABCMeta)
+    ]
+    return _reach(hooks), registered
+
+
+def _counts_as(cls: type, base: type) -> bool:
+    try:
+        return issubclass(cls, base)
+    except TypeError:  # most protocols cannot be asked
+        return False
+
+
+def _reach(roots: list[tuple[str, Any]]) -> str:
+    """Describe named values and what the callables lead to. A native one has only its name."""
+    reached = list(roots)
+    describer, opened, descriptions = Describer(lambda _: None), set(), []
+    for name, value in reached:  # it grows meanwhile
+        descriptions.append((name, _native_name(value) or describer.loosely(value)))
+        if callable(value) and not _native_name(value) and id(value) not in opened:
+            opened.add(id(value))
+            reached += _parts(value)
+    return repr(descriptions)
+
+
+def _native_name(value: Any) -> str | None:
+    """Return the name of a function or class that comes with Python or PyTorch."""
+    if type(value) is types.FunctionType:  # a wrapper may have copied another's __module__
+        module = value.__globals__.get("__name__", "")
+        native = is_pinned(module) or module in _NATIVE_KINDS
+    elif isinstance(value, type):
+        native = is_pinned(value.__module__) or value.__module__ in _NATIVE_KINDS
+    else:
+        compiled = isinstance(value, (types.BuiltinFunctionType, types.MethodDescriptorType))
+        native = compiled or type(value).__module__ in _NATIVE_KINDS
+    return getattr(value, "__name__", type(value).__name__) if native else None
+
+
+def _parts(value: Any) -> list[tuple[str, Any]]:
+    """List the globals that a function names, or the attributes and class of an object."""
+    if type(value) is types.FunctionType:
+        names = {name for code in nested_codes(value.__code__) for name in code.co_names}
+        return [(n, value.__globals__[n]) for n in sorted(names & value.__globals__.keys())]
+    if isinstance(value, type):
+        return []
+    holder = getattr(value, "__self__", value)
+    called = getattr(value, "__func__", None) or type(value).__call__
+    return [("", type(holder)), ("", called), *getattr(holder, "__dict__", {}).items()]
