@@ -214,7 +214,11 @@ def patch_that_only_torch_calls(compile):
 
 @case
 def helper_of_a_patch(compile):
-    with patched("selu", lambda x: patch(x, 0)):
+    @torch.no_grad()
+    def selu(x):
+        return patch(x, 0)
+
+    with patched("selu", selu):
         return compile(lambda x: nn.functional.selu(x))(X)
 
 

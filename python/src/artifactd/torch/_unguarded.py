@@ -69,7 +69,10 @@ def _native_name(value: Any) -> str | None:
     """Return the name of a function or class that comes with Python or PyTorch."""
     if type(value) is types.FunctionType:  # a wrapper may have copied another's __module__
         module = value.__globals__.get("__name__", "")
-        native = is_pinned(module) or module in _NATIVE_KINDS
+        wrapped = vars(value).get("__wrapped__")
+        native = (is_pinned(module) or module in _NATIVE_KINDS) and (
+            wrapped is None or _native_name(wrapped) is not None
+        )
     elif isinstance(value, type):
         native = is_pinned(value.__module__) or value.__module__ in _NATIVE_KINDS
     else:
@@ -82,9 +85,10 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
     """List the globals that a function names, or the attributes and class of an object."""
     if type(value) is types.FunctionType:
         names = {name for code in nested_codes(value.__code__) for name in code.co_names}
-        return [(n, value.__globals__[n]) for n in sorted(names & value.__globals__.keys())]
+        named = [(n, value.__globals__[n]) for n in sorted(names & value.__globals__.keys())]
+        return [*named, ("", vars(value).get("__wrapped__"))]
     if isinstance(value, type):
         return []
-    holder = getattr(value, "__self__", value)
-    called = getattr(value, "__func__", None) or type(value).__call__
+    bound = isinstance(value, types.MethodType)
+    holder, called = (value.__self__, value.__func__) if bound else (value, type(value).__call__)
     return [("", type(holder)), ("", called), *getattr(holder, "__dict__", {}).items()]
