@@ -7,6 +7,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - gocritic
     - misspell
     - nolintlint
@@ -17,6 +18,10 @@ linters:
     presets:
       - std-error-handling
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^rapid\.(Make)?Check$
+          msg: use property.Check, which has a fixed seed
     misspell:
       mode: restricted
     # The import arrows of docs/architecture.md. Tests may import more.

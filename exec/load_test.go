@@ -11,6 +11,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/property"
 )
 
 func TestInvalidProgramsAreRefusedAtLoad(t *testing.T) {
@@ -66,7 +67,7 @@ func TestTasksMayFillPartsOfAnOutputInAnyOrder(t *testing.T) {
 func TestAnOutputIsRefusedExactlyWhenUnorderedTasksConflictInIt(t *testing.T) {
 	f := newFixture(t)
 	y := f.output(artifact.Uint8, num(8))
-	rapid.Check(t, func(r *rapid.T) {
+	property.Check(t, func(r *rapid.T) {
 		type use struct {
 			task, begin, end int
 			write            bool

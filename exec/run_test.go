@@ -15,6 +15,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/planner"
 )
 
@@ -47,7 +48,7 @@ func TestConcurrentRunsOfManyShapesAreRight(t *testing.T) {
 
 func TestRandomGraphsGiveTheSerialResult(t *testing.T) {
 	runtimes := []*exec.Runtime{newRuntime(t, 1), newRuntime(t, 2), newRuntime(t, 5)}
-	rapid.Check(t, func(r *rapid.T) {
+	property.Check(t, func(r *rapid.T) {
 		n := rapid.SampledFrom([]int64{1, 2, 3, 64, 1000}).Draw(r, "n")
 		f := newFixture(t)
 		x := make([]uint32, n)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
+	"github.com/artifactd/artifactd/internal/property"
 )
 
 type config struct {
@@ -139,7 +140,7 @@ func drawGuards(t *rapid.T) (guards []Guard, frames []*Frame) {
 }
 
 func TestOrderAndRepeatsChangeNothing(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		guards, frames := drawGuards(t)
 		a := must(New(guards...))
 		b := must(New(rapid.Permutation(slices.Concat(guards, guards)).Draw(t, "order")...))
@@ -155,7 +156,7 @@ func TestOrderAndRepeatsChangeNothing(t *testing.T) {
 }
 
 func TestDiffGuardsAgreeWhereAnyManagerPasses(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		common, frames := drawGuards(t)
 		var managers []*Manager
 		for range rapid.IntRange(1, 3).Draw(t, "managers") {

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/planner"
 )
 
@@ -71,7 +72,7 @@ func TestABadCSVNamesItsLine(t *testing.T) {
 }
 
 func TestNamesStayTextInTheCSV(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		p := drawProblem(t, 5, 2, 8)
 		for i := range p.Buffers {
 			p.Buffers[i].ID = rapid.StringMatching(`(['=+@",;a-][ \n'=+@",;a-]{0,3})?`).Draw(t, "name") + p.Buffers[i].ID

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/planner"
 )
 
@@ -142,7 +143,7 @@ func ownMemory(g planner.Graph) (data [][]uint32) {
 
 func TestRandomGraphsGiveTheSameOutputsAtEveryLevel(t *testing.T) {
 	tied := map[planner.OpKind]int{}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		r := drawRandom(t)
 		for range 20 {
 			g := randomGraph(r)
@@ -195,7 +196,7 @@ func TestRandomGraphsGiveTheSameOutputsAtEveryLevel(t *testing.T) {
 
 func TestMemoriesAreSharedWheneverBruteForceCan(t *testing.T) {
 	verdicts := map[bool]int{}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		r := drawRandom(t)
 		for range 10 {
 			var b builder

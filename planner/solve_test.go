@@ -17,6 +17,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/planner"
 )
 
@@ -88,7 +89,7 @@ func drawRandom(t *rapid.T) *rand.Rand {
 
 func TestTheSearchAgreesWithBruteForce(t *testing.T) {
 	var searched, gapped int
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		r := drawRandom(t)
 		for range 30 {
 			p := packed(r, 4+r.Int64N(6), 5+r.Int64N(3), 4)
@@ -133,7 +134,7 @@ func TestTheSearchAgreesWithBruteForce(t *testing.T) {
 
 // Brute force cannot reach the depths at which the search jumps back.
 func TestTheSearchFindsAPlantedPlan(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		r := drawRandom(t)
 		for range 5 {
 			p := planted(r, 16, 24, 9)
@@ -166,7 +167,7 @@ func offsetsByID(p planner.Problem, s planner.Solution) map[string]int64 {
 }
 
 func TestThePlanDependsOnNeitherRowOrderNorTheDirectionOfTime(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		r := drawRandom(t)
 		p := packed(r, 1+r.Int64N(40), 1+r.Int64N(30), 9)
 		o := planner.Options{Budget: 1 + r.Int64N(200_000)}

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/planner"
 )
 
@@ -41,7 +42,7 @@ func collides(buffers []planner.Buffer, offsets []int64) bool {
 }
 
 func TestValidateAgreesWithComparingEveryPair(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		p := drawProblem(t, 12, 1)
 		s, err := planner.Solve(t.Context(), p, planner.Options{Budget: -1})
 		if err != nil || collides(p.Buffers, s.Offsets) {
@@ -58,7 +59,7 @@ func TestValidateAgreesWithComparingEveryPair(t *testing.T) {
 }
 
 func TestAStackingIsValidForEverySizeAndNoHigherForItsOwn(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		p := drawProblem(t, 90, 4)
 		s, err := planner.Solve(t.Context(), p, planner.Options{Budget: -1})
 		if err != nil {
@@ -97,7 +98,7 @@ func TestAStackingIsValidForEverySizeAndNoHigherForItsOwn(t *testing.T) {
 }
 
 func TestAStackingIsRefusedExactlyWhenTwoLiveBuffersAreUnordered(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		p := drawProblem(t, 7, 1)
 		stacking := make(planner.Stacking, len(p.Buffers))
 		above := make([]uint, len(p.Buffers))

@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/planner"
 )
 
@@ -47,7 +48,7 @@ func races(s planner.Stacking, tasks []planner.Task) bool {
 }
 
 func TestSequenceAddsJustTheLinksThatPreventRaces(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		r := drawRandom(t)
 		tasks := make([]planner.Task, 1+r.IntN(150))
 		for i := range tasks {

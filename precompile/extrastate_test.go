@@ -12,6 +12,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -195,7 +196,7 @@ func TestExtraStateAgreesWithAModel(t *testing.T) {
 		accepts       int
 		fits          bool
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		s := stateOf(nil)
 		var precompiled, cached []row
 		backends, numbers := rapid.SampledFrom([]string{"x", "y"}), rapid.IntRange(0, 2)

@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/internal/raftcmd"
 	"github.com/artifactd/artifactd/internal/sample"
 	"github.com/artifactd/artifactd/internal/storeapi"
@@ -100,7 +101,7 @@ func putOf(key string, value []byte) (raftcmd.Command, storeapi.Payload) {
 // The second replica gets the log in batches, some of it twice, and a snapshot that is ahead of its index.
 func TestReplicasAgreeWithAMapAndEachOtherHoweverTheLogArrives(t *testing.T) {
 	dir := t.TempDir()
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		leader, follower := newReplica(t, filepath.Join(dir, "a")), newReplica(t, filepath.Join(dir, "b"))
 		defer leader.store.Close()
 		defer follower.store.Close()

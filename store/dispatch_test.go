@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store"
 )
@@ -335,7 +336,7 @@ func (m *graphModel) valid(code string) (variants []string) {
 
 func TestInvalidationAgreesWithAModelOnGraphsWithCycles(t *testing.T) {
 	codes, names := []string{"a", "b", "c", "d"}, []string{"x", "y", "z"}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		w, m := newWorld(t), graphModel{map[artifact.Edge]artifact.Entry{}, map[string]string{}}
 		past := map[artifact.Revision]graphModel{}
 		known := []artifact.Edge{onName("x"), onName("y"), onName("z"), onCode("a"), onCode("b"), onCode("c"), onCode("d")}

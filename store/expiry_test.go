@@ -7,11 +7,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 func TestObjectsLiveAsLongAsTheyWereTold(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
 		blob := artifact.BlobOf([]byte("value"))
 		payload := storeapi.Payload{Inline: []storeapi.Inline{{Blob: blob, Stored: []byte("value")}}}

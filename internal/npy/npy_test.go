@@ -11,6 +11,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/capped"
+	"github.com/artifactd/artifactd/internal/property"
 )
 
 func file(header string, data ...byte) []byte {
@@ -60,7 +61,7 @@ func TestBadFilesAreRefused(t *testing.T) {
 }
 
 func TestRoundTrip(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		want := artifact.Tensor{
 			DType: artifact.DType(rapid.IntRange(int(artifact.Bool), int(artifact.Float64)).Draw(t, "dtype")),
 			Shape: append([]int64{}, rapid.SliceOfN(rapid.Int64Range(0, 3), 0, 4).Draw(t, "shape")...),

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 	"pgregory.net/rapid"
 
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/internal/raftlog"
 )
 
@@ -29,7 +30,7 @@ func entry(index, term uint64) *raft.Log {
 
 func TestItBehavesLikeASliceThatACrashCutsBackToTheLastSync(t *testing.T) {
 	dir := t.TempDir()
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		check(t, os.RemoveAll(dir))
 		log, err := raftlog.Open(dir, 600)
 		check(t, err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/capped"
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/internal/sample"
 	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
@@ -21,7 +22,7 @@ import (
 func TestAnyRangeIsRightOrReportedAsDamaged(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "blob")
 	sizes := rapid.SampledFrom([]int{0, 1, 200, 256<<10 - 1, 256 << 10, 256<<10 + 1})
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		data := append(bytes.Repeat([]byte{'a'}, sizes.Draw(t, "text")), sample.Bytes("noise", sizes.Draw(t, "noise"))...)
 		var file bytes.Buffer
 		blob, err := blobfile.Write(&file, iotest.HalfReader(bytes.NewReader(data)))

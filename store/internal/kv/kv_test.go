@@ -14,6 +14,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/artifactd/artifactd/internal/property"
 	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
@@ -47,7 +48,7 @@ func check(t interface{ Fatal(...any) }, err error) {
 func TestItBehavesLikeAMapThatACrashTakesBackToTheLastFlush(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "db")
 	keys := rapid.StringMatching(`[xy][ab]{1,3}`)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		_ = os.Remove(path)
 		db, err := kv.Open(path, kv.Options{MapSize: 1 << 24})
 		check(t, err)
