@@ -5,7 +5,7 @@ import "time"
 // A Call asks a daemon to run a code.
 type Call struct {
 	Code     string   `json:"code"` // a name or a unique prefix of a hash
-	Inputs   []Tensor `json:"-"`    // in the code's order
+	Inputs   []Tensor `json:"-"`    // in the code's order, unless InputNames is set
 	RunOnly  bool     `json:"run_only,omitempty"`
 	Revision Revision `json:"revision,omitempty"` // pins the world, if set
 	Seed     uint64   `json:"seed,omitempty"`
@@ -13,6 +13,10 @@ type Call struct {
 
 	// Reuse holds outputs of an earlier call, whose memory a client may fill again.
 	Reuse []Tensor `json:"-"`
+
+	// InputNames, if set, names each of Inputs. If any is the name of one of the
+	// code's inputs, all must be, and their order does not matter.
+	InputNames []string `json:"-"`
 }
 
 // An Answer is the result of a [Call].
@@ -22,7 +26,11 @@ type Answer struct {
 	Source     string   `json:"source"` // precompiled, cached or compiled
 	ArenaBytes int64    `json:"arena_bytes"`
 	Profile    []Span   `json:"profile,omitempty"`
-	Outputs    []Tensor `json:"-"`
+	Outputs    []Tensor `json:"-"` // in the code's order
+
+	// OutputNames names each of Outputs. It may be nil if the daemon is of a
+	// version that sends no names and the call had none either.
+	OutputNames []string `json:"-"`
 }
 
 // A Span is the time that one task took, from its first tile to its last.

@@ -8,13 +8,39 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/binding"
 	"github.com/artifactd/artifactd/internal/callwire"
 )
 
 // Run executes a call on a daemon that was started with --allow-remote. If one
 // server is overloaded or does not allow it, each of the others is asked once.
-func (c *Client) Run(ctx context.Context, call artifact.Call) (answer *artifact.Answer, err error) {
-	parts, size, err := callwire.Encode(call, call.Inputs)
+//
+// A call with InputNames costs one more request, which reads the code's inputs.
+// The client puts the tensors in order itself, since older daemons ignore names.
+func (c *Client) Run(ctx context.Context, call artifact.Call) (*artifact.Answer, error) {
+	if len(call.InputNames) == 0 {
+		return c.runInOrder(ctx, call)
+	}
+	state, err := c.Timeline(ctx, call.Code, call.Revision)
+	if err != nil {
+		return nil, err
+	}
+	if state.Code.Hash.IsZero() {
+		return nil, artifact.Refuse(artifact.NotFound, "there is no code %q", call.Code)
+	}
+	if call.Inputs, err = binding.Arrange(state.Code.Inputs, call.InputNames, call.Inputs); err != nil {
+		return nil, artifact.Refuse(artifact.RunFailed, "%v; the code's inputs are %q", err, binding.Names(state.Code.Inputs))
+	}
+	call.Code, call.InputNames = state.Code.Hash.String(), nil // a name could move to a code with another order
+	answer, err := c.runInOrder(ctx, call)
+	if err == nil {
+		answer.OutputNames = binding.Names(state.Code.Outputs)
+	}
+	return answer, err
+}
+
+func (c *Client) runInOrder(ctx context.Context, call artifact.Call) (answer *artifact.Answer, err error) {
+	parts, size, err := callwire.Encode(&call, call.Inputs)
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,5 @@
 // Package callwire is the body of a remote call and of its answer: one line of
-// JSON, whose "tensors" list dtypes and shapes, and then each tensor's bytes.
+// JSON, whose "tensors" list names, dtypes and shapes, and then each tensor's bytes.
 package callwire
 
 import (
@@ -24,6 +24,7 @@ const (
 )
 
 type description struct {
+	Name  string         `json:"name,omitempty"`
 	DType artifact.DType `json:"dtype"`
 	Shape []int64        `json:"shape"`
 }
@@ -32,8 +33,19 @@ type tensorList struct {
 	Tensors []description `json:"tensors"`
 }
 
+// namesIn returns the field of a header that holds the names of its tensors.
+func namesIn(header any) *[]string {
+	switch header := header.(type) {
+	case *artifact.Call:
+		return &header.InputNames
+	case *artifact.Answer:
+		return &header.OutputNames
+	}
+	return new([]string)
+}
+
 // Encode returns the parts of a body, which share the tensors' memory, and its
-// size. header must encode as a JSON object with at least one field.
+// size. header is an *[artifact.Call] or an *[artifact.Answer].
 func Encode(header any, tensors []artifact.Tensor) (parts net.Buffers, size int64, err error) {
 	list := tensorList{[]description{}}
 	parts = net.Buffers{nil}
@@ -41,8 +53,11 @@ func Encode(header any, tensors []artifact.Tensor) (parts net.Buffers, size int6
 		if err := t.Validate(); err != nil {
 			return nil, 0, fmt.Errorf("tensor %d: %w", i, err)
 		}
-		list.Tensors = append(list.Tensors, description{t.DType, append([]int64{}, t.Shape...)})
+		list.Tensors = append(list.Tensors, description{DType: t.DType, Shape: append([]int64{}, t.Shape...)})
 		parts, size = append(parts, t.Data), size+int64(len(t.Data))
+	}
+	for i, name := range *namesIn(header) {
+		list.Tensors[i].Name = name
 	}
 	first, err := json.Marshal(header)
 	if err != nil {
@@ -70,7 +85,14 @@ func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte)
 		return nil, fmt.Errorf("the first line is not the JSON expected: %w", err)
 	}
 	tensors, sizes, left := make([]artifact.Tensor, len(list.Tensors)), make([]int64, len(list.Tensors)), size-int64(len(line))
+	names := namesIn(header)
 	for i, d := range list.Tensors {
+		if d.Name != "" {
+			if *names == nil {
+				*names = make([]string, len(tensors))
+			}
+			(*names)[i] = d.Name
+		}
 		tensors[i] = artifact.Tensor{DType: d.DType, Shape: d.Shape}
 		if sizes[i], err = tensors[i].ByteSize(); err != nil {
 			return nil, fmt.Errorf("tensor %d: %w", i, err)

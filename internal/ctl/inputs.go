@@ -11,46 +11,75 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/internal/binding"
 	"github.com/artifactd/artifactd/internal/npy"
 )
 
-// readInputs reads [NAME=]FILE arguments into a code's order. Those without a
-// name fill the places that the others leave.
+// readInputs reads [NAME=]FILE arguments into a code's order. A NAME binds its
+// file, whatever name the file holds. The other files fill the places that are
+// left: by the names that they hold, or else in order.
 func readInputs(params []artifact.Param, args []string) ([]artifact.Tensor, error) {
-	paths := make([]string, len(params))
-	var unnamed []string
+	paths, bare, err := splitInputs(params, args)
+	if err != nil {
+		return nil, err
+	}
+	inputs := make([]artifact.Tensor, len(params))
+	var free []artifact.Param
+	for i, path := range paths {
+		if path == "" {
+			free = append(free, params[i])
+		} else if _, inputs[i], err = readTensor(path); err != nil {
+			return nil, fmt.Errorf("input %q: %w", params[i].Name, err)
+		}
+	}
+	if len(bare) > len(free) {
+		return nil, fmt.Errorf("%d inputs are too many: the model takes %s", len(args), Signature(params))
+	}
+	names, tensors := make([]string, len(bare)), make([]artifact.Tensor, len(bare))
+	for i, path := range bare {
+		if names[i], tensors[i], err = readTensor(path); err != nil {
+			return nil, fmt.Errorf("input %q: %w", free[i].Name, err)
+		}
+		if place := slices.Index(binding.Names(params), names[i]); place >= 0 && paths[place] != "" {
+			return nil, fmt.Errorf("input %q is given twice: %s holds a tensor of that name", names[i], path)
+		}
+	}
+	if tensors, err = binding.Arrange(free, names, tensors); err != nil {
+		return nil, fmt.Errorf("%w (a .pb file holds a name, and --input NAME=FILE overrides it): the model takes %s", err, Signature(params))
+	}
+	for i, param := range params {
+		if paths[i] != "" {
+			continue
+		}
+		if len(tensors) == 0 {
+			return nil, fmt.Errorf("input %q is missing (--input %s=FILE): the model takes %s", param.Name, param.Name, Signature(params))
+		}
+		inputs[i], tensors = tensors[0], tensors[1:]
+	}
+	return inputs, nil
+}
+
+// splitInputs returns, for each parameter, the FILE of its NAME=FILE argument or
+// "", and then the arguments that are only a FILE.
+func splitInputs(params []artifact.Param, args []string) (paths, bare []string, _ error) {
+	paths = make([]string, len(params))
 	for _, arg := range args {
 		i := namedInput(params, arg)
 		name, _, hasName := strings.Cut(arg, "=")
 		switch {
 		case i < 0 && hasName && !isFile(arg):
-			return nil, fmt.Errorf("the model has no input %q; it takes %s", name, Signature(params))
+			return nil, nil, fmt.Errorf("the model has no input %q; it takes %s", name, Signature(params))
 		case i < 0:
-			unnamed = append(unnamed, arg)
+			bare = append(bare, arg)
 		case paths[i] != "":
-			return nil, fmt.Errorf("input %q is given twice", params[i].Name)
+			return nil, nil, fmt.Errorf("input %q is given twice", params[i].Name)
+		case arg == params[i].Name+"=":
+			return nil, nil, fmt.Errorf("--input %s names no file", arg)
 		default:
 			paths[i] = arg[len(params[i].Name)+1:]
 		}
 	}
-	for _, path := range unnamed {
-		free := slices.Index(paths, "")
-		if free < 0 {
-			return nil, fmt.Errorf("%d inputs are too many: the model takes %s", len(args), Signature(params))
-		}
-		paths[free] = path
-	}
-	if free := slices.Index(paths, ""); free >= 0 {
-		return nil, fmt.Errorf("input %q is missing (--input %s=FILE): the model takes %s", params[free].Name, params[free].Name, Signature(params))
-	}
-	inputs := make([]artifact.Tensor, len(params))
-	for i, path := range paths {
-		var err error
-		if inputs[i], err = readTensor(path); err != nil {
-			return nil, fmt.Errorf("input %q: %w", params[i].Name, err)
-		}
-	}
-	return inputs, nil
+	return paths, bare, nil
 }
 
 // namedInput returns the input whose name starts arg, or -1. A name may hold "=".
@@ -76,24 +105,25 @@ func Signature(params []artifact.Param) string {
 	return strings.Join(parts, ", ")
 }
 
-func readTensor(path string) (t artifact.Tensor, err error) {
+// readTensor returns the tensor in a file, and the name that a TensorProto gives it.
+func readTensor(path string) (name string, t artifact.Tensor, err error) {
 	data, err := os.ReadFile(path)
 	switch {
 	case err != nil:
-		return t, err
+		return "", t, err
 	case bytes.HasPrefix(data, []byte("PK\x03\x04")):
 		err = errors.New("it is an archive, such as .npz or .pt; save one array with numpy.save")
 	case bytes.HasPrefix(data, []byte(npy.Magic)) || strings.EqualFold(filepath.Ext(path), ".npy"):
 		t, err = npy.Decode(data)
 	default:
-		if _, t, err = compiler.ReadTensor(data); err != nil {
+		if name, t, err = compiler.ReadTensor(data); err != nil {
 			err = fmt.Errorf("it is neither .npy nor an ONNX TensorProto: %w", err)
 		}
 	}
 	if err != nil {
-		return t, fmt.Errorf("%s: %w", path, err)
+		return "", t, fmt.Errorf("%s: %w", path, err)
 	}
-	return t, nil
+	return name, t, nil
 }
 
 // writeOutputs writes dir/output_0.npy and so on, and returns their paths.

@@ -5,6 +5,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/binding"
 	"github.com/artifactd/artifactd/internal/cache"
 	"github.com/artifactd/artifactd/internal/callwire"
 	"github.com/artifactd/artifactd/internal/cluster"
@@ -178,15 +180,23 @@ func (s *Service) run(ctx context.Context, call *artifact.Call, memory *scratch)
 		return nil, err
 	}
 	defer release()
+	inputs, err := binding.Arrange(f.Code().Inputs, call.InputNames, call.Inputs)
+	if err != nil {
+		return nil, fmt.Errorf("%w; the code's inputs are %q", err, binding.Names(f.Code().Inputs))
+	}
 	opts := precompile.RunOptions{RunOnly: call.RunOnly}
 	opts.Seed, opts.Profile = call.Seed, call.Profile
 	opts.Allocate = func(size int64) ([]byte, error) { return memory.allocate(size), nil }
-	result, err := f.Run(ctx, call.Inputs, opts)
+	result, err := f.Run(ctx, inputs, opts)
 	if err != nil {
 		return nil, err
 	}
+	if declared := f.Code().Outputs; len(result.Outputs) != len(declared) {
+		return nil, fmt.Errorf("the code declares %d outputs, and its entry gave %d", len(declared), len(result.Outputs))
+	}
 	return &artifact.Answer{
 		Code: f.Code().Hash, Entry: result.Entry.ID(), Source: string(result.Origin),
-		ArenaBytes: result.ArenaBytes, Profile: result.Profile, Outputs: result.Outputs,
+		ArenaBytes: result.ArenaBytes, Profile: result.Profile,
+		Outputs: result.Outputs, OutputNames: binding.Names(f.Code().Outputs),
 	}, nil
 }

@@ -1,0 +1,55 @@
+// Package binding matches the tensors of a call to a code's inputs, by name or by position.
+package binding
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/artifactd/artifactd/artifact"
+)
+
+// Arrange returns the tensors in the order of params. names holds each tensor's
+// name, or "" for one without; it is nil if none has one.
+//
+// If no name is a parameter's, the tensors are taken to be in order already.
+// Otherwise each must name a different parameter, and none may be missing.
+func Arrange(params []artifact.Param, names []string, tensors []artifact.Tensor) ([]artifact.Tensor, error) {
+	if names != nil && len(names) != len(tensors) {
+		return nil, fmt.Errorf("there are %d names for %d tensors", len(names), len(tensors))
+	}
+	places := make(map[string]int, len(params))
+	for i, param := range params {
+		places[param.Name] = i
+	}
+	delete(places, "")
+	bound := slices.IndexFunc(names, func(name string) bool { _, known := places[name]; return known })
+	if bound < 0 {
+		return tensors, nil
+	}
+	arranged, given := make([]artifact.Tensor, len(params)), make([]bool, len(params))
+	for i, name := range names {
+		place, known := places[name]
+		switch {
+		case name == "":
+			return nil, fmt.Errorf("one tensor is named %q and another has no name; name all of them or none", names[bound])
+		case !known:
+			return nil, fmt.Errorf("one tensor is named %q, which is an input, and another %.200q, which is not; name all of them or none", names[bound], name)
+		case given[place]:
+			return nil, fmt.Errorf("input %q is given twice", name)
+		}
+		arranged[place], given[place] = tensors[i], true
+	}
+	if missing := slices.Index(given, false); missing >= 0 {
+		return nil, fmt.Errorf("input %q is missing", params[missing].Name)
+	}
+	return arranged, nil
+}
+
+// Names lists the names of params.
+func Names(params []artifact.Param) []string {
+	names := make([]string, len(params))
+	for i, param := range params {
+		names[i] = param.Name
+	}
+	return names
+}
