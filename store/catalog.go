@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -71,15 +72,10 @@ func (v *view) Resolve(ref string) (artifact.Digest, error) {
 	if row := v.kv.Get(namesTable, []byte(ref)); row != nil && notHash != nil {
 		return digestAt(row), nil
 	}
-	var matches []artifact.Digest
-	digits := strings.ToLower(ref)
-	if prefix, err := hex.DecodeString(digits[:len(digits)&^1]); err == nil && len(digits) >= minPrefix {
-		for key := range v.kv.Scan(codesTable, prefix, nil) {
-			if code := digestAt(key); strings.HasPrefix(code.String(), digits) {
-				matches = append(matches, code)
-			}
-		}
+	if digits, ok := strings.CutPrefix(ref, storeapi.EntryPrefix); ok {
+		return v.codeOfEntry(digits)
 	}
+	matches := v.startingWith(codesTable, ref)
 	switch len(matches) {
 	case 0:
 		return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no code has the name or hash %.300q", ref)
@@ -96,6 +92,32 @@ func (v *view) Resolve(ref string) (artifact.Digest, error) {
 	}
 	return artifact.Digest{}, artifact.Refuse(artifact.Invalid, "%q is ambiguous: it starts the hashes of %d codes, among them %s",
 		ref, len(matches), strings.Join(candidates, ", "))
+}
+
+// codeOfEntry finds the code of the entry, valid or closed, whose ID starts with digits.
+func (v *view) codeOfEntry(digits string) (artifact.Digest, error) {
+	switch ids := v.startingWith(entryIDsTable, digits); len(ids) {
+	case 0:
+		return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no entry has the ID %.300q", digits)
+	case 1:
+		place, _ := v.place(ids[0])
+		return place.code, nil
+	default:
+		return artifact.Digest{}, artifact.Refuse(artifact.Invalid, "%q is ambiguous: it starts the IDs of %d entries", digits, len(ids))
+	}
+}
+
+// startingWith lists the digests, among a table's keys, that start with some hexadecimal digits.
+func (v *view) startingWith(table kv.Table, digits string) (matches []artifact.Digest) {
+	digits = strings.ToLower(digits)
+	if prefix, err := hex.DecodeString(digits[:len(digits)&^1]); err == nil && len(digits) >= minPrefix {
+		for key := range v.kv.Scan(table, prefix, nil) {
+			if digest := digestAt(key); strings.HasPrefix(digest.String(), digits) {
+				matches = append(matches, digest)
+			}
+		}
+	}
+	return matches
 }
 
 func (v *view) names(code artifact.Digest) []string {

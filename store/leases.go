@@ -29,14 +29,27 @@ func (tx *txn) Claim(c *artifact.Claim) (artifact.Lease, error) {
 	if err := tx.usable(); err != nil {
 		return artifact.Lease{}, err
 	}
+	// Not tx.now, which stands still after a leader whose clock was ahead.
+	answer, changed := tx.decideClaim(c, tx.change.Time.UnixMilli())
+	if changed != nil {
+		tx.kv.Put(leasesTable, c.Subject[:], encode(changed))
+	}
+	return answer, nil
+}
+
+func (v *view) PeekClaim(c *artifact.Claim, now time.Time) (_ artifact.Lease, writes bool) {
+	answer, changed := v.decideClaim(c, now.UnixMilli())
+	return answer, changed != nil
+}
+
+// decideClaim answers a claim, and returns the lease's new row if it changes.
+func (v *view) decideClaim(c *artifact.Claim, now int64) (artifact.Lease, *lease) {
 	var l lease
-	if row := tx.kv.Get(leasesTable, c.Subject[:]); row != nil {
+	if row := v.kv.Get(leasesTable, c.Subject[:]); row != nil {
 		l = decode[lease](row)
 	}
-	// Not tx.Now, which stands still after a leader whose clock was ahead.
-	now := tx.change.Time.UnixMilli()
 	late := now > l.Deadline || l.Deadline > now+2*artifact.LeaseTerm.Milliseconds()
-	answer := artifact.Lease{Revision: tx.Cursor().Revision, Holder: l.Holder}
+	answer := artifact.Lease{Revision: v.Cursor().Revision, Holder: l.Holder}
 	switch mine := l.Holder == c.Worker; {
 	case c.Release && mine:
 		if l.Holder = ""; c.Failure != "" {
@@ -54,9 +67,8 @@ func (tx *txn) Claim(c *artifact.Claim) (artifact.Lease, error) {
 	default:
 		return answer, nil
 	}
-	tx.kv.Put(leasesTable, c.Subject[:], encode(l))
 	answer.Holder = l.Holder
-	return answer, nil
+	return answer, &l
 }
 
 // staleLeases lists up to limit leases that nobody has asked for lately.

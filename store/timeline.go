@@ -14,7 +14,7 @@ const (
 	closedTable   kv.Table = "closed"    // an entry's serial → revision, cause
 	oldNamesTable kv.Table = "old-names" // name, 0, the revision that moved it → the code before
 	expiryTable   kv.Table = "expiry"    // serial → expiry
-	horizonTable  kv.Table = "horizon"   // one row: the oldest revision that can still be pinned
+	horizonTable  kv.Table = "horizon"   // the oldest revision that can still be pinned; see also skippedKey
 )
 
 // expiryBatch bounds the entries in one row of the expiry table, and so in one pruning.
@@ -72,20 +72,15 @@ func (tx *txn) retireName(name string, old artifact.Digest) {
 
 func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, error) {
 	cursor := v.Cursor()
-	var horizon int64
-	readFields(v.kv.Get(horizonTable, []byte(horizonTable)), &horizon)
-	if at > cursor.Revision {
-		return nil, artifact.Refuse(artifact.Invalid, "revision %d is in the future: the store is at %d", at, cursor.Revision)
-	}
-	if at != 0 && at < artifact.Revision(horizon) {
-		return nil, artifact.Refuse(artifact.Conflict, "revision %d has expired: the oldest that can be pinned is %d", at, horizon)
+	if err := v.checkPin(at); err != nil {
+		return nil, err
 	}
 	code, err := v.resolveAt(ref, at)
 	if err != nil {
 		return nil, err
 	}
 	if !v.hasCode(code) {
-		return &artifact.State{History: cursor.History, Revision: cursor.Revision}, nil
+		return &artifact.State{History: cursor.History, Revision: cursor.Revision, Invalidated: v.brokenAt(onCode(code))}, nil
 	}
 	state, err := v.outline(code)
 	if err != nil {
@@ -99,6 +94,23 @@ func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, erro
 		state.Entries = append(state.Entries, r)
 	}
 	return state, nil
+}
+
+// checkPin refuses a revision whose names and entries the store cannot give.
+func (v *view) checkPin(at artifact.Revision) error {
+	var horizon, skipped int64
+	readFields(v.kv.Get(horizonTable, []byte(horizonTable)), &horizon)
+	readFields(v.kv.Get(horizonTable, []byte(skippedKey)), &skipped)
+	switch now := v.Cursor().Revision; {
+	case at == 0:
+	case at > now:
+		return artifact.Refuse(artifact.Invalid, "revision %d is in the future: the store is at %d", at, now)
+	case at <= artifact.Revision(skipped):
+		return artifact.Refuse(artifact.Conflict, "revision %d is from before the store was restored or recovered: pin a new one, such as %d", at, now)
+	case at < artifact.Revision(horizon):
+		return artifact.Refuse(artifact.Conflict, "revision %d has expired: the oldest that can be pinned is %d", at, horizon)
+	}
+	return nil
 }
 
 func (v *view) resolveAt(ref string, at artifact.Revision) (artifact.Digest, error) {

@@ -1,0 +1,26 @@
+package storeapi
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/artifactd/artifactd/artifact"
+)
+
+// EntryPrefix marks a reference as an entry's ID, or the start of one.
+const EntryPrefix = "entry:"
+
+// builtFor starts the name of a dependency that stands for another name, wherever that points.
+const builtFor = "built-for:"
+
+// WithBuiltFor adds the root "built-for:NAME" for each root that is a name. An entry with
+// that edge is invalidated with NAME, but stays when NAME is pointed at other code.
+func WithBuiltFor(roots []artifact.Edge) []artifact.Edge {
+	all := slices.Clone(roots)
+	for _, root := range roots {
+		if name := builtFor + root.To; root.Kind == artifact.OnName {
+			all = append(all, artifact.Edge{Kind: artifact.OnName, To: strings.ToValidUTF8(name[:min(len(name), maxName)], "")})
+		}
+	}
+	return all
+}
