@@ -69,6 +69,9 @@ type Status struct {
 	Revision Revision `json:"revision"`
 	Usage    Usage    `json:"usage"`
 	Nodes    []Node   `json:"nodes"`
+	// Version is the cluster version, which rises once every node speaks a later one.
+	// A node that speaks only version 1 leaves it out.
+	Version int `json:"version,omitempty"`
 }
 
 // Usage counts what a store holds.
@@ -87,6 +90,8 @@ type Node struct {
 	Role     string   `json:"role"` // leader, follower, replica or embedded
 	Revision Revision `json:"revision"`
 	Problem  string   `json:"problem,omitempty"` // why the node is unreachable or unwell
+	// Version is the latest cluster version that the node speaks. It is 0 if that is 1, or if the node did not answer.
+	Version int `json:"version,omitempty"`
 }
 
 // A Cursor is a place in a store's stream of events.

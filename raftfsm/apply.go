@@ -70,6 +70,8 @@ func run(command raftcmd.Command, tx storeapi.Tx) (any, error) {
 		return tx.Collect()
 	case *raftcmd.Restore:
 		return tx.Restore(&c.RestoreStep)
+	case *raftcmd.Upgrade:
+		return nil, tx.Upgrade(c.Version)
 	case *raftcmd.Mark:
 		return nil, nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -17,15 +18,18 @@ import (
 // row, and the position. A row is its table, key and value, each after its length.
 const (
 	dumpMagic  = "ARTDUMP"
-	dumpFormat = kv.Format
+	dumpFormat = 1
 	// maxField is above any row that a change can make, and lets one travel in a step of a restore.
 	maxField = 32 << 20
 )
 
-var errUnknownFormat = errors.New("unknown")
-
 func writeDump(w io.Writer, rows *kv.Tx) error {
 	buffer := append([]byte(dumpMagic), dumpFormat)
+	sum := rows.Head().Sum
+	if version := rows.Head().Version(); version > storeapi.Version1 {
+		buffer = appendRow(buffer, versionMarker, nil, []byte{byte(version)})
+		sum += kv.Checksum(versionMarker, nil, []byte{byte(version)})
+	}
 	err := rows.Each(func(table kv.Table, key, value []byte) (err error) {
 		if buffer = appendRow(buffer, table, key, value); len(buffer) > 64<<10 {
 			_, err = w.Write(buffer)
@@ -34,7 +38,7 @@ func writeDump(w io.Writer, rows *kv.Tx) error {
 		return err
 	})
 	if err == nil {
-		_, err = w.Write(slices.Concat(appendRow(buffer, "", nil, nil), ordered(rows.Head().Index), ordered(rows.Head().Sum)))
+		_, err = w.Write(slices.Concat(appendRow(buffer, "", nil, nil), ordered(rows.Head().Index), ordered(sum)))
 	}
 	return err
 }
@@ -91,12 +95,14 @@ func readDump(r *bufio.Reader, visit kv.Inserter) (position kv.Position, err err
 		return position, errors.New("it is not a dump of an artifactd database")
 	}
 	if version := start[len(dumpMagic)]; version != dumpFormat {
-		return position, fmt.Errorf("database format %d is %w; this build reads format %d", version, errUnknownFormat, dumpFormat)
+		return position, fmt.Errorf("database format %d is %w; this build reads format %d", version, kv.ErrUnknownFormat, dumpFormat)
 	}
 	if err := readRows(r, visit); err != nil {
 		return position, err
 	}
-	return position, cutShort(binary.Read(r, binary.BigEndian, &position))
+	var end [2]uint64
+	err = binary.Read(r, binary.BigEndian, &end)
+	return kv.Position{Index: end[0], Sum: end[1]}, cutShort(err)
 }
 
 // compress gives write a stream that reaches w compressed and checksummed.
@@ -138,14 +144,22 @@ func (s *replica) WriteSnapshot(w io.Writer) error {
 
 func (s *replica) LoadSnapshot(r io.Reader) error {
 	err := s.check(s.db.Replace(func(insert kv.Inserter) (position kv.Position, err error) {
-		err = decompress(r, func(r *bufio.Reader) (err error) {
-			position, err = readDump(r, insert)
+		err = decompress(r, func(r *bufio.Reader) error {
+			end, err := readDump(r, func(table kv.Table, key, value []byte) (err error) {
+				if version, isMarker := markedVersion(table, value); isMarker {
+					position, err = kv.PositionOf(byte(version))
+					position.Sum -= kv.Checksum(table, key, value)
+					return err
+				}
+				return insert(table, key, value)
+			})
+			position.Index, position.Sum = end.Index, position.Sum+end.Sum
 			return err
 		})
 		return position, err
 	}))
 	if err != nil {
-		if err = fmt.Errorf("loading a snapshot: %w", err); errors.Is(err, errUnknownFormat) {
+		if err = fmt.Errorf("loading a snapshot: %w", err); errors.Is(err, kv.ErrUnknownFormat) {
 			s.fail(err)
 		}
 		return err

@@ -64,7 +64,7 @@ func (s *replica) View(read func(storeapi.View) error) error {
 func (s *replica) Status() (status artifact.Status, err error) {
 	err = s.view(func(v *view) error {
 		cursor := v.Cursor()
-		status = artifact.Status{History: cursor.History, Revision: cursor.Revision, Usage: v.Usage()}
+		status = artifact.Status{History: cursor.History, Revision: cursor.Revision, Usage: v.Usage(), Version: int(v.Version())}
 		return nil
 	})
 	return status, err

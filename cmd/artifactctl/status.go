@@ -19,6 +19,7 @@ func printStatus(inv *invocation, store ctl.Store) error {
 	}
 	return inv.print(st, func(p *page) {
 		p.row("leader", st.Leader)
+		p.row("version", max(st.Version, 1))
 		p.row("revision", st.Revision)
 		p.row("codes", st.Usage.Codes)
 		p.row("entries", st.Usage.Entries)

@@ -39,10 +39,12 @@ type greeting struct {
 	Cluster string `json:"cluster"` // empty if it has no state
 	Expect  int    `json:"expect"`
 	Alone   bool   `json:"alone"` // it has nobody to join, so without state it is about to form a cluster
+
+	Version storeapi.Version `json:"version"` // the latest that it speaks
 }
 
 func (c *Cluster) serveHello(*http.Request) (greeting, error) {
-	g := greeting{member: c.self(), Cluster: c.identity.get().Cluster, Alone: len(c.config.Join) == 0}
+	g := greeting{member: c.self(), Cluster: c.identity.get().Cluster, Alone: len(c.config.Join) == 0, Version: storeapi.Latest}
 	if !c.config.Replica {
 		g.Expect = c.config.Expect
 	}
@@ -83,6 +85,7 @@ func (c *Cluster) greet(addresses []string) (found []greeting, silent error) {
 func (c *Cluster) tendMembership() {
 	const firstWarning, laterWarnings = 2 * time.Second, 10 * time.Second
 	started := time.Now()
+	c.workers.Go(c.raiseVersion)
 	if c.identity.get().Cluster != "" {
 		c.checkJoinList()
 	}
@@ -201,6 +204,11 @@ func (c *Cluster) tend() error {
 		if err := c.Sync(c.ctx); err != nil {
 			return err
 		}
+		if !c.identity.get().Joined { // a new cluster is ready only at the version that its founders speak
+			if err := c.Require(c.ctx, storeapi.Latest); errors.Is(err, artifact.Unavailable) {
+				return err
+			}
+		}
 		c.caughtUp.Store(true)
 	}
 	members := c.members()
@@ -259,7 +267,7 @@ func (c *Cluster) announce() error {
 		contacts = append(contacts, c.self())
 	}
 	err := c.noLeader()
-	for _, r := range c.calls.join.atEach(c.ctx, contacts, applicant{c.self(), self.Joined}) {
+	for _, r := range c.calls.join.atEach(c.ctx, contacts, applicant{c.self(), self.Joined, storeapi.Latest}) {
 		switch {
 		case errors.Is(r.err, artifact.Conflict):
 			c.stop(r.err)

@@ -10,12 +10,14 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // An applicant is a node that asks to be a member, or to stay one.
 type applicant struct {
 	member
-	Joined bool `json:"joined"`
+	Joined  bool             `json:"joined"`
+	Version storeapi.Version `json:"version"` // the latest that it speaks
 }
 
 type standing struct {
@@ -31,6 +33,10 @@ func (c *Cluster) join(ctx context.Context, a applicant) (standing, error) {
 // enrol adds an applicant as a non-voter, or records its new address. It runs on the leader.
 func (c *Cluster) enrol(ctx context.Context, a applicant) (standing, error) {
 	if _, _, err := c.readable.confirming.join(ctx, nothing{}); err != nil {
+		return standing{}, err
+	}
+	speaksEnough := func() error { return c.admitVersion(a.member, a.Version) }
+	if err := speaksEnough(); err != nil {
 		return standing{}, err
 	}
 	run := c.raft()
@@ -54,7 +60,7 @@ func (c *Cluster) enrol(ctx context.Context, a applicant) (standing, error) {
 	}
 	c.hear(a.member)
 	c.logger.Info("enrolling a node", "node", a.name(), "address", a.Address)
-	err := c.reconfigure(ctx, nil, func() raft.Future { return run.AddNonvoter(a.ID, a.target(), 0, 0) }) // a voter stays one
+	err := c.reconfigure(ctx, speaksEnough, func() raft.Future { return run.AddNonvoter(a.ID, a.target(), 0, 0) }) // a voter stays one
 	if err == nil {
 		c.Audit(ctx, "node-join", a.name()+" "+a.Address)
 	}
@@ -62,7 +68,7 @@ func (c *Cluster) enrol(ctx context.Context, a applicant) (standing, error) {
 }
 
 // reconfigure changes the membership, if check passes. It checks twice: first at
-// leisure, and then while no write that brings files can commit.
+// leisure, and then while no upgrade, and no write that brings files, can commit.
 func (c *Cluster) reconfigure(ctx context.Context, check func() error, change func() raft.Future) error {
 	if check == nil {
 		check = func() error { return nil }

@@ -86,6 +86,9 @@ func (c *Cluster) handle(method, path string, handler wire.Handler) {
 			}
 			return artifact.Refuse(artifact.Unavailable, "node %s is not in the caller's cluster", c.ID())
 		}
+		if err := c.admitVersion(from, versionIn(r.Header)); err != nil {
+			return err
+		}
 		c.hear(from)
 		if to.ID != self.Member {
 			return artifact.Refuse(artifact.Unavailable, "%s has been replaced by %s", to.ID, self.Member)
@@ -100,6 +103,7 @@ func (c *Cluster) newRequest(ctx context.Context, to member, method, path string
 		request.Header.Set(clusterHeader, c.identity.get().Cluster)
 		request.Header.Set(fromHeader, string(c.self().target()))
 		request.Header.Set(toHeader, string(to.ID))
+		request.Header.Set(versionHeader, ownVersion())
 		c.peers.sign(request)
 	}
 	return request, err

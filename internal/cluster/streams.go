@@ -55,26 +55,30 @@ func (s *streams) Dial(target raft.ServerAddress, timeout time.Duration) (net.Co
 		return nil, err
 	}
 	conn := s.own(raw)
-	if err := upgrade(conn, request, timeout); err != nil {
+	header, err := upgrade(conn, request, timeout)
+	if err == nil {
+		err = s.cluster.admitVersion(peer, versionIn(header))
+	}
+	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil
 }
 
-func upgrade(conn net.Conn, request *http.Request, timeout time.Duration) error {
+func upgrade(conn net.Conn, request *http.Request, timeout time.Duration) (http.Header, error) {
 	if err := errors.Join(conn.SetDeadline(time.Now().Add(timeout)), request.Write(conn)); err != nil {
-		return err
+		return nil, err
 	}
 	// The buffer can be dropped, since the peer says no more until it is asked.
 	response, err := http.ReadResponse(bufio.NewReader(conn), request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusSwitchingProtocols {
-		return refusalIn(response)
+		return nil, refusalIn(response)
 	}
-	return conn.SetDeadline(time.Time{})
+	return response.Header, conn.SetDeadline(time.Time{})
 }
 
 func (c *Cluster) serveRaft(w http.ResponseWriter, _ *http.Request) error {
@@ -86,7 +90,8 @@ func (c *Cluster) serveRaft(w http.ResponseWriter, _ *http.Request) error {
 	conn := s.own(raw)
 	_ = conn.SetDeadline(time.Time{})
 	// If this fails, so does Raft's first read.
-	_, _ = conn.Write([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + raftProtocol + "\r\n\r\n"))
+	_, _ = conn.Write([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + raftProtocol + "\r\n" +
+		versionHeader + ": " + ownVersion() + "\r\n\r\n"))
 	select {
 	case s.accepted <- conn:
 	case <-s.ctx.Done():

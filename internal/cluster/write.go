@@ -86,6 +86,11 @@ func (c *Cluster) write(ctx context.Context, command raftcmd.Command, result any
 }
 
 func (c *Cluster) commit(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload) (done applied, err error) {
+	if c.Version() < storeapi.Latest {
+		if err := c.Require(ctx, raftcmd.Needs(command)); err != nil {
+			return done, unproposedError{err}
+		}
+	}
 	entry, err := raftcmd.Encode(request, command, payload)
 	if err != nil {
 		return done, err

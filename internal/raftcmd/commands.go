@@ -3,6 +3,7 @@
 package raftcmd
 
 import (
+	"reflect"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -15,9 +16,9 @@ type Command interface {
 	name() string
 }
 
-// newCommand is the table of commands.
-func newCommand(name string) Command {
-	for _, command := range []Command{
+// commands is the table of commands, by the cluster version that each needs.
+var commands = [...][]Command{
+	storeapi.Version1: {
 		&PutObject{},
 		&DeleteObject{},
 		&SetObject{},
@@ -38,12 +39,22 @@ func newCommand(name string) Command {
 		&CreateToken{},
 		&RevokeToken{},
 		&Note{},
-	} {
-		if command.name() == name {
-			return command
+	},
+	storeapi.Version2: {
+		&Upgrade{},
+	},
+}
+
+// newCommand returns an empty command and the version that it came with, or nil.
+func newCommand(name string) (Command, storeapi.Version) {
+	for version, all := range commands {
+		for _, command := range all {
+			if command.name() == name {
+				return reflect.New(reflect.TypeOf(command).Elem()).Interface().(Command), storeapi.Version(version)
+			}
 		}
 	}
-	return nil
+	return nil, 0
 }
 
 // Publish applies a publication.
@@ -176,3 +187,10 @@ type Note struct {
 }
 
 func (*Note) name() string { return "note" }
+
+// Upgrade raises the cluster's version. The leader proposes it once every member speaks that version.
+type Upgrade struct {
+	Version storeapi.Version `json:"version"`
+}
+
+func (*Upgrade) name() string { return "upgrade" }

@@ -109,7 +109,7 @@ func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 			return nil, change, errMalformed
 		}
 	}
-	if command = newCommand(string(name)); command == nil {
+	if command, _ = newCommand(string(name)); command == nil {
 		return nil, change, fmt.Errorf("command %.40q is unknown to this build", name)
 	}
 	if err := decodeAll(arguments, command); err != nil {

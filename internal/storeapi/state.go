@@ -11,6 +11,8 @@ import (
 type View interface {
 	// Cursor returns the history and revision of the view.
 	Cursor() artifact.Cursor
+	// Version returns the version of the state.
+	Version() Version
 	// Usage counts what the store holds.
 	Usage() artifact.Usage
 	// Checksum sums up the state. Replicas that have applied the same changes have the same checksum.
@@ -116,6 +118,8 @@ type Tx interface {
 	// that nothing refers to.
 	Collect() (freed artifact.Collection, err error)
 
+	// Upgrade raises the version of the state, unless it is that high already. It takes no revision.
+	Upgrade(version Version) error
 	// Restore applies one step, and reports whether it must be repeated.
 	Restore(step *RestoreStep) (more bool, err error)
 	// NewHistory makes every watcher and client start afresh, as they must once

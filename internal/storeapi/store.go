@@ -20,6 +20,8 @@ type Store interface {
 	View(read func(View) error) error
 	// Status returns the store's cursor and usage, even during a restore.
 	Status() (status artifact.Status, err error)
+	// Version returns the version of the state, even during a restore.
+	Version() Version
 	// Token returns the token whose secret has the given digest, even during a restore.
 	Token(digest artifact.Digest) (token artifact.Token, found bool, err error)
 	// Watch calls send with the feed's events after since, in order, until ctx ends

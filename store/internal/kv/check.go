@@ -15,9 +15,6 @@ import (
 	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
-// Format is the version of the file's layout and of the rows in it.
-const Format = 1
-
 const positionTable Table = "position"
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -26,6 +23,27 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 type Position struct {
 	Index uint64 // of the last update
 	Sum   uint64 // of every row's checksum; equal states have equal sums
+
+	upgrades uint8 // versions above the first, so that the zero Position is an empty database
+}
+
+// Version returns the format of the file's layout and of the rows in it.
+func (p Position) Version() storeapi.Version { return storeapi.Version1 + storeapi.Version(p.upgrades) }
+
+// ErrUnknownFormat is matched when a database, or a dump of one, is of a later release.
+var ErrUnknownFormat = errors.New("unknown")
+
+// PositionOf returns the position of an empty database with a format that was read from a file.
+func PositionOf(format byte) (Position, error) {
+	if version := storeapi.Version(format); version < storeapi.Version1 || version > storeapi.Latest {
+		return Position{}, fmt.Errorf("database format %d is %w; this build reads up to format %d", format, ErrUnknownFormat, storeapi.Latest)
+	}
+	return Position{upgrades: format - byte(storeapi.Version1)}, nil
+}
+
+// SetVersion sets the format of the database, from this update on.
+func (tx *Tx) SetVersion(version storeapi.Version) {
+	tx.head.upgrades = uint8(version - storeapi.Version1)
 }
 
 // checksum covers the table and key too, so that a row cannot pass for another.
@@ -93,7 +111,7 @@ func classify(err error) error {
 }
 
 func writePosition(tx *bbolt.Tx, p Position) error {
-	value := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{Format}, p.Index), p.Sum)
+	value := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(p.Version())}, p.Index), p.Sum)
 	key := []byte(positionTable)
 	w := writer{tx: tx}
 	return w.write(&row{table: positionTable, key: key, sealed: seal(positionTable, key, value)})
@@ -106,10 +124,11 @@ func readPosition(tx *bbolt.Tx) (Position, error) {
 		return Position{}, fmt.Errorf("%w: it has no position", storeapi.ErrDamaged)
 	}
 	value := unseal(positionTable, key, bucket.Get(key))
-	if value[0] != Format {
-		return Position{}, fmt.Errorf("database format %d is unknown; this build reads format %d", value[0], Format)
+	p, err := PositionOf(value[0])
+	if err == nil {
+		p.Index, p.Sum = binary.BigEndian.Uint64(value[1:]), binary.BigEndian.Uint64(value[9:])
 	}
-	return Position{Index: binary.BigEndian.Uint64(value[1:]), Sum: binary.BigEndian.Uint64(value[9:])}, nil
+	return p, err
 }
 
 // Check reads every row, and fails if one is damaged, out of order or missing.
