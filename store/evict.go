@@ -46,7 +46,7 @@ func (tx *txn) Touch(item storeapi.Item, revision artifact.Revision) {
 	switch {
 	case tx.usable() != nil:
 	case strings.HasPrefix(string(item), "o"):
-		if o, found := tx.object(itemKey(item)); found && o.used < stamp {
+		if o, found := tx.object(itemKey(item)); found && o.HeldUntil == 0 && o.used < stamp {
 			o.used = tx.restamp(item, o.used, stamp)
 			tx.writeObject(itemKey(item), o)
 		}

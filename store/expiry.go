@@ -90,8 +90,13 @@ func deadlineKey(key storeapi.ObjectKey, o objectRecord) []byte {
 }
 
 // expiredObjects lists up to limit objects whose time is up.
-func (v *view) expiredObjects(now time.Time, limit int) (keys []storeapi.ObjectKey) {
-	for key := range v.kv.Scan(deadlinesTable, nil, nil) {
+func (v *view) expiredObjects(now time.Time, limit int) []storeapi.ObjectKey {
+	return v.objectsDue(deadlinesTable, now, limit)
+}
+
+// objectsDue reads a table whose keys are a time and an item, up to now.
+func (v *view) objectsDue(table kv.Table, now time.Time, limit int) (keys []storeapi.ObjectKey) {
+	for key := range v.kv.Scan(table, nil, nil) {
 		if len(keys) == limit || numberAt(key) > now.UnixMilli() {
 			break
 		}

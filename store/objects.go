@@ -16,7 +16,7 @@ const objectCost = 128
 // An objectRecord is an object's row.
 type objectRecord struct {
 	storeapi.Object
-	used int64 // its stamp in the recency table
+	used int64 // its stamp in the recency table; 0 while it is held
 }
 
 func objectEvent(k storeapi.ObjectKey, kind artifact.EventKind) artifact.Event {
@@ -25,7 +25,9 @@ func objectEvent(k storeapi.ObjectKey, kind artifact.EventKind) artifact.Event {
 
 func keyCost(k storeapi.ObjectKey) int64 { return int64(len(k.Namespace)+len(k.Key)) + objectCost }
 
-func (o *objectRecord) fields() []*int64 { return []*int64{&o.Blob.Size, &o.used, &o.Expires} }
+func (o *objectRecord) fields() []*int64 {
+	return []*int64{&o.Blob.Size, &o.used, &o.Expires, &o.HeldUntil}
+}
 
 func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
 	row := v.kv.Get(objectsTable, []byte(key.String()))
@@ -34,7 +36,11 @@ func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
 }
 
 func (tx *txn) writeObject(key storeapi.ObjectKey, o objectRecord) {
-	tx.kv.Put(objectsTable, []byte(key.String()), appendFields(slices.Clone(o.Blob.Digest[:]), o.fields()...))
+	fields := o.fields()
+	if o.HeldUntil == 0 { // the row must be the same as a node of version 1 writes
+		fields = fields[:len(fields)-1]
+	}
+	tx.kv.Put(objectsTable, []byte(key.String()), appendFields(slices.Clone(o.Blob.Digest[:]), fields...))
 }
 
 func (v *view) Object(key storeapi.ObjectKey) (storeapi.Object, error) {
@@ -60,7 +66,14 @@ func (tx *txn) PutObject(key storeapi.ObjectKey, blob artifact.Blob) error {
 		tx.head.usage.Objects++
 		tx.head.usage.Bytes += keyCost(key)
 	}
-	tx.writeObject(key, objectRecord{storeapi.Object{Blob: blob}, tx.restamp(storeapi.ObjectItem(key), old.used, writtenAt(tx.revise()))})
+	written, revision := objectRecord{Object: storeapi.Object{Blob: blob}}, tx.revise()
+	if old.HeldUntil != 0 && old.Blob == blob { // builds upload the same content again freely
+		written.HeldUntil = old.HeldUntil
+	} else {
+		tx.dropHold(key, old)
+		written.used = tx.restamp(storeapi.ObjectItem(key), old.used, writtenAt(revision))
+	}
+	tx.writeObject(key, written)
 	tx.emit(storeapi.ObjectFeed, objectEvent(key, artifact.EventPut))
 	return nil
 }
@@ -81,6 +94,7 @@ func (tx *txn) dropObject(key storeapi.ObjectKey, why artifact.EventKind) {
 	tx.kv.Delete(objectsTable, []byte(key.String()))
 	tx.restamp(storeapi.ObjectItem(key), o.used, 0)
 	tx.unschedule(key, o)
+	tx.dropHold(key, o)
 	tx.release(freeNow, o.Blob)
 	tx.head.usage.Objects--
 	tx.head.usage.Bytes -= keyCost(key)

@@ -32,8 +32,9 @@ func (k ObjectKey) String() string { return k.Namespace + "/" + k.Key }
 
 // An Object is a value in another compiler's cache.
 type Object struct {
-	Blob    artifact.Blob
-	Expires int64 // in Unix milliseconds, or 0
+	Blob      artifact.Blob
+	Expires   int64 // in Unix milliseconds, or 0
+	HeldUntil int64 // the same; it is not evicted before then
 }
 
 // Terms qualify the write of an object.

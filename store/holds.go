@@ -1,0 +1,94 @@
+package store
+
+import (
+	"time"
+
+	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/store/internal/kv"
+)
+
+// An object that is held has a row here instead of one in the recency table, so eviction never meets it.
+const (
+	holdsTable     kv.Table = "holds"      // end of the hold, item → the object's bytes
+	heldBytesTable kv.Table = "held-bytes" // one row: their sum
+)
+
+func holdKey(key storeapi.ObjectKey, o objectRecord) []byte {
+	return append(ordered(o.HeldUntil), storeapi.ObjectItem(key)...)
+}
+
+func (v *view) heldBytes() (bytes int64) {
+	readFields(v.kv.Get(heldBytesTable, []byte(heldBytesTable)), &bytes)
+	return bytes
+}
+
+func (tx *txn) addHeldBytes(change int64) {
+	bytes := tx.heldBytes() + change
+	tx.kv.Put(heldBytesTable, []byte(heldBytesTable), appendFields(nil, &bytes))
+}
+
+// objectBytes is an object's share of the usage, if nothing else refers to its blob.
+func (v *view) objectBytes(key storeapi.ObjectKey, o objectRecord) int64 {
+	record, _ := v.blob(o.Blob.Digest)
+	return keyCost(key) + record.cost
+}
+
+func (tx *txn) Hold(h *storeapi.Hold) (bool, error) {
+	if err := tx.usable(); err != nil {
+		return false, err
+	}
+	var added int64
+	counted := map[storeapi.ObjectKey]bool{}
+	for _, key := range h.Keys {
+		o, found := tx.object(key)
+		if !found {
+			return false, nil
+		}
+		if o.HeldUntil == 0 && !counted[key] {
+			added += tx.objectBytes(key, o)
+			counted[key] = true
+		}
+	}
+	if added > 0 && tx.heldBytes()+added > h.Limit {
+		return false, nil
+	}
+	until := tx.head.clock + h.For
+	for _, key := range h.Keys {
+		o, _ := tx.object(key)
+		if o.HeldUntil >= until {
+			continue
+		}
+		tx.dropHold(key, o)
+		o.used, o.HeldUntil = tx.restamp(storeapi.ObjectItem(key), o.used, 0), until
+		bytes := tx.objectBytes(key, o)
+		tx.kv.Put(holdsTable, holdKey(key, o), appendFields(nil, &bytes))
+		tx.addHeldBytes(bytes)
+		tx.writeObject(key, o)
+	}
+	return true, nil
+}
+
+// dropHold deletes the row of an object's hold, if it has one. The caller rewrites or deletes the object.
+func (tx *txn) dropHold(key storeapi.ObjectKey, o objectRecord) {
+	if o.HeldUntil == 0 {
+		return
+	}
+	var bytes int64
+	readFields(tx.kv.Get(holdsTable, holdKey(key, o)), &bytes)
+	tx.kv.Delete(holdsTable, holdKey(key, o))
+	tx.addHeldBytes(-bytes)
+}
+
+func (v *view) HoldsEnded(now time.Time) bool { return len(v.objectsDue(holdsTable, now, 1)) > 0 }
+
+func (tx *txn) EndHolds() {
+	if tx.usable() != nil {
+		return
+	}
+	for _, key := range tx.objectsDue(holdsTable, tx.now(), pruneBatch) {
+		o, _ := tx.object(key)
+		tx.dropHold(key, o)
+		o.used, o.HeldUntil = tx.restamp(storeapi.ObjectItem(key), 0, readAt(tx.head.revision)), 0
+		tx.writeObject(key, o)
+	}
+}
