@@ -27,6 +27,9 @@ func usage(format string, args ...any) error {
 }
 
 func main() {
+	// A panic or a fatal error then ends the process with SIGABRT. Go's usual status
+	// for them is 2, which tells a supervisor that a restart is of no use.
+	debug.SetTraceback("crash")
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(200) // the heap is small, as the data is in files, so the default collects too often
 	}
@@ -35,11 +38,18 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := newApp().RunContext(ctx, os.Args); err != nil {
 		fmt.Fprintln(os.Stderr, "artifactd:", err)
-		if errors.Is(err, errUsage) {
-			os.Exit(2)
-		}
-		os.Exit(1)
+		os.Exit(exitStatus(err))
 	}
+}
+
+func exitStatus(err error) int {
+	switch {
+	case errors.Is(err, errUsage):
+		return 2
+	case errors.As(err, new(cluster.FinalError)):
+		return 3
+	}
+	return 1
 }
 
 func newApp() *cli.App {

@@ -93,6 +93,11 @@ type replica struct {
 
 const raftDir = "raft"
 
+// A FinalError stops a node that must not be started again until its operator has acted.
+type FinalError struct{ error }
+
+func (e FinalError) Unwrap() error { return e.error }
+
 // Open opens the node's folder and starts its work. Its [Cluster.Handler] must be served at config.Address.
 func Open(config Config) (*Cluster, error) {
 	c := &Cluster{config: config, logger: config.Logger, restarts: make(chan struct{}, 1), mux: http.NewServeMux()}
