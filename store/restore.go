@@ -30,7 +30,7 @@ const (
 
 func (s *replica) Restore(backup io.Reader, limit int64, commit func(storeapi.RestoreStep, storeapi.Payload) (more bool, err error)) (artifact.Backup, error) {
 	r := &restorer{uploads: s.staging, commit: commit, limit: limit, session: 1 + rand.Int64N(1<<52)}
-	about, err := readBackup(backup, r.addRow, r.addFile)
+	about, err := readBackup(backup, s.withinVersion(r.addRow), r.addFile)
 	if err == nil {
 		err = r.flush()
 	}

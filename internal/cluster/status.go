@@ -49,7 +49,7 @@ func (c *Cluster) report(ctx context.Context, index uint64) (artifact.Node, erro
 	defer cancel()
 	_ = c.store.WaitFor(ctx, index)
 	status, err := c.store.Status()
-	node := artifact.Node{Revision: status.Revision}
+	node := artifact.Node{Revision: status.Revision, Version: int(storeapi.Latest)}
 	for _, problem := range []error{c.store.Room(1), c.Ready()} {
 		if problem != nil {
 			node.Problem = problem.Error()
