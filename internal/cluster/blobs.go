@@ -103,7 +103,7 @@ func (c *Cluster) ServeUpload(w http.ResponseWriter, r *http.Request) error {
 		if err != nil {
 			return artifact.Blob{}, err
 		}
-		return c.store.Stage(upload, digest, r.Body)
+		return c.spooler.stageBlob(upload, digest, r.Body, r.ContentLength)
 	})(w, r)
 }
 

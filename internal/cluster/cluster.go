@@ -42,9 +42,10 @@ type Config struct {
 	Access access.Config
 	TLS    *certs.Source // nil for none
 
-	MaxSize       int64 // zero means no limit
-	MinFree       int64 // see [store.Options]
-	LogSize       int64 // the Raft log is cut in half when it reaches this
+	MaxSize       int64         // zero means no limit
+	HoldTime      time.Duration // for which [Cluster.Hold] keeps objects from eviction
+	MinFree       int64         // see [store.Options]
+	LogSize       int64         // the Raft log is cut in half when it reaches this
 	ScrubInterval time.Duration
 	Logger        *slog.Logger
 }
@@ -75,6 +76,8 @@ type Cluster struct {
 	fetches    singleflight.Group
 	reads      reads
 	hot        hot
+	holdPolicy leadersPolicy
+	spooler    spooler
 	sending    sending
 	counts     counts
 	warned     time.Time // of another cluster's claim
@@ -111,6 +114,8 @@ func Open(config Config) (*Cluster, error) {
 	c.readable.init(c)
 	c.forwarding.run = c.forward
 	c.register()
+	c.holdPolicy.init(c, config.HoldTime)
+	c.spooler.init(c.store)
 	if err := c.startRaft(); err != nil {
 		return nil, errors.Join(explain(err, config.Dir), c.close())
 	}
