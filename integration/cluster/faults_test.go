@@ -121,8 +121,6 @@ func (s *storm) load() (stop func()) {
 	return func() { cancel(); group.Wait() }
 }
 
-var errLostWrite = errors.New("an acknowledged write is lost")
-
 // weather runs the named faults in a seeded order, and returns what went wrong.
 func weather(t *testing.T, removed string, rounds int, names ...string) error {
 	c := testcluster.New(t, "--log-size", "32KiB") // so that a node that was away needs a snapshot
@@ -152,12 +150,9 @@ func weather(t *testing.T, removed string, rounds int, names ...string) error {
 	s.progress()
 	stop()
 	t.Logf("seed %d: %d operations, %d of unknown outcome", *faultSeed, len(s.history.operations), s.history.unknown)
-	for _, n := range c.Nodes {
-		from := n.Client()
-		for _, key := range s.history.kept {
-			if value, err := readObject(t.Context(), from, key); value != key || err != nil {
-				return errors.Join(fmt.Errorf("%w: %s on node %s", errLostWrite, key, n.ID), err)
-			}
+	for i, n := range c.Nodes {
+		if err := s.history.readBack(t.Context(), i, n.Client()); err != nil {
+			return fmt.Errorf("on node %s: %w", n.ID, err)
 		}
 	}
 	if err := s.history.check(); err != nil {

@@ -18,6 +18,9 @@ import (
 	"github.com/artifactd/artifactd/internal/sample"
 )
 
+// keys is how many objects are overwritten and deleted again and again.
+const keys = 4
+
 // An op is a request on one register: an object's key, or a name.
 type op struct{ kind, key, value string }
 
@@ -59,9 +62,20 @@ type history struct {
 
 	mu         sync.Mutex
 	operations []porcupine.Operation
-	kept       []string // keys that were written once, and acknowledged
+	kept       []string        // keys that were written once, and acknowledged
+	models     []*sample.Model // likewise
+	writes     int             // acknowledged
 	unknown    int
+	noSpace    error // the last refusal for lack of space
 	wrong      error
+
+	mayBeFull bool // a disk has been filled, so noSpace is no fault
+}
+
+func (h *history) acknowledged() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.writes
 }
 
 func (h *history) record(worker int, o op, do func() (string, error)) {
@@ -71,7 +85,9 @@ func (h *history) record(worker int, o op, do func() (string, error)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err != nil && !r.missed {
-		if !errors.Is(err, artifact.ErrUnavailable) && !errors.Is(err, context.Canceled) {
+		if errors.Is(err, artifact.NoSpace) {
+			h.noSpace = fmt.Errorf("%+v: %w", o, err)
+		} else if !errors.Is(err, artifact.ErrUnavailable) && !errors.Is(err, context.Canceled) {
 			h.wrong = fmt.Errorf("%+v: %w", o, err)
 		}
 		if o.kind == "read" {
@@ -80,18 +96,18 @@ func (h *history) record(worker int, o op, do func() (string, error)) {
 		r.unknown, returned = true, math.MaxInt64
 		h.unknown++
 	}
-	if o.kind == "write" && o.key == o.value && !r.unknown {
-		h.kept = append(h.kept, o.key)
+	if o.kind != "read" && !r.unknown {
+		h.writes++
+		if o.key == o.value {
+			h.kept = append(h.kept, o.key)
+		}
 	}
 	h.operations = append(h.operations, porcupine.Operation{ClientId: worker, Input: o, Call: called, Output: r, Return: returned})
 }
 
-// body is an object that names itself. One in eight is too large for the log.
+// body is an object that names itself. Half span several sectors of the log, and one in four is too large for it.
 func body(value string) []byte {
-	size := 200
-	if artifact.Sum([]byte(value))[0] < 32 {
-		size = 40 << 10
-	}
+	size := []int{200, 3 << 10, 6 << 10, 40 << 10}[artifact.Sum([]byte(value))[0]%4]
 	return append([]byte(value+"\n"), sample.Bytes(value, size)...)
 }
 
@@ -114,19 +130,30 @@ func readObject(ctx context.Context, from *client.Client, key string) (string, e
 
 // write makes one random write. Its value is unique.
 func (h *history) write(ctx context.Context, random *rand.Rand, worker int, to *client.Client, value string) {
-	key := fmt.Sprint("key", random.IntN(4))
-	switch choice := random.IntN(20); {
+	key := fmt.Sprint("key", random.IntN(keys))
+	switch choice := random.IntN(40); {
 	case choice == 0:
+		m := sample.New(value)
+		h.record(worker, op{"write", m.Name, m.Code.Hash.String()}, func() (string, error) {
+			_, err := to.Publish(ctx, m.Publication, m.Open)
+			if err == nil {
+				h.mu.Lock()
+				defer h.mu.Unlock()
+				h.models = append(h.models, m)
+			}
+			return "", err
+		})
+	case choice < 3:
 		m := sample.New(value)
 		m.Name, m.Entries = "name", nil
 		h.record(worker, op{"write", m.Name, m.Code.Hash.String()}, func() (string, error) {
 			_, err := to.Publish(ctx, m.Publication, m.Open)
 			return "", err
 		})
-	case choice < 4:
+	case choice < 8:
 		h.record(worker, op{"delete", key, ""}, func() (string, error) { return "", to.DeleteObject(ctx, namespace, key) })
 	default:
-		if choice < 8 {
+		if choice < 22 {
 			key = value
 		}
 		h.record(worker, op{"write", key, value}, func() (string, error) {
@@ -137,8 +164,13 @@ func (h *history) write(ctx context.Context, random *rand.Rand, worker int, to *
 }
 
 func (h *history) read(ctx context.Context, random *rand.Rand, worker int, from *client.Client) {
-	if random.IntN(5) > 0 {
-		key := fmt.Sprint("key", random.IntN(4))
+	h.readRegister(ctx, random.IntN(keys+1), worker, from)
+}
+
+// readRegister reads one of the keys or, past the last of them, the name.
+func (h *history) readRegister(ctx context.Context, register, worker int, from *client.Client) {
+	if register < keys {
+		key := fmt.Sprint("key", register)
 		h.record(worker, op{"read", key, ""}, func() (string, error) { return readObject(ctx, from, key) })
 		return
 	}
@@ -151,6 +183,30 @@ func (h *history) read(ctx context.Context, random *rand.Rand, worker int, from 
 	})
 }
 
+var errLostWrite = errors.New("an acknowledged write is lost")
+
+// readBack reads all that was written once, and adds a last read of each register to the history. The load must have stopped.
+func (h *history) readBack(ctx context.Context, worker int, from *client.Client) error {
+	for _, key := range h.kept {
+		if value, err := readObject(ctx, from, key); value != key || err != nil {
+			return errors.Join(fmt.Errorf("%w: object %s", errLostWrite, key), err)
+		}
+	}
+	for _, m := range h.models {
+		state, err := from.Timeline(ctx, m.Name, 0)
+		if err == nil {
+			err = m.Check(func(blob artifact.Blob) (io.ReadCloser, error) { return from.OpenBlob(ctx, blob) })
+		}
+		if err != nil || len(state.Entries) != len(m.Entries) {
+			return errors.Join(fmt.Errorf("%w: model %s", errLostWrite, m.Name), err)
+		}
+	}
+	for register := range keys + 1 {
+		h.readRegister(ctx, register, worker, from)
+	}
+	return nil
+}
+
 var errNotLinearizable = errors.New("the history is not linearizable")
 
 func (h *history) check() error {
@@ -160,5 +216,8 @@ func (h *history) check() error {
 	case porcupine.Unknown:
 		return errors.New("the check of the history ran out of time")
 	}
-	return h.wrong
+	if h.mayBeFull {
+		return h.wrong
+	}
+	return errors.Join(h.wrong, h.noSpace)
 }

@@ -1,0 +1,95 @@
+package cluster_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+var (
+	searchSeed      = flag.Uint64("search.seed", 1, "the seed of the search's first schedule")
+	searchSchedules = flag.Uint64("search.schedules", 8, "how many schedules the search runs, with consecutive seeds")
+)
+
+// runSchedule returns what went wrong, and counts of what was done.
+func runSchedule(t *testing.T, s schedule) (map[string]int, error) {
+	r := newTrial(t, s)
+	err := r.run(s)
+	r.counts["operations"], r.counts["operations of unknown outcome"] = len(r.history.operations), r.history.unknown
+	r.counts["acknowledged writes"] = r.history.acknowledged()
+	if err != nil {
+		for _, n := range r.cluster.Nodes {
+			must(t, os.WriteFile(filepath.Join(t.ArtifactDir(), n.ID+".log"), []byte(n.Log()), 0o600))
+		}
+		err = fmt.Errorf("%w\nwhat was done:\n  %s", err, strings.Join(r.trace, "\n  "))
+	}
+	return r.counts, err
+}
+
+func formatCounts(counts map[string]int) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprint(name, "=", counts[name]))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// docs/testing.md describes the search and its long run.
+func TestSearchOfFaultSchedules(t *testing.T) {
+	t.Parallel()
+	var mu sync.Mutex
+	totals := map[string]int{}
+	t.Cleanup(func() { t.Log("in all:", formatCounts(totals)) })
+	for seed := *searchSeed; seed < *searchSeed+*searchSchedules; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			s := drawSchedule(seed)
+			t.Cleanup(func() { // a panic in a node's log fails the test only in a later cleanup
+				if t.Failed() {
+					t.Logf("%v\nto replay: go test ./integration/cluster -run TestSearch -search.seed %d -search.schedules 1 -count 10 -artifacts", s, seed)
+				}
+			})
+			counts, err := runSchedule(t, s)
+			if counts["schedules"]++; err != nil {
+				counts["failed schedules"]++
+				t.Error(err)
+			}
+			t.Log(formatCounts(counts))
+			mu.Lock()
+			defer mu.Unlock()
+			for name, count := range counts {
+				totals[name] += count
+			}
+		})
+	}
+}
+
+func TestAScheduleFailsIfASyncIsLeftOut(t *testing.T) {
+	t.Parallel()
+	for name, pattern := range map[string]string{
+		"the log":            "node/raft/*.log",
+		"the database":       "node/state.db",
+		"an upload's bytes":  "node/uploads/*/*",
+		"the names of blobs": "node/blobs",
+		"the names in a log": "node/raft",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			_, err := runSchedule(t, schedule{seed: 1, nodes: 1, logSize: "32KiB", steps: []step{
+				{writes: 1, fault: ignoreSyncs, at: pattern},
+				{writes: 60, fault: powerLossAll},
+			}})
+			if !errors.Is(err, errLostWrite) && !errors.Is(err, errNotLinearizable) && !errors.Is(err, errNodeExited) {
+				t.Fatalf("got %v, want the loss to be caught", err)
+			}
+			t.Log(err)
+		})
+	}
+}
