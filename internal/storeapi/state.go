@@ -19,13 +19,14 @@ type View interface {
 	Checksum() string
 
 	// Resolve finds the code that a name, or else a unique prefix of a hash, stands
-	// for. A whole hash is never taken for a name.
+	// for. A whole hash is never taken for a name. [EntryPrefix] and a unique prefix
+	// of an entry's ID stand for the code of that entry.
 	Resolve(ref string) (artifact.Digest, error)
 	// State returns all that the store holds for a code.
 	State(code artifact.Digest) (*artifact.State, error)
 	// Timeline is like [View.State], but lists closed entries too. ref means what it
 	// meant at the given revision, or now if that is 0. For a whole hash that the
-	// store lacks, the state has a zero Code.
+	// store lacks, the state has a zero Code, but still says when it was invalidated.
 	Timeline(ref string, at artifact.Revision) (*artifact.State, error)
 	// List summarises every code, in the order of their hashes.
 	List() ([]artifact.Summary, error)
@@ -33,6 +34,8 @@ type View interface {
 	Entry(id artifact.Digest) (artifact.Record, error)
 	// Fallout lists what [Tx.Invalidate] would close. The roots must have passed [CheckEdges].
 	Fallout(roots []artifact.Edge) (*artifact.Fallout, error)
+	// PeekClaim returns what [Tx.Claim] would answer at the given time, and whether it would write.
+	PeekClaim(c *artifact.Claim, now time.Time) (_ artifact.Lease, writes bool)
 
 	// Names yields each name after the given one, in order, with its code.
 	Names(after string) iter.Seq2[string, artifact.Digest]
@@ -125,4 +128,7 @@ type Tx interface {
 	// NewHistory makes every watcher and client start afresh, as they must once
 	// changes that they have seen may be gone.
 	NewHistory()
+	// SkipRevisions moves the revision past any that a lost history can have had, and
+	// refuses every earlier one as a pin. No replicated command may call it.
+	SkipRevisions()
 }
