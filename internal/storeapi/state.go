@@ -9,6 +9,8 @@ import (
 
 // A View is the state at one moment. It must not be kept across network I/O.
 type View interface {
+	HoldsView
+
 	// Cursor returns the history and revision of the view.
 	Cursor() artifact.Cursor
 	// Version returns the version of the state.
@@ -68,6 +70,7 @@ type View interface {
 // A Tx is a change in progress. What a method does to a given state never changes.
 type Tx interface {
 	View
+	HoldsTx
 
 	// Publish stores a code, points a name at it and adds the entries that are new.
 	// The publication must have passed [CheckPublication].
