@@ -1,6 +1,7 @@
 // Package client is the Go client of an artifactd cluster.
 //
-// A call goes to the server that last answered, and on to the others if that one
+// The first call goes to the first server that answers a probe. A later
+// call goes to the server that last answered, and on to the others if that one
 // is down, hangs or has no leader. Writes carry a request ID, so repeating one
 // is harmless. When no server can help, the error matches [artifact.ErrUnavailable].
 package client
@@ -23,6 +24,7 @@ import (
 type Client struct {
 	servers   []string
 	preferred atomic.Int64
+	chosen    atomic.Bool // some server has answered
 	http      *http.Client
 	transport *http.Transport // the default one
 	token     string

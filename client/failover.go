@@ -42,6 +42,7 @@ func (unreachableError) Is(target error) bool { return target == artifact.Unavai
 // failover calls try with one server after another, until one neither is
 // unreachable nor lacks a quorum, or the client's patience is spent.
 func (c *Client) failover(ctx context.Context, try func(server string) error) error {
+	c.chooseServer(ctx)
 	reasons := make([]string, len(c.servers))
 	patience := c.patience / 4
 	var failing time.Time
@@ -53,6 +54,7 @@ func (c *Client) failover(ctx context.Context, try func(server string) error) er
 		}
 		if !errors.Is(err, artifact.Unavailable) {
 			c.preferred.Store(int64(i))
+			c.chosen.Store(true)
 			return err
 		}
 		if tries == 1 { // time that a long transfer spent working is not held against the cluster
@@ -143,12 +145,8 @@ func (c *Client) setHeaders(header http.Header, r request) {
 func (c *Client) untilSilent(ctx context.Context, server string) error {
 	for {
 		probeCtx, cancel := context.WithTimeout(ctx, probeWait)
-		request, _ := http.NewRequestWithContext(probeCtx, http.MethodHead, server+"/healthz", nil) // New has parsed the URL
-		response, err := c.http.Do(request)
-		silent := probeCtx.Err() != nil
-		if cancel(); err == nil {
-			_ = response.Body.Close()
-		} else if silent { // a server that refuses connections may be finishing its requests before it stops
+		silent := !c.answers(probeCtx, server) && probeCtx.Err() != nil
+		if cancel(); silent { // a server that refuses connections may be finishing its requests before it stops
 			return errors.New("it does not answer")
 		}
 		select {
