@@ -28,6 +28,7 @@ func (s *Store) Timeline(ctx context.Context, ref string, at artifact.Revision) 
 // Invalidate closes every entry that reaches one of the roots, or only lists them.
 func (s *Store) Invalidate(ctx context.Context, inv artifact.Invalidation) (*artifact.Fallout, error) {
 	refusal := storeapi.CheckEdges(inv.Roots)
+	inv.Roots = storeapi.WithBuiltFor(inv.Roots)
 	if inv.DryRun && refusal == nil {
 		return read(ctx, s, func(v storeapi.View) (*artifact.Fallout, error) { return v.Fallout(inv.Roots) })
 	}
@@ -39,12 +40,6 @@ func (s *Store) Invalidate(ctx context.Context, inv artifact.Invalidation) (*art
 func (s *Store) SetStrategy(ctx context.Context, code artifact.Digest, strategy artifact.Strategy) (artifact.Revision, error) {
 	_, revision, err := change(ctx, s, storeapi.CheckStrategy(strategy), func(tx storeapi.Tx) (any, error) { return nil, tx.SetStrategy(code, strategy) })
 	return revision, err
-}
-
-// Claim asks for, renews or releases a compile lease.
-func (s *Store) Claim(ctx context.Context, claim artifact.Claim) (artifact.Lease, error) {
-	lease, _, err := change(ctx, s, storeapi.CheckClaim(&claim), func(tx storeapi.Tx) (artifact.Lease, error) { return tx.Claim(&claim) })
-	return lease, err
 }
 
 // Expire drops the entries that were closed at least age ago, and counts them.

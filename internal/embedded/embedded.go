@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -27,7 +28,10 @@ const (
 )
 
 // A Store is a handle on a folder. It is safe for concurrent use.
-type Store struct{ dir string }
+type Store struct {
+	dir  string
+	held sync.Map // of the compile leases taken through this handle: heldLease → *flock.Flock
+}
 
 // Open returns the store in dir, and creates it if there is none.
 func Open(dir string) (*Store, error) {
@@ -48,8 +52,13 @@ func Open(dir string) (*Store, error) {
 	return s, s.with(context.Background(), store.Options{}, func(storeapi.Store) error { return nil })
 }
 
-// Close does nothing: no call leaves anything open.
-func (s *Store) Close() error { return nil }
+// Close gives up the leases that are still held. No other call leaves anything open.
+func (s *Store) Close() error {
+	for key := range s.held.Range {
+		s.unlockLease(key.(heldLease))
+	}
+	return nil
+}
 
 func (s *Store) with(ctx context.Context, options store.Options, use func(storeapi.Store) error) error {
 	ctx, cancel := context.WithTimeout(ctx, lockWait)
@@ -96,6 +105,9 @@ func read[T any](ctx context.Context, s *Store, get func(storeapi.View) (T, erro
 func apply(opened storeapi.Store, payload storeapi.Payload, result any, do func(storeapi.Tx) (any, error)) (artifact.Revision, error) {
 	change := storeapi.Change{Index: opened.Index() + 1, Request: storeapi.NewID(), Time: time.Now(), Payload: payload}
 	outcome, err := opened.Apply(change, func(tx storeapi.Tx) (any, error) {
+		if err := tx.Upgrade(storeapi.Latest); err != nil { // no other replica has to agree
+			return nil, err
+		}
 		value, err := do(tx)
 		tx.Prune() // no daemon does it
 		return value, err
@@ -132,7 +144,7 @@ func (s *Store) Status(ctx context.Context) (*artifact.Status, error) {
 		return nil, err
 	}
 	status.Leader = nodeID
-	status.Nodes = []artifact.Node{{ID: nodeID, Address: s.dir, Role: nodeID, Revision: status.Revision}}
+	status.Nodes = []artifact.Node{{ID: nodeID, Address: s.dir, Role: nodeID, Revision: status.Revision, Version: int(storeapi.Latest)}}
 	return &status, nil
 }
 

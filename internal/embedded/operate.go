@@ -39,6 +39,10 @@ func (s *Store) Backup(ctx context.Context, w io.Writer) error {
 // Restore puts a backup of the given size into the store, which must be empty.
 func (s *Store) Restore(ctx context.Context, backup io.ReaderAt, size int64) (about artifact.Backup, err error) {
 	err = s.exclusive(ctx, func(opened storeapi.Store) (err error) {
+		// An empty change brings the store to the latest version, which the backup may need.
+		if _, err := apply(opened, storeapi.Payload{}, nil, func(storeapi.Tx) (any, error) { return nil, nil }); err != nil {
+			return err
+		}
 		about, err = opened.Restore(io.NewSectionReader(backup, 0, size), math.MaxInt64, func(step storeapi.RestoreStep, payload storeapi.Payload) (more bool, err error) {
 			_, err = apply(opened, payload, &more, func(tx storeapi.Tx) (any, error) { return tx.Restore(&step) })
 			return more, err
