@@ -7,6 +7,9 @@ type Tally struct {
 	Hits         int64               `json:"hits,omitempty"`
 	Misses       map[MissCause]int64 `json:"misses,omitempty"`
 	SecondsSaved float64             `json:"seconds_saved,omitempty"` // what the hits once took to compile
+
+	// Used lists the codes whose jit entries have run, which keeps them from eviction.
+	Used []Digest `json:"used,omitempty"`
 }
 
 // A MissCause says why a look-up found nothing.

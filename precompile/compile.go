@@ -169,8 +169,10 @@ func (c *call) prove(ctx context.Context, build *artifact.Build) (*program, erro
 func (f *Function) keep(p *program, stale bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if stale || !f.trusts(p) || f.programs[p.id] != nil || f.admit(p) != nil {
+	if stale || !f.trusts(p) || f.programs[p.id] != nil {
 		p.retire()
+	} else {
+		f.admit(p)
 	}
 }
 

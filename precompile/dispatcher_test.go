@@ -367,7 +367,7 @@ func TestUnreadableGuardsAreRefusedAtHydration(t *testing.T) {
 func TestExplainGivesEveryReason(t *testing.T) {
 	f, foreign := newFleet(t), variant(2, 2)
 	foreign.Target.Features = []string{"teleport"}
-	f.load(named("cudnn"), variant(2, 2))
+	f.load(named("cudnn"), variant(2, 2), variant(3, 3)) // only the first is loaded again
 	f.invalidate("cudnn")
 	fell := must(f.store.Status(t.Context())).Revision
 	call(t.Context(), f.open(func(c *precompile.Config) { c.Compiler = toy{fleet: f, version: "0"} }), 2, 2)
@@ -381,5 +381,5 @@ func TestExplainGivesEveryReason(t *testing.T) {
 false [target: needs teleport, which this CPU lacks] []
 true [] []
 false [backend: expected "toy0", and this is "toy"] []
-false [invalidated by name cudnn at revision %d] []`, fell))
+false [invalidated by name cudnn at revision %d] [tensor guard on input[0]: expected int8[3x3], saw int8[2x2]]`, fell))
 }

@@ -23,8 +23,8 @@ type Verdict struct {
 }
 
 // Explain gives a verdict on each entry that the store has or lately had, in the
-// order in which a new worker tries them. With nil inputs it skips the guards,
-// and no verdict is a hit.
+// order in which a new worker tries them, and then on those that are not valid, newest
+// first. No ID is listed twice. With nil inputs it skips the guards, and no verdict is a hit.
 func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts RunOptions) ([]Verdict, error) {
 	timeline, err := f.d.config.Store.Timeline(ctx, f.hash.String(), f.d.config.Revision)
 	if err != nil {
@@ -46,9 +46,16 @@ func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts R
 	valid := slices.Concat(precompiled, cached)
 	anyBackend := opts.RunOnly || timeline.Strategy.Own == artifact.RunOnly || f.d.config.Compiler == nil
 
-	verdicts := []Verdict{}
+	best := f.d.bestTargets(valid)
+	slices.Reverse(others)
+
+	verdicts, listed := []Verdict{}, map[artifact.Digest]bool{}
 	for _, r := range slices.Concat(valid, others) {
 		v := Verdict{Entry: r.ID(), Kind: r.Kind, Annotation: r.Annotation}
+		if listed[v.Entry] { // an earlier build of a variant that was published again
+			continue
+		}
+		listed[v.Entry] = true
 		because := func(format string, args ...any) { v.Reasons = append(v.Reasons, fmt.Sprintf(format, args...)) }
 		if r.Published > at {
 			because("published at revision %d, after the pinned %d", r.Published, at)
@@ -60,7 +67,7 @@ func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts R
 		}
 		if err := r.Target.Fits(f.d.host); err != nil {
 			because("target: %v", err)
-		} else if better := f.d.betterTarget(&r.Entry, valid); better != nil {
+		} else if better := best.betterThan(&r.Entry); better != nil {
 			because("target: the same variant for %v suits this machine better", better)
 		}
 		if r.Kind == artifact.JIT && !anyBackend && r.Backend != f.d.backend {

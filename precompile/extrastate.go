@@ -1,6 +1,7 @@
 package precompile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -161,45 +162,69 @@ func (s *ExtraState[P]) update(change func(*snapshot[P])) {
 
 // Load appends a precompile entry, unless one with its ID is there.
 func (s *ExtraState[P]) Load(e Entry[P]) error {
-	return s.add(e, func(next *snapshot[P], added []*slot[P]) {
-		if !slices.ContainsFunc(next.precompiled, hasID[P](e.ID)) {
-			next.precompiled = slices.Concat(next.precompiled, added)
-		}
-	})
+	err := e.check()
+	if err == nil {
+		s.add([]Entry[P]{e}, nil)
+	}
+	return err
 }
 
 // Insert puts a cache entry in front, unless one with its ID is there.
 func (s *ExtraState[P]) Insert(e Entry[P]) error {
-	return s.add(e, func(next *snapshot[P], added []*slot[P]) {
-		if slices.ContainsFunc(next.cached, hasID[P](e.ID)) {
-			return
-		}
-		if next.shared == nil {
-			next.shared = e.Guards
-		}
-		next.cached, next.shared = slices.Concat(added, next.cached), next.shared.Shared(e.Guards)
-	})
+	err := e.check()
+	if err == nil {
+		s.add(nil, []Entry[P]{e})
+	}
+	return err
 }
 
-func (s *ExtraState[P]) add(e Entry[P], place func(*snapshot[P], []*slot[P])) error {
+func (e *Entry[P]) check() error {
 	if e.ID.IsZero() || e.Guards == nil || e.Target.OS == "" {
 		return errors.New("an entry needs an ID, guards and a target")
 	}
-	added := []*slot[P]{{Entry: e, fits: e.Target.Fits(s.host) == nil}}
-	s.update(func(next *snapshot[P]) { place(next, added) })
 	return nil
 }
 
-func hasID[P any](id artifact.Digest) func(*slot[P]) bool {
-	return func(e *slot[P]) bool { return e.ID == id }
+// add is Load and Insert for many valid entries, in order. It copies each list only once.
+func (s *ExtraState[P]) add(precompiled, cached []Entry[P]) {
+	s.update(func(next *snapshot[P]) {
+		next.precompiled = slices.Concat(next.precompiled, s.newSlots(precompiled, next.precompiled))
+		added := s.newSlots(cached, next.cached)
+		for _, e := range added {
+			next.shared = cmp.Or(next.shared, e.Guards).Shared(e.Guards)
+		}
+		slices.Reverse(added)
+		next.cached = slices.Concat(added, next.cached)
+	})
+}
+
+// newSlots makes a slot for each entry whose ID is not in a list.
+func (s *ExtraState[P]) newSlots(entries []Entry[P], list []*slot[P]) (added []*slot[P]) {
+	wanted := make(map[artifact.Digest]bool, len(entries))
+	for i := range entries {
+		wanted[entries[i].ID] = true
+	}
+	for _, e := range list {
+		delete(wanted, e.ID)
+	}
+	for _, e := range entries {
+		if wanted[e.ID] {
+			delete(wanted, e.ID)
+			added = append(added, &slot[P]{Entry: e, fits: e.Target.Fits(s.host) == nil})
+		}
+	}
+	return added
 }
 
 // Invalidate removes an entry of either list. No look-up that starts later
 // returns it, and its memory is reclaimed once the calls that hold it end.
-func (s *ExtraState[P]) Invalidate(id artifact.Digest) {
+func (s *ExtraState[P]) Invalidate(id artifact.Digest) { s.remove(map[artifact.Digest]bool{id: true}) }
+
+func (s *ExtraState[P]) remove(ids map[artifact.Digest]bool) {
+	gone := func(e *slot[P]) bool { return ids[e.ID] }
 	s.update(func(next *snapshot[P]) {
-		next.precompiled = slices.DeleteFunc(slices.Clone(next.precompiled), hasID[P](id))
-		next.cached = slices.DeleteFunc(slices.Clone(next.cached), hasID[P](id))
+		next.precompiled = slices.DeleteFunc(slices.Clone(next.precompiled), gone)
+		next.cached = slices.DeleteFunc(slices.Clone(next.cached), gone)
 	})
 }
 

@@ -49,6 +49,7 @@ type Function struct {
 	code        atomic.Pointer[artifact.Code]
 	local       atomic.Pointer[func() (Source, error)]
 	closed      atomic.Bool
+	used        atomic.Bool // a use is waiting in the dispatcher's tally
 	interpreter *resource[Source]
 
 	missing    chan struct{} // held while a miss is handled; guards noCompiler

@@ -1,10 +1,10 @@
 package precompile
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -104,10 +104,10 @@ func (f *Function) trusts(p *program) bool {
 
 func (f *Function) reconcile() {
 	f.state.SetStrategy(f.stored.Strategy)
-	var order []*program
-	wanted := map[artifact.Digest]artifact.Revision{}
+	var order, gone []*program
+	wanted, best := map[artifact.Digest]artifact.Revision{}, f.d.bestTargets(f.stored.Entries)
 	for _, r := range f.stored.Entries {
-		if r.Target.Fits(f.d.host) == nil && f.d.betterTarget(&r.Entry, f.stored.Entries) == nil {
+		if r.Target.Fits(f.d.host) == nil && best.betterThan(&r.Entry) == nil {
 			p := &program{entry: r.Entry, id: r.ID(), published: r.Published}
 			order, wanted[p.id] = append(order, p), p.published
 		}
@@ -117,28 +117,39 @@ func (f *Function) reconcile() {
 		if p.published == 0 && f.stored.Invalidated <= p.began && (found || f.trusts(p)) {
 			p.published = published // what was compiled here stays loaded once the store has it
 		} else if !found || published != p.published {
-			f.drop(p)
+			gone = append(gone, p)
 		}
 	}
-	for _, p := range order {
-		if f.programs[p.id] != nil {
-			continue
-		}
-		if err := f.admit(p); err != nil {
-			f.d.config.Log.Warn("refused a stored entry", "entry", p.id.Short(), "cause", err)
-		}
-	}
+	f.drop(gone...)
+	f.admit(order...)
 }
 
-// betterTarget returns the target of an entry that is the same variant as e and
-// makes more use of this host, or nil.
-func (d *Dispatcher) betterTarget(e *artifact.Entry, records []artifact.Record) *artifact.Target {
+// A variantKey is equal for entries that differ only in their target.
+type variantKey struct {
+	kind            artifact.Kind
+	backend, guards string
+}
+
+func variantOf(e *artifact.Entry) variantKey { return variantKey{e.Kind, e.Backend, string(e.Guards)} }
+
+// bestTargets holds, for each variant, the target that makes most use of this host.
+type bestTargets map[variantKey]*artifact.Target
+
+func (d *Dispatcher) bestTargets(records []artifact.Record) bestTargets {
+	best := bestTargets{}
 	for i := range records {
-		r := &records[i]
-		if len(r.Target.Features) > len(e.Target.Features) && r.Kind == e.Kind && r.Backend == e.Backend &&
-			r.Target.Fits(d.host) == nil && bytes.Equal(r.Guards, e.Guards) {
-			return &r.Target
+		e := &records[i].Entry
+		if key := variantOf(e); e.Target.Fits(d.host) == nil && (best[key] == nil || len(e.Target.Features) > len(best[key].Features)) {
+			best[key] = &e.Target
 		}
+	}
+	return best
+}
+
+// betterThan returns the best target of e's variant, or nil if e's own is as good.
+func (b bestTargets) betterThan(e *artifact.Entry) *artifact.Target {
+	if target := b[variantOf(e)]; target != nil && len(target.Features) > len(e.Target.Features) {
+		return target
 	}
 	return nil
 }
@@ -153,32 +164,46 @@ func parseEntry(e *artifact.Entry, code artifact.Digest) (*guard.Manager, error)
 	return guard.Parse(e.Guards)
 }
 
-// admit adds p to the ExtraState. The caller holds f.mu.
-func (f *Function) admit(p *program) error {
-	guards, err := parseEntry(&p.entry, f.hash)
-	if err != nil {
-		return err
+// admit adds to the ExtraState, in one step, those programs that it lacks. The caller holds f.mu.
+func (f *Function) admit(programs ...*program) {
+	var precompiled, cached []Entry[*program]
+	for _, p := range programs {
+		if f.programs[p.id] != nil {
+			continue
+		}
+		if p.resource == nil {
+			p.resource = f.d.executable(&p.entry)
+		}
+		guards, err := parseEntry(&p.entry, f.hash)
+		if err != nil {
+			f.d.config.Log.Warn("refused a stored entry", "entry", p.id.Short(), "cause", err)
+		}
+		if err != nil || f.closed.Load() {
+			p.retire()
+			continue
+		}
+		f.programs[p.id] = p
+		e := Entry[*program]{p.id, p.entry.Backend, p.entry.Target, guards, p, p.entry.Annotation}
+		if p.entry.Kind == artifact.Precompiled {
+			precompiled = append(precompiled, e)
+		} else {
+			cached = append(cached, e)
+		}
 	}
-	if p.resource == nil {
-		p.resource = f.d.executable(&p.entry)
-	}
-	if f.closed.Load() {
-		p.retire()
-		return nil
-	}
-	f.programs[p.id] = p
-	e := Entry[*program]{p.id, p.entry.Backend, p.entry.Target, guards, p, p.entry.Annotation}
-	if p.entry.Kind == artifact.Precompiled {
-		return f.state.Load(e)
-	}
-	return f.state.Insert(e)
+	f.state.add(precompiled, cached)
 }
 
 // drop undoes admit. The caller holds f.mu.
-func (f *Function) drop(p *program) {
-	f.state.Invalidate(p.id)
-	delete(f.programs, p.id)
-	p.retire()
+func (f *Function) drop(programs ...*program) {
+	ids := map[artifact.Digest]bool{}
+	for _, p := range programs {
+		ids[p.id] = true
+	}
+	f.state.remove(ids)
+	for _, p := range programs {
+		delete(f.programs, p.id)
+		p.retire()
+	}
 }
 
 // discard drops p, if it is still there.
@@ -191,11 +216,7 @@ func (f *Function) discard(p *program) {
 }
 
 // dropAll drops every entry. The caller holds f.mu.
-func (f *Function) dropAll() {
-	for _, p := range f.programs {
-		f.drop(p)
-	}
-}
+func (f *Function) dropAll() { f.drop(slices.Collect(maps.Values(f.programs))...) }
 
 // world returns what the function last read from the store.
 func (f *Function) world() *artifact.State {

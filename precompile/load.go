@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
 )
@@ -32,7 +31,7 @@ func (d *Dispatcher) Load(ctx context.Context, source Source, opts LoadOptions) 
 		return nil, err
 	}
 	p := artifact.Publication{Code: code, Name: opts.Name, Began: world.Revision, Depends: opts.Depends}
-	built := map[artifact.Digest][]byte{}
+	built, listed := map[artifact.Digest][]byte{}, map[artifact.Digest]bool{}
 	for _, variant := range opts.Variants {
 		build, err := timedCompile(ctx, source, variant)
 		if err != nil {
@@ -43,8 +42,8 @@ func (d *Dispatcher) Load(ctx context.Context, source Source, opts LoadOptions) 
 		if _, err := parseEntry(&e, code.Hash); err != nil {
 			return nil, fmt.Errorf("the compiler gave an invalid entry: %w", err)
 		}
-		if id := e.ID(); !slices.ContainsFunc(p.Entries, func(other artifact.Entry) bool { return other.ID() == id }) {
-			p.Entries = append(p.Entries, e)
+		if id := e.ID(); !listed[id] {
+			p.Entries, listed[id] = append(p.Entries, e), true
 		}
 		p.Frame = p.Frame.Merge(artifact.FrameOf(variant))
 		maps.Copy(built, build.Blobs)

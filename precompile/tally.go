@@ -2,6 +2,7 @@ package precompile
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,8 @@ const (
 	reportEvery = time.Second
 	// reportWait is how long a store that does not answer may delay [Dispatcher.Close].
 	reportWait = 250 * time.Millisecond
+	// maxUsed is how many codes fit in the 4 KiB of a report.
+	maxUsed = 48
 )
 
 // A reporter is a [Store] that keeps metrics.
@@ -19,11 +22,12 @@ type reporter interface {
 	Report(ctx context.Context, tally artifact.Tally) error
 }
 
-// tally gathers hits and misses, and reports them in the background: the first
+// tally gathers hits, misses and the codes in use, and reports them in the background: the first
 // at once, and later ones in batches.
 type tally struct {
 	mu      sync.Mutex
 	pending *artifact.Tally
+	used    []*Function   // whose jit entries have run; the oldest go into the next report
 	hurry   chan struct{} // closed to end the sender's pauses
 	done    chan struct{} // closed when the sender has ended; nil while there is none
 }
@@ -32,7 +36,8 @@ type tally struct {
 func (c *call) count(chosen choice) {
 	first := chosen.program != nil && !chosen.program.served.Load() && !chosen.program.served.Swap(true)
 	missed := c.missCause != "" && chosen.origin != Precompiled && chosen.origin != Cached
-	if !first && !missed {
+	used := chosen.origin == Cached && !c.used.Load()
+	if !first && !missed && !used {
 		return
 	}
 	store, reports := c.d.config.Store.(reporter)
@@ -40,9 +45,12 @@ func (c *call) count(chosen choice) {
 		return
 	}
 	c.d.tally.add(store, func(t *artifact.Tally) {
+		if used && !c.used.Swap(true) {
+			c.d.tally.used = append(c.d.tally.used, c.Function)
+		}
 		if missed {
 			t.Misses[c.missCause]++
-		} else {
+		} else if first {
 			t.Hits++
 			t.SecondsSaved += chosen.program.entry.CompileSeconds
 		}
@@ -70,11 +78,16 @@ func (c *call) whyMissed() artifact.MissCause {
 	return cause
 }
 
+func newTally() *artifact.Tally {
+	return &artifact.Tally{Client: "worker", Misses: map[artifact.MissCause]int64{}}
+}
+
+// add calls change with t.mu held.
 func (t *tally) add(store reporter, change func(*artifact.Tally)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pending == nil {
-		t.pending = &artifact.Tally{Client: "worker", Misses: map[artifact.MissCause]int64{}}
+		t.pending = newTally()
 	}
 	change(t.pending)
 	if t.done == nil {
@@ -102,6 +115,14 @@ func (t *tally) take() (batch *artifact.Tally) {
 	defer t.mu.Unlock()
 	if batch, t.pending = t.pending, nil; batch == nil {
 		t.hurry, t.done = nil, nil
+		return nil
+	}
+	for _, f := range t.used[:min(len(t.used), maxUsed)] {
+		batch.Used = append(batch.Used, f.hash)
+		f.used.Store(false)
+	}
+	if t.used = slices.Delete(t.used, 0, len(batch.Used)); len(t.used) > 0 {
+		t.pending = newTally()
 	}
 	return batch
 }

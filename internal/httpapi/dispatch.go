@@ -20,9 +20,7 @@ func (a *api) timeline(r *http.Request) (*artifact.State, error) {
 	if err != nil {
 		return nil, artifact.Refuse(artifact.Invalid, "at must be a revision, not %.40q", query.Get("at"))
 	}
-	return cluster.Read(r.Context(), a.cluster, func(v storeapi.View) (*artifact.State, error) {
-		return v.Timeline(query.Get("ref"), artifact.Revision(at))
-	})
+	return a.cluster.Timeline(r.Context(), query.Get("ref"), artifact.Revision(at))
 }
 
 func (a *api) invalidate(r *http.Request) (fallout *artifact.Fallout, err error) {
@@ -30,6 +28,7 @@ func (a *api) invalidate(r *http.Request) (fallout *artifact.Fallout, err error)
 	if err = cmp.Or(err, storeapi.CheckEdges(inv.Roots)); err != nil {
 		return nil, err
 	}
+	inv.Roots = storeapi.WithBuiltFor(inv.Roots)
 	if inv.DryRun {
 		return cluster.Read(r.Context(), a.cluster, func(v storeapi.View) (*artifact.Fallout, error) { return v.Fallout(inv.Roots) })
 	}
@@ -52,11 +51,10 @@ func (a *api) strategy(r *http.Request) (answer written, err error) {
 
 func (a *api) claim(r *http.Request) (lease artifact.Lease, err error) {
 	claim, err := wire.Decode[artifact.Claim](r)
-	if err = cmp.Or(err, storeapi.CheckClaim(&claim)); err != nil {
+	if err != nil {
 		return lease, err
 	}
-	_, err = a.cluster.Write(r.Context(), requestID(r), &raftcmd.Claim{Claim: claim}, storeapi.Payload{}, &lease)
-	return lease, err
+	return a.cluster.Claim(r.Context(), requestID(r), claim)
 }
 
 func (a *api) expire(r *http.Request) (answer wasReset, err error) {

@@ -15,5 +15,6 @@ func (a *api) report(r *http.Request) (ok, error) {
 	if err != nil {
 		return ok{}, err
 	}
+	a.cluster.NoteUse(tally.Used)
 	return a.ok(), a.cluster.Lookups().Add(tally)
 }
