@@ -59,6 +59,11 @@ func run(command raftcmd.Command, tx storeapi.Tx) (any, error) {
 			tx.Touch(item, c.Reads[item])
 		}
 		return nil, nil
+	case *raftcmd.Hold:
+		return tx.Hold(&c.Hold)
+	case *raftcmd.EndHolds:
+		tx.EndHolds()
+		return nil, nil
 	case *raftcmd.Evict:
 		return tx.Evict(c.Limit)
 	case *raftcmd.Expire:

@@ -93,6 +93,7 @@ func Recover(dir string) (status artifact.Status, err error) {
 	index := max(last, r.store.Index(), r.snapshots.Latest().Index) + 1
 	_, err = r.store.Apply(storeapi.Change{Index: index, Request: storeapi.NewID(), Time: time.Now()}, func(tx storeapi.Tx) (any, error) {
 		tx.NewHistory()
+		tx.SkipRevisions()
 		return nil, nil
 	})
 	if err != nil {

@@ -42,6 +42,8 @@ var commands = [...][]Command{
 	},
 	storeapi.Version2: {
 		&Upgrade{},
+		&Hold{},
+		&EndHolds{},
 	},
 }
 
@@ -187,6 +189,16 @@ type Note struct {
 }
 
 func (*Note) name() string { return "note" }
+
+// Hold keeps objects from eviction for a time. Its value is whether it does.
+type Hold struct{ storeapi.Hold }
+
+func (*Hold) name() string { return "hold" }
+
+// EndHolds ends a batch of the holds that have run out.
+type EndHolds struct{}
+
+func (*EndHolds) name() string { return "end-holds" }
 
 // Upgrade raises the cluster's version. The leader proposes it once every member speaks that version.
 type Upgrade struct {
