@@ -6,15 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/textfile"
 )
 
 // The limits on a CSV. A spreadsheet has no more rows than maxCSVBuffers.
@@ -25,20 +25,26 @@ const (
 	maxTitleLines = 100     // above the header, not counting blank rows
 )
 
+// bytesPerCSVByte is about what it takes to convert a file's text and to keep its IDs.
+const bytesPerCSVByte = 3
+
 // ReadCSV reads buffers in MiniMalloc's format, with the columns id, lower, upper
 // and size, and optionally alignment. It takes the file as a spreadsheet saves it:
 // UTF-8, UTF-16 or Windows-1252; commas, semicolons or tabs; columns in any order and letter case;
-// blank rows; a title above the header. Other columns are ignored, offset among
-// them, so a plan can be read back as a problem. An error names its line.
+// blank rows; a title above the header; a row of totals at the end. Other columns are
+// ignored, offset among them, so a plan can be read back as a problem. An error names its line.
 //
 // A file may have 256 MiB and 1,048,576 buffers, and a row 1 MiB.
 func ReadCSV(r io.Reader) (Problem, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxCSVBytes+1))
+	data, err := memory.ReadAll(textfile.NewReader(r), 0, maxCSVBytes)
+	if errors.Is(err, memory.ErrTooLong) {
+		return Problem{}, fmt.Errorf("the CSV is larger than %d MiB", maxCSVBytes>>20)
+	}
+	if err == nil {
+		err = memory.Check(bytesPerCSVByte * int64(len(data)))
+	}
 	if err != nil {
 		return Problem{}, fmt.Errorf("reading the CSV: %w", err)
-	}
-	if len(data) > maxCSVBytes {
-		return Problem{}, fmt.Errorf("the CSV is larger than %d MiB", maxCSVBytes>>20)
 	}
 	if !utf8.Valid(data) {
 		data, _ = charmap.Windows1252.NewDecoder().Bytes(data) // every byte has a meaning there
@@ -57,26 +63,7 @@ func (h header) buffers(body []byte) (Problem, error) {
 	var p Problem
 	var total tally
 	lineOf := map[string]int{}
-	source := &io.LimitedReader{R: bytes.NewReader(body)}
-	rows := h.reader(source)
-	for {
-		start := rows.InputOffset()
-		source.N = maxRowBytes + 64<<10 // more than rows reads ahead, so only a row past the limit is cut short
-		cells, err := rows.Read()
-		if rows.InputOffset()-start > maxRowBytes {
-			return Problem{}, longRow(h.line + 1 + bytes.Count(body[:start], []byte("\n")))
-		}
-		if errors.Is(err, io.EOF) {
-			return p, nil
-		}
-		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
-			return Problem{}, fmt.Errorf("line %d: %w", h.line+syntax.StartLine, syntax.Err)
-		}
-		if blank(cells) {
-			continue
-		}
-		line, _ := rows.FieldPos(0)
-		line += h.line
+	add := func(line int, cells []string) error {
 		b, err := h.buffer(cells)
 		if err == nil {
 			err = total.add(b)
@@ -87,11 +74,64 @@ func (h header) buffers(body []byte) (Problem, error) {
 		if len(p.Buffers) == maxCSVBuffers {
 			err = fmt.Errorf("the CSV has more than %d buffers", maxCSVBuffers)
 		}
-		if err != nil {
-			return Problem{}, fmt.Errorf("line %d: %w", line, err)
+		lineOf[b.ID], p.Buffers = line, append(p.Buffers, b)
+		return atLine(line, err)
+	}
+	// Each row is added when the next is read, since the last may hold totals.
+	var last []string
+	var lastLine int
+	err := h.eachRow(body, func(line int, cells []string) (err error) {
+		if last != nil {
+			err = add(lastLine, last)
 		}
-		lineOf[b.ID] = line
-		p.Buffers = append(p.Buffers, b)
+		last, lastLine = append(last[:0], cells...), line
+		return err
+	})
+	if err == nil && last != nil {
+		var totals bool
+		if totals, err = h.holdsTotals(last, p.Buffers); err != nil {
+			err = atLine(lastLine, err)
+		} else if !totals {
+			err = add(lastLine, last)
+		}
+	}
+	if err != nil {
+		return Problem{}, err
+	}
+	return p, nil
+}
+
+func atLine(line int, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("line %d: %w", line, err)
+}
+
+// eachRow visits the rows that are not blank. It reuses the slice of cells.
+func (h header) eachRow(body []byte, visit func(line int, cells []string) error) error {
+	source := &io.LimitedReader{R: bytes.NewReader(body)}
+	rows := h.reader(source)
+	for {
+		start := rows.InputOffset()
+		source.N = maxRowBytes + 64<<10 // more than rows reads ahead, so only a row past the limit is cut short
+		cells, err := rows.Read()
+		if rows.InputOffset()-start > maxRowBytes {
+			return longRow(h.line + 1 + bytes.Count(body[:start], []byte("\n")))
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
+			return atLine(h.line+syntax.StartLine, syntax.Err)
+		}
+		if blank(cells) || len(cells) == 1 && strings.TrimSpace(cells[0]) == "```" { // the end of a Markdown code block
+			continue
+		}
+		line, _ := rows.FieldPos(0)
+		if err := visit(h.line+line, cells); err != nil {
+			return err
+		}
 	}
 }
 
@@ -166,10 +206,7 @@ func (h header) buffer(cells []string) (b Buffer, err error) {
 		return b, fmt.Errorf("%d cells, but the header has %d", len(cells), len(h.names))
 	}
 	for _, i := range h.columns {
-		name, cell := h.names[i], ""
-		if i < len(cells) {
-			cell = strings.TrimSpace(cells[i])
-		}
+		name, cell := h.names[i], cellAt(cells, i)
 		switch name {
 		case "id":
 			if b.ID = cell; strings.HasPrefix(cell, "'") && needsMark(cell[1:]) {
@@ -196,28 +233,12 @@ func (h header) buffer(cells []string) (b Buffer, err error) {
 	return b, nil
 }
 
-// formatted matches a whole number with a spreadsheet's grouping or zero decimals.
-var formatted = regexp.MustCompile(`^(-?(?:[1-9]\d{0,2}(?:[,.' \x{a0}\x{202f}]\d{3})+|\d+))(?:[.,]00?)?$`)
-
-func (h header) number(cell string) (int64, error) {
-	n, err := strconv.ParseInt(cell, 10, 64)
-	if errors.Is(err, strconv.ErrSyntax) {
-		// Where the decimal mark is a comma, spreadsheets put semicolons between cells.
-		decimal := map[rune]string{',': ".", ';': ",", '\t': ".,"}[h.separator]
-		if m := formatted.FindStringSubmatch(cell); m != nil && !strings.ContainsAny(m[1], decimal) {
-			digits := strings.FieldsFunc(m[1], func(r rune) bool { return r != '-' && (r < '0' || r > '9') })
-			n, err = strconv.ParseInt(strings.Join(digits, ""), 10, 64)
-		}
+// cellAt returns "" past the end of a short row.
+func cellAt(cells []string, column int) string {
+	if column >= len(cells) {
+		return ""
 	}
-	switch {
-	case cell == "":
-		return 0, errors.New("is empty")
-	case errors.Is(err, strconv.ErrRange):
-		return 0, fmt.Errorf("%.40q overflows 64 bits", cell)
-	case err != nil:
-		return 0, fmt.Errorf("%.40q is not a whole number", cell)
-	}
-	return n, nil
+	return strings.TrimSpace(cells[column])
 }
 
 // needsMark reports whether a spreadsheet could take id for a formula, or whether

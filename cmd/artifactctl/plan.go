@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/bytesize"
 	"github.com/artifactd/artifactd/internal/ctl"
 	"github.com/artifactd/artifactd/internal/shape"
 	"github.com/artifactd/artifactd/internal/storedplan"
@@ -41,7 +41,7 @@ func plan(inv *invocation) error {
 	var capacity uint64
 	if text := inv.String("capacity"); inv.IsSet("capacity") {
 		var err error
-		if capacity, err = humanize.ParseBytes(text); err != nil || capacity == 0 || capacity > math.MaxInt64 {
+		if capacity, err = bytesize.Parse(text); err != nil || capacity == 0 || capacity > math.MaxInt64 {
 			return usagef("--capacity is a size such as 1048576 or 1MiB, not %q", text)
 		}
 	}

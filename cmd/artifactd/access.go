@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"strings"
 	"unicode"
 
@@ -9,6 +8,7 @@ import (
 
 	"github.com/artifactd/artifactd/internal/certs"
 	"github.com/artifactd/artifactd/internal/node"
+	"github.com/artifactd/artifactd/internal/textfile"
 )
 
 // strongToken is the length below which an admin token draws a warning.
@@ -63,7 +63,7 @@ func adminToken(c *cli.Context) (string, error) {
 	if c.String("token") != "" {
 		return "", usage("give --token or --token-file, not both")
 	}
-	content, err := os.ReadFile(path)
+	content, err := textfile.ReadFile(path)
 	if err != nil {
 		return "", err
 	}

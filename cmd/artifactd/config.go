@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
 	"os"
@@ -12,9 +11,9 @@ import (
 
 	"github.com/BurntSushi/toml"
 	"github.com/urfave/cli/v2"
-)
 
-const maxConfig = 1 << 20
+	"github.com/artifactd/artifactd/internal/textfile"
+)
 
 func configFlag() cli.Flag {
 	return text("config", "", "take flags that are not otherwise given from the TOML `FILE`")
@@ -41,16 +40,9 @@ func applyConfig(c *cli.Context) error {
 }
 
 func readConfig(path string) (settings map[string]any, _ error) {
-	file, err := os.Open(path)
+	content, err := textfile.ReadFile(path)
 	if err != nil {
 		return nil, err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxConfig+1))
-	if err != nil {
-		return nil, err
-	} else if len(content) > maxConfig {
-		return nil, fmt.Errorf("%s is over the limit of 1 MiB", path)
 	}
 	err = toml.Unmarshal(content, &settings)
 	if fault, ok := errors.AsType[toml.ParseError](err); ok {

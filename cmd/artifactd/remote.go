@@ -3,9 +3,9 @@ package main
 import (
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/artifactd/artifactd/internal/bytesize"
 	"github.com/artifactd/artifactd/internal/remote"
 )
 
@@ -27,7 +27,7 @@ func remoteFlags() []cli.Flag {
 
 // configureRemote returns nil unless remote execution is allowed.
 func configureRemote(c *cli.Context) (*remote.Config, error) {
-	memory, err := humanize.ParseBytes(c.String("remote-memory"))
+	memory, err := bytesize.Parse(c.String("remote-memory"))
 	config := &remote.Config{Workers: c.Int("remote-workers"), Queue: c.Int("remote-queue"), Deadline: c.Duration("remote-deadline"), Memory: int64(memory)}
 	switch {
 	case err != nil || memory < minRemoteMemory || memory > maxRemoteMemory:

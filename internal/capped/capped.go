@@ -25,6 +25,14 @@ func NeedLarge(t *testing.T) {
 	}
 }
 
+// SkipRace skips a test of memory use under the race detector.
+func SkipRace(t *testing.T) {
+	t.Helper()
+	if race {
+		t.Skip("the race detector changes what a job allocates")
+	}
+}
+
 // Endless is a reader that repeats one byte.
 type Endless byte
 
@@ -46,9 +54,7 @@ const deadline = 8 * time.Minute
 // not be parallel. A job that hangs, or goes on to twice its cap, ends the process.
 func Run(t *testing.T, bytes uint64, job func()) {
 	t.Helper()
-	if race {
-		t.Skip("the race detector changes what a job allocates")
-	}
+	SkipRace(t)
 	before, began := allocated(), time.Now()
 	running, stop := context.WithCancel(t.Context())
 	var watch sync.WaitGroup

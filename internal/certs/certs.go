@@ -8,10 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/artifactd/artifactd/internal/textfile"
 )
 
 const (
@@ -60,11 +61,11 @@ func (s *Source) load() error {
 		if path == "" {
 			continue
 		}
-		data, err := os.ReadFile(path)
+		data, err := textfile.ReadFile(path)
 		if err != nil {
 			return err
 		}
-		content[i] = bytes.TrimPrefix(data, []byte("\ufeff"))
+		content[i] = data
 	}
 	if slices.EqualFunc(content, s.content, bytes.Equal) {
 		return nil
