@@ -2,6 +2,7 @@ package compiler
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
@@ -10,6 +11,7 @@ import (
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/codegen"
 	"github.com/artifactd/artifactd/compiler/internal/ir"
+	"github.com/artifactd/artifactd/internal/memory"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -26,24 +28,31 @@ func (j *job) pack(ctx context.Context) error {
 		blob artifact.Blob
 	}
 	all := map[constant]*stored{}
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
+	var packedBytes int64
 	for _, step := range j.steps {
 		for i, input := range step.Inputs {
 			c := constant{input, step.Packed[i]}
 			if input.Op != kernel.Const || input.Count().Is(1) || all[c] != nil {
 				continue
 			}
-			s := &stored{data: input.Data}
-			all[c] = s
-			group.Go(func() error {
-				if c.packed {
-					s.data = codegen.Pack(input, j.machine)
-				}
-				s.blob = artifact.BlobOf(s.data)
-				return ctx.Err()
-			})
+			if all[c] = (&stored{data: input.Data}); c.packed {
+				packedBytes += codegen.PackedBytes(input, j.machine)
+			}
 		}
+	}
+	if err := memory.Check(packedBytes); err != nil {
+		return fmt.Errorf("laying out the weights: %w", err)
+	}
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for c, s := range all {
+		group.Go(func() error {
+			if c.packed {
+				s.data = codegen.Pack(c.value, j.machine)
+			}
+			s.blob = artifact.BlobOf(s.data)
+			return ctx.Err()
+		})
 	}
 	if err := group.Wait(); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler/internal/lower"
 	"github.com/artifactd/artifactd/compiler/internal/onnx"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 // maxModelBytes is protobuf's limit on a message. Larger weights are external data.
@@ -39,7 +40,7 @@ func Open(path string) (*Model, error) {
 		if err != nil {
 			return nil, err
 		}
-		return os.ReadFile(external)
+		return memory.ReadFile(external)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -57,7 +58,7 @@ func readModel(path string) ([]byte, error) {
 	case info.Size() > maxModelBytes:
 		return nil, fmt.Errorf("%s: it is over the limit of 2 GiB for an ONNX file, whose larger weights must be external data", path)
 	}
-	return os.ReadFile(path)
+	return memory.ReadFile(path)
 }
 
 // OpenSource reads a model from the source that was stored with its code. It
@@ -72,8 +73,10 @@ func OpenSource(code artifact.Code, open func(artifact.Blob) (*os.File, error)) 
 			return nil, err
 		}
 		defer file.Close()
-		data := make([]byte, blob.Size)
-		_, err = io.ReadFull(io.NewSectionReader(file, 0, blob.Size), data)
+		data, err := memory.Allocate(blob.Size)
+		if err == nil {
+			_, err = io.ReadFull(io.NewSectionReader(file, 0, blob.Size), data)
+		}
 		return data, err
 	}
 	main, err := read(code.Source[0].Blob)

@@ -11,6 +11,7 @@ import (
 	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/compiler/internal/lower"
 	"github.com/artifactd/artifactd/guard"
+	"github.com/artifactd/artifactd/internal/memory"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -32,6 +33,9 @@ func (m *Model) Interpret(ctx context.Context, inputs []artifact.Tensor, seed ui
 	}
 	outputs, err := kernel.Interpret(ctx, kernel.Bindings{Inputs: inputs, Seed: seed}, l.outputs...)
 	for i := range outputs {
+		if err := memory.Check(int64(len(outputs[i].Data))); err != nil {
+			return nil, fmt.Errorf("output %q: %w", m.code.Outputs[i].Name, err)
+		}
 		outputs[i].Data = slices.Clone(outputs[i].Data) // it may be an input's, or the model's
 	}
 	return outputs, err

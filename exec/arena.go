@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 const hugePage = 2 << 20
@@ -42,9 +44,11 @@ type arenaPool struct {
 	idle []arena
 }
 
-func (p *arenaPool) get(size int64) (arena, error) {
+// get returns an arena, provided that there is also room for the given bytes of new outputs.
+// The two are checked together, since memory counts as used only once it is written.
+func (p *arenaPool) get(size, outputs int64) (arena, error) {
 	if size == 0 {
-		return arena{}, nil
+		return arena{}, memory.Check(outputs)
 	}
 	var a arena
 	p.mu.Lock()
@@ -53,9 +57,16 @@ func (p *arenaPool) get(size int64) (arena, error) {
 	}
 	p.mu.Unlock()
 	if int64(len(a.data)) >= size {
+		if err := memory.Check(outputs); err != nil {
+			p.put(a)
+			return arena{}, err
+		}
 		return a, nil
 	}
 	if err := unmap(a.mapping); err != nil {
+		return arena{}, err
+	}
+	if err := memory.Check(size + outputs); err != nil {
 		return arena{}, err
 	}
 	return newArena(size)

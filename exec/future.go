@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/artifactd/artifactd/exec/internal/native"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 // ErrTooManyBlocked is matched by the error of an await that would block more than
@@ -163,7 +164,7 @@ type Value struct {
 // NewValue returns a pending value with size bytes of zeros, aligned for any type.
 func (rt *Runtime) NewValue(size int) (*Value, error) {
 	v := &Value{size: size}
-	if int64(size) > physicalMemory() || !v.init(rt, size) {
+	if memory.Check(int64(size)) != nil || !v.init(rt, size) {
 		return nil, fmt.Errorf("a value of %d bytes cannot be allocated", size)
 	}
 	return v, nil

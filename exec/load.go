@@ -12,6 +12,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec/internal/layout"
 	"github.com/artifactd/artifactd/exec/internal/native"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 // A DamagedError says that a file does not hold the blob it was opened as. The
@@ -156,7 +157,10 @@ func readBlob(open artifact.BlobOpener, blob artifact.Blob, limit int64) ([]byte
 		return nil, err
 	}
 	defer r.Close()
-	data := make([]byte, blob.Size)
+	data, err := memory.Allocate(blob.Size)
+	if err != nil {
+		return nil, err
+	}
 	n, err := io.ReadFull(r, data)
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, err

@@ -1,32 +1,30 @@
 package exec
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"sync"
 	"unsafe"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec/internal/native"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 var (
 	// ErrFault is matched by the error of a run in which a kernel reported a fault.
 	ErrFault = errors.New("kernel fault")
 	// ErrMemoryLimit is matched by the error of a run that needs too much memory.
-	ErrMemoryLimit = errors.New("over the memory limit")
+	ErrMemoryLimit = memory.ErrLimit
 )
 
 // RunOptions are the choices for one run. The zero value is the default.
 type RunOptions struct {
 	Seed    uint64 // for kernels that draw random numbers
 	Profile bool   // fill in [Result.Profile]
-	// MemoryLimit bounds the bytes of the arena and the outputs together. The
-	// machine's physical memory always does, and 0 sets no other limit.
+	// MemoryLimit bounds the bytes of the arena and the outputs together. The room
+	// left by the machine, the cgroup and ulimit always does, and 0 sets no other limit.
 	MemoryLimit int64
 	// Allocate, if set, gives the memory for each output in turn, so that a caller
 	// can reuse or share it. It returns at least size bytes, aligned for any dtype
@@ -40,8 +38,6 @@ type Result struct {
 	ArenaBytes int64
 	Profile    []artifact.Span // in the program's order; tasks without tiles are left out
 }
-
-var physicalMemory = sync.OnceValue(native.PhysicalMemory)
 
 // Run computes the outputs for inputs, which it does not change. When ctx ends,
 // it starts no more tiles and returns once those under way are done.
@@ -61,28 +57,34 @@ func (e *Executable) Run(ctx context.Context, rt *Runtime, inputs []artifact.Ten
 	if err != nil {
 		return nil, err
 	}
-	limit := min(cmp.Or(opts.MemoryLimit, math.MaxInt64), physicalMemory())
-	if s.TotalBytes > limit {
-		return nil, fmt.Errorf("the arena and outputs need %d bytes, %w of %d", s.TotalBytes, ErrMemoryLimit, limit)
+	if opts.MemoryLimit != 0 && s.TotalBytes > opts.MemoryLimit {
+		return nil, fmt.Errorf("the arena and outputs need %d bytes, %w of %d", s.TotalBytes, ErrMemoryLimit, opts.MemoryLimit)
 	}
-	scratch, err := e.arenas.get(s.ArenaBytes)
+	result := &Result{Outputs: make([]artifact.Tensor, len(s.Outputs)), ArenaBytes: s.ArenaBytes}
+	var newBytes int64 // of the outputs for which the caller gives no memory
+	for i, port := range s.Outputs {
+		data, err := opts.given(port.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("allocate output %q: %w", e.program.Outputs[i].Name, err)
+		}
+		result.Outputs[i] = artifact.Tensor{DType: e.program.Outputs[i].DType, Shape: slices.Clone(port.Shape), Data: data}
+		newBytes += port.Bytes - int64(len(data))
+	}
+	scratch, err := e.arenas.get(s.ArenaBytes, newBytes)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the arena and outputs need %d bytes: %w", s.TotalBytes, err)
 	}
 	defer e.arenas.put(scratch)
 
-	result := &Result{Outputs: make([]artifact.Tensor, len(s.Outputs)), ArenaBytes: s.ArenaBytes}
 	regions := append(make([][]byte, 0, 1+len(inputs)+len(s.Outputs)+len(e.constants)), scratch.data)
 	for _, input := range inputs {
 		regions = append(regions, alignedData(input))
 	}
 	for i, port := range s.Outputs {
-		data, err := opts.output(port.Bytes)
-		if err != nil {
-			return nil, fmt.Errorf("allocate output %q: %w", e.program.Outputs[i].Name, err)
+		if result.Outputs[i].Data == nil {
+			result.Outputs[i].Data = allocate(port.Bytes)
 		}
-		result.Outputs[i] = artifact.Tensor{DType: e.program.Outputs[i].DType, Shape: slices.Clone(port.Shape), Data: data}
-		regions = append(regions, data)
+		regions = append(regions, result.Outputs[i].Data)
 	}
 	launch := native.Launch{Regions: append(regions, e.constants...), Heap: e.heap, Seed: opts.Seed, Profile: opts.Profile}
 	outcome := rt.pool.Run(ctx, s.graph, launch)
@@ -132,7 +134,8 @@ func (e *Executable) failure(ctx context.Context, outcome native.Outcome) error 
 	return fmt.Errorf("%w in task %q: %s", ErrFault, task.Name, text)
 }
 
-func (o *RunOptions) output(size int64) ([]byte, error) {
+// given returns the caller's memory for the next output, or nil.
+func (o *RunOptions) given(size int64) ([]byte, error) {
 	var data []byte
 	if o.Allocate != nil {
 		var err error
@@ -141,7 +144,7 @@ func (o *RunOptions) output(size int64) ([]byte, error) {
 		}
 	}
 	if data == nil || size == 0 {
-		return allocate(size), nil
+		return nil, nil
 	}
 	if int64(len(data)) < size || !isAligned(data, artifact.Float64.Size()) {
 		return nil, errors.New("the memory given is too small or misaligned")

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 // ErrIndex reports an index in the data, such as a token ID, that lies outside
@@ -77,6 +78,9 @@ func (c *call) run(with Bindings) error {
 	if size > MaxTensorBytes {
 		return fmt.Errorf("%v is over the limit of %d GiB for one tensor", c.out, MaxTensorBytes>>30)
 	}
+	if err := memory.Check(size + c.workingBytes()); err != nil {
+		return fmt.Errorf("computing %v: %w", c.out, err)
+	}
 	if c.out.Data = make([]byte, size); size == 0 {
 		return nil
 	}
@@ -113,6 +117,25 @@ func (c *call) run(with Bindings) error {
 		c.elementwise()
 	}
 	return nil
+}
+
+// workingBytes is the size of the copies, widened to 64 bits, that a primitive computes on.
+func (c *call) workingBytes() int64 {
+	switch c.Op {
+	case Reduce:
+		if x := c.args[0]; len(x.Shape) > 0 {
+			return 8 * (count(c.out.Shape) + slices.Max(x.Shape))
+		}
+	case Scan:
+		return 8 * count(c.out.Shape)
+	case TopK:
+		return 8 * (count(c.args[0].Shape) + last(c.args[0].Shape))
+	case Scatter:
+		return 8 * count(c.args[2].Shape)
+	case MatMul:
+		return 8 * last(c.out.Shape)
+	}
+	return 0
 }
 
 func (c *call) input(inputs []artifact.Tensor) error {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/artifactd/artifactd/internal/memory"
 	"github.com/artifactd/artifactd/planner/internal/solver"
 )
 
@@ -33,6 +34,9 @@ var (
 	ErrBudget     = errors.New("the search ran out of budget")
 )
 
+// bytesPerBuffer is about what the solver needs at its peak, as measured on a million buffers.
+const bytesPerBuffer = 800
+
 // Solve places the buffers of p: by heuristics, and if those fall short, by an
 // exact search. The plan has passed [Validate]. It is the same on every machine,
 // for every order of buffers with distinct IDs, and with time reversed.
@@ -45,6 +49,9 @@ func Solve(ctx context.Context, p Problem, o Options) (Solution, error) {
 	}
 	if err := p.checkPins(); err != nil {
 		return Solution{}, err
+	}
+	if err := memory.Check(bytesPerBuffer * int64(len(p.Buffers))); err != nil {
+		return Solution{}, fmt.Errorf("planning %d buffers: %w", len(p.Buffers), err)
 	}
 	s, r, err := solve(ctx, p, nil, o)
 	if err != nil {

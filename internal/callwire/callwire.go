@@ -13,6 +13,7 @@ import (
 	"net"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 // ContentType names the format and its version.
@@ -70,7 +71,7 @@ func Encode(header any, tensors []artifact.Tensor) (parts net.Buffers, size int6
 
 // Decode reads a body of the given size into header, and its tensors into memory
 // from allocate. It allocates nothing unless the sizes add up. A line past its
-// limits gives an error that matches [artifact.TooLarge].
+// limits, or tensors for which the process has no room, give an error that matches [artifact.TooLarge].
 func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte) ([]artifact.Tensor, error) {
 	r := bufio.NewReader(body)
 	line, err := readLine(r)
@@ -103,6 +104,9 @@ func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte)
 	}
 	if left != 0 {
 		return nil, fmt.Errorf("the body has %d bytes after its tensors", left)
+	}
+	if err := memory.Check(size); err != nil {
+		return nil, artifact.Refuse(artifact.TooLarge, "the tensors do not fit: %v", err)
 	}
 	for i := range tensors {
 		tensors[i].Data = allocate(sizes[i])

@@ -1,7 +1,6 @@
 package ctl
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -10,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/binding"
 	"github.com/artifactd/artifactd/internal/npy"
+	"github.com/artifactd/artifactd/internal/tensorfile"
 )
 
 // readInputs reads [NAME=]FILE arguments into a code's order. A NAME binds its
@@ -28,7 +27,7 @@ func readInputs(params []artifact.Param, args []string) ([]artifact.Tensor, erro
 	for i, path := range paths {
 		if path == "" {
 			free = append(free, params[i])
-		} else if _, inputs[i], err = readTensor(path); err != nil {
+		} else if _, inputs[i], err = tensorfile.Read(path); err != nil {
 			return nil, fmt.Errorf("input %q: %w", params[i].Name, err)
 		}
 	}
@@ -37,7 +36,7 @@ func readInputs(params []artifact.Param, args []string) ([]artifact.Tensor, erro
 	}
 	names, tensors := make([]string, len(bare)), make([]artifact.Tensor, len(bare))
 	for i, path := range bare {
-		if names[i], tensors[i], err = readTensor(path); err != nil {
+		if names[i], tensors[i], err = tensorfile.Read(path); err != nil {
 			return nil, fmt.Errorf("input %q: %w", free[i].Name, err)
 		}
 		if place := slices.Index(binding.Names(params), names[i]); place >= 0 && paths[place] != "" {
@@ -103,27 +102,6 @@ func Signature(params []artifact.Param) string {
 		parts[i] = param.Name + " " + param.String()
 	}
 	return strings.Join(parts, ", ")
-}
-
-// readTensor returns the tensor in a file, and the name that a TensorProto gives it.
-func readTensor(path string) (name string, t artifact.Tensor, err error) {
-	data, err := os.ReadFile(path)
-	switch {
-	case err != nil:
-		return "", t, err
-	case bytes.HasPrefix(data, []byte("PK\x03\x04")):
-		err = errors.New("it is an archive, such as .npz or .pt; save one array with numpy.save")
-	case bytes.HasPrefix(data, []byte(npy.Magic)) || strings.EqualFold(filepath.Ext(path), ".npy"):
-		t, err = npy.Decode(data)
-	default:
-		if name, t, err = compiler.ReadTensor(data); err != nil {
-			err = fmt.Errorf("it is neither .npy nor an ONNX TensorProto: %w", err)
-		}
-	}
-	if err != nil {
-		return "", t, fmt.Errorf("%s: %w", path, err)
-	}
-	return name, t, nil
 }
 
 // writeOutputs writes dir/output_0.npy and so on, and returns their paths.

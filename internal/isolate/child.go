@@ -18,6 +18,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 const (
@@ -143,6 +144,11 @@ func (c *child) copyOut(list []placed, allocate func(int64) ([]byte, error)) ([]
 		var data []byte
 		if allocate != nil {
 			if data, err = allocate(int64(len(t.Data))); err != nil {
+				return nil, err
+			}
+		}
+		if data == nil {
+			if data, err = memory.Allocate(int64(len(t.Data))); err != nil {
 				return nil, err
 			}
 		}

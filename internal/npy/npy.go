@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 // Magic starts every .npy file.
@@ -33,37 +34,31 @@ var (
 	shapeField = regexp.MustCompile(`['"]shape['"]\s*:\s*\(([^)]*)\)`)
 )
 
+// MaxHeaderBytes is the most bytes that come before a file's data.
+const MaxHeaderBytes = len(Magic) + 6 + maxHeader
+
+// FileSize returns the length that a file must have, from its first [MaxHeaderBytes] bytes.
+func FileSize(start []byte) (int64, error) {
+	f, err := parse(start)
+	if err != nil {
+		return 0, err
+	}
+	size, err := f.ByteSize()
+	return int64(len(start)-len(f.Data)) + size, err
+}
+
 // Decode reads a whole file, in either byte order and either axis order. The
 // tensor may share file's memory, and Decode may change it.
 func Decode(file []byte) (artifact.Tensor, error) {
-	header, data, err := split(file)
+	f, err := parse(file)
 	if err != nil {
 		return artifact.Tensor{}, err
 	}
-	descr, order, shape := descrField.FindSubmatch(header), orderField.FindSubmatch(header), shapeField.FindSubmatch(header)
-	if descr == nil || order == nil || shape == nil {
-		return artifact.Tensor{}, fmt.Errorf("cannot read the .npy header %.100q", bytes.TrimSpace(header))
-	}
-	t := artifact.Tensor{Shape: []int64{}, Data: data}
-	for dtype, code := range codes {
-		if code == string(descr[2]) {
-			t.DType = dtype
-		}
-	}
-	if t.DType == 0 {
-		return artifact.Tensor{}, fmt.Errorf("the .npy dtype %.20q is not a boolean, an integer or a float of up to 64 bits", descr[2])
-	}
-	for _, field := range strings.Fields(strings.ReplaceAll(string(shape[1]), ",", " ")) {
-		size, err := strconv.ParseInt(strings.TrimSuffix(field, "L"), 10, 64) // Python 2 wrote "3L"
-		if err != nil {
-			return artifact.Tensor{}, fmt.Errorf("cannot read the .npy shape %.100q", shape[1])
-		}
-		t.Shape = append(t.Shape, size)
-	}
+	t := f.Tensor
 	if err := t.Validate(); err != nil {
 		return artifact.Tensor{}, fmt.Errorf("the .npy file is truncated or damaged: %w", err)
 	}
-	if string(descr[1]) == ">" {
+	if f.bigEndian {
 		for element := range slices.Chunk(t.Data, t.DType.Size()) {
 			slices.Reverse(element)
 		}
@@ -73,10 +68,47 @@ func Decode(file []byte) (artifact.Tensor, error) {
 			t.Data[i] = min(b, 1)
 		}
 	}
-	if string(order[1]) == "True" {
+	if f.columnMajor {
+		if err := memory.Check(int64(len(t.Data))); err != nil {
+			return artifact.Tensor{}, fmt.Errorf("converting it from Fortran order: %w", err)
+		}
 		t.Data = rowMajor(t)
 	}
 	return t, nil
+}
+
+// A stored tensor is as a file has it. Its data is all that follows the header.
+type stored struct {
+	artifact.Tensor
+	bigEndian, columnMajor bool
+}
+
+func parse(file []byte) (stored, error) {
+	text, data, err := split(file)
+	if err != nil {
+		return stored{}, err
+	}
+	descr, order, shape := descrField.FindSubmatch(text), orderField.FindSubmatch(text), shapeField.FindSubmatch(text)
+	if descr == nil || order == nil || shape == nil {
+		return stored{}, fmt.Errorf("cannot read the .npy header %.100q", bytes.TrimSpace(text))
+	}
+	t := artifact.Tensor{Shape: []int64{}, Data: data}
+	for dtype, code := range codes {
+		if code == string(descr[2]) {
+			t.DType = dtype
+		}
+	}
+	if t.DType == 0 {
+		return stored{}, fmt.Errorf("the .npy dtype %.20q is not a boolean, an integer or a float of up to 64 bits", descr[2])
+	}
+	for _, field := range strings.Fields(strings.ReplaceAll(string(shape[1]), ",", " ")) {
+		size, err := strconv.ParseInt(strings.TrimSuffix(field, "L"), 10, 64) // Python 2 wrote "3L"
+		if err != nil {
+			return stored{}, fmt.Errorf("cannot read the .npy shape %.100q", shape[1])
+		}
+		t.Shape = append(t.Shape, size)
+	}
+	return stored{t, string(descr[1]) == ">", string(order[1]) == "True"}, nil
 }
 
 func split(file []byte) (header, data []byte, err error) {
@@ -125,7 +157,10 @@ func Encode(w io.Writer, t artifact.Tensor) error {
 		return err
 	}
 	if t.DType == artifact.BFloat16 {
-		wide := make([]byte, 2*len(t.Data))
+		wide, err := memory.Allocate(2 * int64(len(t.Data)))
+		if err != nil {
+			return fmt.Errorf("widening bfloat16: %w", err)
+		}
 		for i := 0; i < len(t.Data); i += 2 {
 			copy(wide[2*i+2:], t.Data[i:i+2])
 		}

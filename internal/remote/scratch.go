@@ -1,6 +1,9 @@
 package remote
 
-import "github.com/artifactd/artifactd/artifact"
+import (
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/memory"
+)
 
 // maxScratch is the most memory that a worker keeps between calls.
 const maxScratch = 16 << 20
@@ -19,6 +22,13 @@ func (s *scratch) allocate(size int64) []byte {
 		return make([]byte, size)
 	}
 	return s.block[start:][:size:size]
+}
+
+func (s *scratch) allocateOutput(size int64) ([]byte, error) {
+	if err := memory.Check(size); err != nil {
+		return nil, err
+	}
+	return s.allocate(size), nil
 }
 
 func (s *scratch) reset() *scratch {

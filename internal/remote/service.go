@@ -186,7 +186,7 @@ func (s *Service) run(ctx context.Context, call *artifact.Call, memory *scratch)
 	}
 	opts := precompile.RunOptions{RunOnly: call.RunOnly}
 	opts.Seed, opts.Profile = call.Seed, call.Profile
-	opts.Allocate = func(size int64) ([]byte, error) { return memory.allocate(size), nil }
+	opts.Allocate = memory.allocateOutput
 	result, err := f.Run(ctx, inputs, opts)
 	if err != nil {
 		return nil, err

@@ -43,13 +43,21 @@ func Pack(matrices *kernel.Node, m Machine) []byte {
 	n, _ := matrices.Shape[rank-1].Int()
 	width := m.panelVectors(matrices.Shape[rank-1]) * m.lanes
 	from, padded := artifact.Values[float32](artifact.Tensor{Data: matrices.Data}), (n+width-1)/width*width
-	to := make([]float32, int64(len(from))/n*padded)
+	to := make([]float32, PackedBytes(matrices, m)/4)
 	for row := range int64(len(from)) / n {
 		for column := int64(0); column < n; column += width {
 			copy(to[row/k*k*padded+column*k+row%k*width:][:width], from[row*n+column:(row+1)*n])
 		}
 	}
 	return artifact.NewTensor(artifact.Float32, nil, to).Data
+}
+
+// PackedBytes returns the size of what [Pack] returns.
+func PackedBytes(matrices *kernel.Node, m Machine) int64 {
+	columns := matrices.Shape[len(matrices.Shape)-1]
+	n, _ := columns.Int()
+	width := m.panelVectors(columns) * m.lanes
+	return int64(len(matrices.Data)) / n * ((n + width - 1) / width * width)
 }
 
 // product writes the three functions that product.h leaves open, and then that file.

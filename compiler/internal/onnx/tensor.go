@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 // maxRank is the most axes that a tensor in a model may have.
@@ -117,7 +118,10 @@ func (p *parser) unpack(t *Tensor, message []byte) (data []byte, err error) {
 	}
 	size := t.DType.Size()
 	// An element takes at least a byte, so the file's size bounds what its shape can claim.
-	data = make([]byte, 0, min(total, int64(len(message)*size))+8)
+	if data, err = memory.Allocate(min(total, int64(len(message)*size)) + 8); err != nil {
+		return nil, err
+	}
+	data = data[:0]
 	add := func(v uint64) {
 		if data = binary.LittleEndian.AppendUint64(data, v)[:len(data)+size]; int64(len(data)) > total {
 			p.fail(fmt.Errorf("tensor %q: it has more elements than %v", t.Name, t.Tensor))

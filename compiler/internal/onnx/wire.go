@@ -8,6 +8,8 @@ import (
 	"io"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 // A parser walks protobuf messages and keeps the first error. It uses the wire
@@ -35,6 +37,12 @@ func (p *parser) fail(err error) {
 func (p *parser) item() {
 	if p.items++; p.items == maxItems+1 {
 		p.fail(fmt.Errorf("the model has more than %d nodes, names, attributes, tensors and axes", maxItems))
+	}
+	// Two bytes of a file can become hundreds in memory, and a list is copied when it grows.
+	if p.items%(1<<16) == 0 {
+		if err := memory.Check(16<<20 + 16*int64(p.items)); err != nil {
+			p.fail(fmt.Errorf("after %d nodes, names, attributes, tensors and axes: %w", p.items, err))
+		}
 	}
 }
 

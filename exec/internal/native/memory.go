@@ -1,7 +1,6 @@
 package native
 
 /*
-#include <unistd.h>
 #include "call.h"
 */
 import "C"
@@ -18,8 +17,3 @@ func NewHeap() Heap { return Heap(heaps.Add(1)) }
 
 // Release frees all that the heap owns.
 func (h Heap) Release() { C.ax_heap_release(C.uintptr_t(h)) }
-
-// PhysicalMemory returns the bytes of memory in this machine.
-func PhysicalMemory() int64 {
-	return int64(C.sysconf(C._SC_PHYS_PAGES)) * int64(C.sysconf(C._SC_PAGESIZE))
-}
