@@ -19,6 +19,7 @@ type LoadOptions struct {
 	Targets  []artifact.Target // with none, this machine
 	Depends  []string
 	OptLevel int
+	Revive   bool // load a bundle even if it has been invalidated
 }
 
 // A LoadReport is the result of the load command.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster"
-	"github.com/artifactd/artifactd/internal/raftcmd"
 	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/precompile"
 )
@@ -20,19 +19,12 @@ func (r replica) Resolve(ctx context.Context, ref string) (artifact.Digest, erro
 	return cluster.Read(ctx, r.Cluster, func(v storeapi.View) (artifact.Digest, error) { return v.Resolve(ref) })
 }
 
-func (r replica) Timeline(ctx context.Context, ref string, at artifact.Revision) (*artifact.State, error) {
-	return cluster.Read(ctx, r.Cluster, func(v storeapi.View) (*artifact.State, error) { return v.Timeline(ref, at) })
-}
-
 func (r replica) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
 	return r.Cluster.OpenBlob(ctx, blob.Digest)
 }
 
-func (r replica) Claim(ctx context.Context, claim artifact.Claim) (lease artifact.Lease, err error) {
-	if err = storeapi.CheckClaim(&claim); err == nil {
-		_, err = r.Write(ctx, storeapi.NewID(), &raftcmd.Claim{Claim: claim}, storeapi.Payload{}, &lease)
-	}
-	return lease, err
+func (r replica) Claim(ctx context.Context, claim artifact.Claim) (artifact.Lease, error) {
+	return r.Cluster.Claim(ctx, storeapi.NewID(), claim)
 }
 
 // Publish tries twice: once to learn which blobs are lacking, and once with them.
