@@ -51,8 +51,10 @@ func configureAccess(c *cli.Context, config *node.Config) (err error) {
 	if files.Cert == "" || files.Key == "" {
 		return usage("TLS needs both --tls-cert and --tls-key")
 	}
-	config.TLS, err = certs.Open(files, config.Logger)
-	return err
+	if config.TLS, err = certs.Open(files, config.Logger); err != nil {
+		return usage("%v", err)
+	}
+	return nil
 }
 
 func adminToken(c *cli.Context) (string, error) {
@@ -65,7 +67,7 @@ func adminToken(c *cli.Context) (string, error) {
 	}
 	content, err := textfile.ReadFile(path)
 	if err != nil {
-		return "", err
+		return "", usage("--token-file: %v", err)
 	}
 	if len(content) == 0 {
 		return "", usage("--token-file %s is empty", path)
