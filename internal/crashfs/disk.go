@@ -84,6 +84,7 @@ func (d *Disk) IgnoreSyncs(pattern string) {
 }
 
 // SetFree changes the disk's size so that this many bytes are free. Overwriting takes no space.
+// Below zero, the disk stays full until that much has been freed, as if another program took whatever it could.
 func (d *Disk) SetFree(bytes int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -124,6 +124,18 @@ func (m *model) write(n *inode, data []byte, offset int64) (written int) {
 	return written
 }
 
+// punch frees the pages from first up to end. To a power cut it is a write of zeros.
+func (m *model) punch(n *inode, first, end int64) {
+	for index := first; index < end && index*PageSize < n.content.size; index++ {
+		if n.content.pages[index] != nil {
+			delete(n.content.pages, index)
+			m.used--
+			n.unsynced = append(n.unsynced, write{index: index, page: new(page), to: PageSize, size: n.content.size})
+		}
+	}
+	n.touch()
+}
+
 func (m *model) truncate(n *inode, size int64) {
 	m.used -= int64(len(n.content.pages))
 	n.content.resize(size)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 )
 
 // A node serves the kernel's requests about one inode during one boot. The kernel
@@ -39,10 +40,12 @@ var _ interface {
 	fs.NodeFlusher
 	fs.NodeReader
 	fs.NodeWriter
+	fs.NodeAllocater
 	fs.NodeFsyncer
 } = (*node)(nil)
 
-const openFlags = fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH
+// Without FOPEN_KEEP_CACHE, each open empties the kernel's cache, which keeps even the bytes of a write that failed.
+const openFlags = fuse.FOPEN_NOFLUSH
 
 // A handle makes go-fuse report a file's release.
 type handle struct{}
@@ -132,7 +135,7 @@ func (n *node) Setattr(_ context.Context, _ fs.FileHandle, in *fuse.SetAttrIn, o
 func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
 	return n.locked(func(m *model, _ *inode) syscall.Errno {
 		free := uint64(max(m.capacity-m.used, 0))
-		*out = fuse.StatfsOut{Blocks: uint64(m.capacity), Bfree: free, Bavail: free, Bsize: PageSize, Frsize: PageSize, NameLen: 255}
+		*out = fuse.StatfsOut{Blocks: uint64(max(m.capacity, m.used)), Bfree: free, Bavail: free, Bsize: PageSize, Frsize: PageSize, NameLen: 255}
 		return 0
 	})
 }
@@ -238,6 +241,17 @@ func (n *node) Write(_ context.Context, _ fs.FileHandle, data []byte, offset int
 		return 0
 	})
 	return written, errno
+}
+
+// Allocate only punches holes, of whole pages.
+func (n *node) Allocate(_ context.Context, _ fs.FileHandle, offset, length uint64, mode uint32) syscall.Errno {
+	if mode != unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE || offset%PageSize != 0 || length%PageSize != 0 {
+		return syscall.EOPNOTSUPP
+	}
+	return n.change(n.op("write", ""), func(m *model, file *inode) syscall.Errno {
+		m.punch(file, int64(offset/PageSize), int64((offset+length)/PageSize))
+		return 0
+	})
 }
 
 // Fsync serves fsync and fdatasync, of files and of folders.
