@@ -19,6 +19,7 @@ import (
 const (
 	defaultPort    = "7420"
 	variablePrefix = "ARTIFACTD_"
+	maxHoldTime    = 7 * 24 * time.Hour
 )
 
 func variable(flag string) []string {
@@ -54,6 +55,7 @@ func flags() []cli.Flag {
 		&cli.BoolFlag{Name: "replica", EnvVars: variable("replica"), Usage: "join as a node that does not vote"},
 		text("redis", "", "also speak the Redis protocol on `HOST:PORT`"),
 		text("max-size", "", "evict the least recently used objects and jit entries above `SIZE`, such as 50GiB"),
+		&cli.DurationFlag{Name: "hold-outputs", Value: 5 * time.Minute, EnvVars: variable("hold-outputs"), Usage: "after a hit on a Bazel action result, evict none of its outputs for `DURATION`; 0 turns it off"},
 		text("min-free", "", "refuse uploads that would leave less than `SIZE` free (default: 5% of the disk, 1GiB at most)"),
 		text("log-size", "64MiB", "keep up to `SIZE` of Raft log; a node that is further behind gets a snapshot"),
 		&cli.DurationFlag{Name: "scrub-interval", Value: 24 * time.Hour, EnvVars: variable("scrub-interval"), Usage: "check all stored data every `DURATION`; 0 turns it off"},
@@ -68,7 +70,7 @@ func configure(c *cli.Context) (config node.Config, err error) {
 	}
 	config.ID, config.Expect, config.Replica = c.String("id"), c.Int("expect"), c.Bool("replica")
 	config.Listen, config.ScrubInterval, config.Output = c.String("listen"), c.Duration("scrub-interval"), os.Stdout
-	config.Redis = c.String("redis")
+	config.Redis, config.HoldTime = c.String("redis"), c.Duration("hold-outputs")
 	if config.Dir, err = dataDir(c); err != nil {
 		return config, err
 	}
@@ -123,6 +125,8 @@ func check(config *node.Config) error {
 	switch {
 	case config.Expect < 0 || config.ScrubInterval < 0:
 		return usage("--expect and --scrub-interval cannot be negative")
+	case config.HoldTime != 0 && (config.HoldTime < time.Second || config.HoldTime > maxHoldTime):
+		return usage("--hold-outputs is 0, or from 1s to %v", maxHoldTime)
 	case config.Expect > len(config.Join)+1:
 		return usage("--expect %d needs a --join list that names the other nodes", config.Expect)
 	case config.Replica && len(config.Join) == 0:

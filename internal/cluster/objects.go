@@ -26,7 +26,11 @@ func (c *Cluster) Stage(body io.Reader, size int64) (staged Staged, err error) {
 	if limit := c.config.MaxSize; limit > 0 {
 		body = io.LimitReader(body, limit+1)
 	}
-	if staged.payload, staged.Blob, err = c.store.PackStream(body, size); err == nil {
+	err = c.spooler.receive(body, size, func(r io.Reader) (err error) {
+		staged.payload, staged.Blob, err = c.store.PackStream(r, size)
+		return err
+	})
+	if err == nil {
 		err = c.fits(staged.Size)
 	}
 	if err != nil {

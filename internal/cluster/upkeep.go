@@ -54,6 +54,7 @@ func (c *Cluster) keepHouse() {
 		if !c.isLeader() {
 			continue
 		}
+		c.repeat(&raftcmd.EndHolds{}, func(v storeapi.View) bool { return v.HoldsEnded(time.Now()) })
 		limit := c.config.MaxSize
 		evictable := func(v storeapi.View) bool { return limit > 0 && v.Evictable(limit) }
 		if limit > 0 && (c.holds(evictable) || time.Since(touched) > touchEvery) {

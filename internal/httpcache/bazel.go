@@ -49,7 +49,7 @@ func (p bazelPath) content(digest artifact.Digest) (key storeapi.ObjectKey) {
 }
 
 // Open is [cluster.Cluster.OpenObject] with Bazel's rules: content has the digest
-// in its path, and an action result is there only while all its outputs are.
+// in its path, and an action result is there only while all its outputs are, and can be held.
 func Open(ctx context.Context, c *cluster.Cluster, key storeapi.ObjectKey, strict bool) (artifact.Blob, io.ReadSeekCloser, error) {
 	p, isBazel := parseBazelPath(key)
 	if isBazel && p.folder == contentFolder && p.digest == artifact.Sum(nil) { // Bazel never uploads it
@@ -65,7 +65,7 @@ func Open(ctx context.Context, c *cluster.Cluster, key storeapi.ObjectKey, stric
 		return blob, content, err
 	}
 	if p.folder == actionFolder {
-		err = checkOutputs(ctx, c, p, content, blob.Size)
+		err = checkOutputs(ctx, c, key, p, content, blob.Size)
 	} else if blob.Digest != p.digest { // it came in through another protocol
 		err = artifact.Refuse(artifact.NotFound, "object %q does not have the digest in its name", key)
 	}

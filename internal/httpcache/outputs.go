@@ -18,14 +18,15 @@ type outputCheck struct {
 	ctx     context.Context
 	cluster *cluster.Cluster
 	path    bazelPath
+	result  storeapi.ObjectKey
 	pending []artifact.Blob
 	trees   map[artifact.Blob]bool
 }
 
 // checkOutputs refuses, as not found, a result that Bazel could not use, and
-// otherwise rewinds it. The look-ups count as uses, so outputs age with their result.
-func checkOutputs(ctx context.Context, c *cluster.Cluster, p bazelPath, result io.ReadSeeker, size int64) error {
-	check := &outputCheck{ctx: ctx, cluster: c, path: p, trees: map[artifact.Blob]bool{}}
+// otherwise rewinds it. It holds the result and its outputs, which Bazel may download much later.
+func checkOutputs(ctx context.Context, c *cluster.Cluster, key storeapi.ObjectKey, p bazelPath, result io.ReadSeeker, size int64) error {
+	check := &outputCheck{ctx: ctx, cluster: c, path: p, result: key, trees: map[artifact.Blob]bool{}}
 	err := walk(result, size, actionResult(), check.add)
 	if err == nil {
 		err = check.flush()
@@ -41,7 +42,9 @@ func (c *outputCheck) add(blob artifact.Blob, isTree bool) error {
 		return nil
 	}
 	if isTree {
-		return c.addTree(blob)
+		if err := c.addTree(blob); err != nil {
+			return err
+		}
 	}
 	if c.pending = append(c.pending, blob); len(c.pending) < statBatch {
 		return nil
@@ -66,6 +69,9 @@ func (c *outputCheck) addTree(want artifact.Blob) error {
 }
 
 func (c *outputCheck) flush() error {
+	if len(c.pending) == 0 {
+		return nil
+	}
 	keys := make([]storeapi.ObjectKey, len(c.pending))
 	for i, blob := range c.pending {
 		keys[i] = c.path.content(blob.Digest)
@@ -77,7 +83,10 @@ func (c *outputCheck) flush() error {
 		}
 	}
 	c.pending = c.pending[:0]
-	return err
+	if err != nil {
+		return err
+	}
+	return c.cluster.Hold(c.ctx, append(keys, c.result))
 }
 
 func lacks(output artifact.Blob) error {
