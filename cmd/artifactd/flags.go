@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/artifactd/artifactd/internal/bytesize"
 	"github.com/artifactd/artifactd/internal/node"
 )
 
@@ -90,7 +90,7 @@ func configure(c *cli.Context) (config node.Config, err error) {
 		config.Join = append(config.Join, peer)
 	}
 	for name, size := range map[string]*int64{"max-size": &config.MaxSize, "min-free": &config.MinFree, "log-size": &config.LogSize} {
-		bytes, err := humanize.ParseBytes(c.String(name))
+		bytes, err := bytesize.Parse(c.String(name))
 		if c.String(name) != "" && (err != nil || bytes > math.MaxInt64>>8) {
 			return config, usage("--%s %q is not a size such as 512MiB or 2GB", name, c.String(name))
 		}

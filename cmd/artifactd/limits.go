@@ -6,6 +6,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/artifactd/artifactd/internal/bytesize"
 	"github.com/artifactd/artifactd/internal/limit"
 	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/internal/wire"
@@ -32,9 +33,9 @@ func limitFlags() []cli.Flag {
 }
 
 func configureLimits(c *cli.Context) (limit.Config, error) {
-	blob, blobErr := humanize.ParseBytes(c.String("max-blob"))
-	manifest, manifestErr := humanize.ParseBytes(c.String("max-manifest"))
-	backup, backupErr := humanize.ParseBytes(c.String("max-decompressed"))
+	blob, blobErr := bytesize.Parse(c.String("max-blob"))
+	manifest, manifestErr := bytesize.Parse(c.String("max-manifest"))
+	backup, backupErr := bytesize.Parse(c.String("max-decompressed"))
 	config := limit.Config{
 		Blob: int64(blob), Manifest: int64(manifest), Decompressed: int64(backup),
 		Connections: c.Int("max-connections"), Requests: c.Int("max-requests"),
