@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"weak"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
@@ -24,8 +25,11 @@ func (s *replica) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, er
 		if !record.inline() {
 			return nil
 		}
+		if record.size > maxInline {
+			defer blobfile.Buffering()()
+		}
 		data, err := v.inlineData(digest, record)
-		reader = inlineReader{bytes.NewReader(data)}
+		reader = newInlineReader(data, v.kv.Get(kv.Bulk, ordered(record.serial)))
 		return err
 	})
 	if errors.Is(err, storeapi.ErrNoCopy) {
@@ -64,7 +68,36 @@ func (s *replica) setAside(blob artifact.Blob, cause error, move bool) error {
 	return fmt.Errorf("blob %s: %w: %w", blob.Digest.Short(), storeapi.ErrNoCopy, cause)
 }
 
-type inlineReader struct{ *bytes.Reader }
+type inlineReader struct{ io.ReadSeeker }
+
+// newInlineReader reads the checked data that was unpacked from stored.
+func newInlineReader(data, stored []byte) inlineReader {
+	if len(data) <= maxInline {
+		return inlineReader{bytes.NewReader(data)}
+	}
+	packed := &packedBlob{bytes.Clone(stored), len(data), weak.Make(&data)}
+	return inlineReader{io.NewSectionReader(packed, 0, int64(len(data)))}
+}
+
+// A packedBlob lets the collector take its unpacked bytes, so that a client who stops reading holds only the stored ones.
+type packedBlob struct {
+	stored   []byte
+	size     int
+	unpacked weak.Pointer[[]byte]
+}
+
+func (b *packedBlob) ReadAt(p []byte, offset int64) (int, error) {
+	defer blobfile.Buffering()()
+	data := b.unpacked.Value()
+	if data == nil {
+		unpacked, err := blobfile.Unpack(nil, b.stored, b.size)
+		if err != nil {
+			return 0, err
+		}
+		data, b.unpacked = &unpacked, weak.Make(&unpacked)
+	}
+	return bytes.NewReader(*data).ReadAt(p, offset)
+}
 
 func (inlineReader) Close() error { return nil }
 

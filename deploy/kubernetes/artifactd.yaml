@@ -79,6 +79,8 @@ spec:
               value: artifactd-0.artifactd-nodes:7420,artifactd-1.artifactd-nodes:7420,artifactd-2.artifactd-nodes:7420
             - {name: ARTIFACTD_EXPECT, value: "3"}
             - {name: ARTIFACTD_MAX_SIZE, value: 80GiB}
+            # Makes the collector work harder as the heap nears the memory requested below. Raise the two together.
+            - {name: GOMEMLIMIT, value: 400MiB}
           ports:
             - {name: api, containerPort: 7420}
           startupProbe:

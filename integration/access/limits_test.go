@@ -233,9 +233,12 @@ func eventuallyServes(t *testing.T, n *testcluster.Node, line string) {
 	})
 }
 
+// longGrace is a --stall-timeout under which no client of a test lags enough to be dropped for another.
+const longGrace = "10h"
+
 func TestRequestsPastTheLimitAreToldToTryAgain(t *testing.T) {
 	t.Parallel()
-	c, admin := guarded(t, 1, "--max-requests", "10", "--max-manifest", "1000")
+	c, admin := guarded(t, 1, "--max-requests", "10", "--max-manifest", "1000", "--stall-timeout", longGrace)
 	n := c.Nodes[0]
 	issue(t, admin, "greedy", artifact.RoleWrite)
 	redis := dial(t, redisAddress(n))
@@ -257,7 +260,10 @@ func TestRequestsPastTheLimitAreToldToTryAgain(t *testing.T) {
 	if get, set := redis.redis("GET", "k"), redis.redis("SET", "k", "w"); get != "$-1" || !strings.HasPrefix(set, "-LOADING") {
 		t.Errorf("Redis answers %q and %q", get, set)
 	}
-	must(t, n.Ready())
+	wantError(t, n.Ready(), "--max-requests")
+	if a := ask(t, n, "GET /healthz", nil); a.status != http.StatusOK {
+		t.Errorf("a full node is alive, but answers %+v", a)
+	}
 	if a := ask(t, n, "DELETE /v1/tokens/greedy", nil, bearer(root)...); a.status != http.StatusOK {
 		t.Errorf("a revocation: %+v", a)
 	}
@@ -269,9 +275,24 @@ func TestRequestsPastTheLimitAreToldToTryAgain(t *testing.T) {
 		_ = l.Close()
 	}
 	eventuallyServes(t, n, "POST /v1/report")
+	n.WaitReady()
 	if reply := redis.redis("GET", "k"); reply != "v" {
 		t.Errorf("afterwards Redis answers %q", reply)
 	}
+}
+
+func TestUploadsLeavePlacesForReads(t *testing.T) {
+	t.Parallel()
+	c, _ := guarded(t, 1, "--max-requests", "8", "--stall-timeout", longGrace)
+	n := c.Nodes[0]
+	for range 7 {
+		hold(t, n, "PUT /cache/a/b", 1)
+	}
+	if a := ask(t, n, "PUT /cache/a/b", strings.NewReader("v"), bearer(root)...); a.Reason != artifact.Unavailable || !strings.Contains(a.Message, "--max-requests") {
+		t.Errorf("an eighth upload: %+v", a)
+	}
+	eventuallyServes(t, n, "GET /v1/codes")
+	n.WaitReady()
 }
 
 func TestAClientThatStopsReadingLosesItsPlace(t *testing.T) {
@@ -296,7 +317,7 @@ func TestAClientThatStopsReadingLosesItsPlace(t *testing.T) {
 func TestAFullPortStillServesProbesAndNodes(t *testing.T) {
 	t.Parallel()
 	const most = 20
-	c, _ := guarded(t, 1, "--max-connections", fmt.Sprint(most))
+	c, _ := guarded(t, 1, "--max-connections", fmt.Sprint(most), "--stall-timeout", longGrace)
 	n := c.Nodes[0]
 	var held []*line
 	var refused answer
@@ -310,7 +331,12 @@ func TestAFullPortStillServesProbesAndNodes(t *testing.T) {
 	if err := dial(t, n.Address).say("GET /v1/codes HTTP/1.1\r\nHost: localhost\r\n\r\n").closes(); err != nil {
 		t.Errorf("a client with no token keeps a spare connection: %v", err)
 	}
-	must(t, n.Ready())
+	if a := dial(t, n.Address).say("GET /healthz" + head + "\r\n").answer(); a.status != http.StatusOK {
+		t.Errorf("a full node is alive, but answers %+v", a)
+	}
+	if a := dial(t, n.Address).say("GET /readyz" + head + "\r\n").answer(); !strings.Contains(a.Message, "--max-connections") {
+		t.Errorf("a full node is not ready, but answers %+v", a)
+	}
 	joiner := c.Add("--join", n.Address, "--token", root, "--replica")
 	joiner.Start()
 	joiner.WaitReady()

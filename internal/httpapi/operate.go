@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 
@@ -15,11 +16,11 @@ func (a *api) ok() ok { return ok{a.cluster.ID()} }
 
 func (a *api) health(*http.Request) (ok, error) { return a.ok(), nil }
 
-func (a *api) ready(*http.Request) (ok, error) {
+func (a *api) ready(r *http.Request) (ok, error) {
 	if a.draining.Err() != nil {
 		return ok{}, artifact.Refuse(artifact.Unavailable, "node %s is stopping", a.cluster.ID())
 	}
-	return a.ok(), a.cluster.Ready()
+	return a.ok(), cmp.Or(a.cluster.Ready(), a.doors.Limiter.Ready(r))
 }
 
 func (a *api) status(r *http.Request) (*artifact.Status, error) { return a.cluster.Status(r.Context()) }

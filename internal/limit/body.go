@@ -12,6 +12,7 @@ import (
 // A body fails once it is too long or too deep, or has stalled.
 type body struct {
 	io.ReadCloser
+	client  *Client
 	config  *Config
 	load    Load
 	read    int64
@@ -24,12 +25,12 @@ func newBody(w http.ResponseWriter, r *http.Request, config *Config, load Load) 
 	// A timer and not a deadline, which would replace one that the handler has set.
 	stall := time.AfterFunc(math.MaxInt64, func() { _ = http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) })
 	stall.Stop()
-	return &body{ReadCloser: r.Body, config: config, load: load, stall: stall}
+	return &body{ReadCloser: r.Body, client: clientOf(r), config: config, load: load, stall: stall}
 }
 
 func (b *body) Read(p []byte) (int, error) {
 	b.stall.Reset(b.config.Stall)
-	n, err := b.ReadCloser.Read(p)
+	n, err := b.client.Receive(b.ReadCloser, p)
 	if !b.stall.Stop() {
 		return 0, artifact.Refuse(artifact.Invalid, "nothing of the request arrived for %v, which is the node's --stall-timeout", b.config.Stall)
 	}

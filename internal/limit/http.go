@@ -1,6 +1,8 @@
 package limit
 
 import (
+	"context"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -12,27 +14,54 @@ import (
 // A Load is what a route takes of a node.
 type Load int
 
-// The loads. Each but the last counts as a request in flight.
+// The loads. Each but the last two counts as a request in flight.
 const (
 	Document  Load = iota + 1 // a body that is read whole, or none
 	Blob                      // a body that goes to disk
 	Unbounded                 // a body that the handler bounds
-	Uncounted                 // an answer with no end, or one that an operator needs from a node that is full
+	Stream                    // an answer with no end
+	Uncounted                 // an answer that an operator needs from a node that is full
 )
+
+type clientKey struct{}
+
+func clientOf(r *http.Request) *Client { return r.Context().Value(clientKey{}).(*Client) }
+
+// Ready returns the refusal that a read would get, if it came in the place of r.
+func (l *Limiter) Ready(r *http.Request) error {
+	if clientOf(r).spare {
+		return l.tooManyConnections()
+	}
+	if !l.requests.hasRoom() {
+		return l.tooManyRequests()
+	}
+	return nil
+}
+
+func (l *Limiter) tooManyConnections() error {
+	return artifact.Refuse(artifact.Unavailable, "the node has %d connections, which is its --max-connections", l.Connections)
+}
 
 // Serve runs handler within the limits for its load. r must be the caller's own copy of the request.
 func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handler wire.Handler) error {
-	if spare(r.Context()) {
-		return artifact.Refuse(artifact.Unavailable, "the node has %d connections, which is its --max-connections", l.Connections)
+	client := clientOf(r)
+	if client.spare {
+		return l.tooManyConnections()
 	}
 	if err := l.CheckSize(load, r.ContentLength); err != nil {
 		return err
 	}
-	if load != Uncounted {
-		if err := l.Enter(); err != nil {
+	defer l.Leave(client)
+	switch load {
+	case Uncounted:
+	case Stream:
+		if !l.streams.take(client, 1) {
+			return artifact.Refuse(artifact.Unavailable, "watches take three quarters of the node's --max-connections of %d", l.Connections)
+		}
+	default:
+		if err := l.Enter(client, load != Document && r.ContentLength != 0); err != nil {
 			return err
 		}
-		defer l.Leave()
 	}
 	if r.ContentLength == 0 {
 		return handler(w, r)
@@ -46,10 +75,9 @@ func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handl
 		if weight < 0 {
 			weight = l.Manifest
 		}
-		if !l.manifests.TryAcquire(weight) {
+		if !l.manifests.take(client, weight) {
 			return artifact.Refuse(artifact.Unavailable, "the node is reading %d times its --max-manifest already", manifestsAtOnce)
 		}
-		defer l.manifests.Release(weight)
 	}
 	r.Body = newBody(w, r, &l.Config, load)
 	return handler(w, r)
@@ -60,9 +88,18 @@ func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handl
 func (l *Limiter) Server(handler http.Handler, keep string) *http.Server {
 	const maxHeader = 64 << 10
 	return &http.Server{
-		ReadHeaderTimeout: l.Greeting(), IdleTimeout: l.Idle, MaxHeaderBytes: maxHeader, ConnContext: withConn,
+		ReadHeaderTimeout: l.Greeting(), IdleTimeout: l.Idle, MaxHeaderBytes: maxHeader,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, clientKey{}, ClientOf(conn))
+		},
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateIdle {
+				ClientOf(conn).End()
+			}
+		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if spare(r.Context()) && !strings.HasPrefix(r.URL.Path, keep) {
+			client := clientOf(r)
+			if client.Begin(); client.spare && !strings.HasPrefix(r.URL.Path, keep) {
 				w.Header().Set("Connection", "close") // or refused clients would use up the spare connections too
 			}
 			if r.ContentLength == 0 {

@@ -4,13 +4,16 @@ package limit
 import (
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// manifestsAtOnce is how many manifests of the largest size fit in memory together.
-const manifestsAtOnce = 8
+const (
+	// manifestsAtOnce is how many manifests of the largest size fit in memory together.
+	manifestsAtOnce = 8
+	// maxText bounds the HTTP headers and Redis arguments of all clients together.
+	maxText    = 32 << 20
+	leastGrace = time.Second
+)
 
 // Config holds the limits that an operator can set. All are positive.
 type Config struct {
@@ -28,31 +31,51 @@ type Config struct {
 // Greeting is how long a client has for a handshake, for a request's header, or to show its token.
 func (c *Config) Greeting() time.Duration { return min(c.Stall, 10*time.Second) }
 
+// grace is how far a client may lag before a full node drops it for another.
+func (c *Config) grace() time.Duration { return max(c.Stall/60, leastGrace) }
+
 // A Limiter counts a node's work in progress. It is safe for concurrent use.
 type Limiter struct {
 	Config
-	requests  chan struct{}
-	manifests *semaphore.Weighted // in bytes
+	requests, uploads, streams *pool // in requests
+	manifests, text            *pool // in bytes
 }
 
 // New returns a limiter with nothing in progress.
 func New(config Config) *Limiter {
-	return &Limiter{config, make(chan struct{}, config.Requests), semaphore.NewWeighted(manifestsAtOnce * config.Manifest)}
-}
-
-// Enter counts a request until [Limiter.Leave], or refuses it at once. The
-// refusal is one that makes a client try another node.
-func (l *Limiter) Enter() error {
-	select {
-	case l.requests <- struct{}{}:
-		return nil
-	default:
-		return artifact.Refuse(artifact.Unavailable, "the node has %d requests in flight, which is its --max-requests", l.Requests)
+	grace, requests, connections := config.grace(), int64(config.Requests), int64(config.Connections)
+	return &Limiter{
+		Config:    config,
+		requests:  newPool(requests, grace),
+		uploads:   newPool(requests-requests/8, grace), // reads go on, however many uploads keep up
+		streams:   newPool(connections-connections/4, grace),
+		manifests: newPool(manifestsAtOnce*config.Manifest, grace),
+		text:      newPool(maxText, grace),
 	}
 }
 
-// Leave ends a request that has entered.
-func (l *Limiter) Leave() { <-l.requests }
+// Enter counts a client's request until [Limiter.Leave], which must follow even
+// a refusal. The refusal is one that makes a client try another node.
+func (l *Limiter) Enter(c *Client, upload bool) error {
+	if upload && !l.uploads.take(c, 1) {
+		return artifact.Refuse(artifact.Unavailable, "uploads take seven eighths of the node's --max-requests of %d", l.Requests)
+	}
+	if !l.requests.take(c, 1) {
+		return l.tooManyRequests()
+	}
+	return nil
+}
+
+// Leave gives up the places that a client's request has.
+func (l *Limiter) Leave(c *Client) {
+	for _, p := range []*pool{l.requests, l.uploads, l.streams, l.manifests} {
+		p.release(c)
+	}
+}
+
+func (l *Limiter) tooManyRequests() error {
+	return artifact.Refuse(artifact.Unavailable, "the node has %d requests in flight, which is its --max-requests", l.Requests)
+}
 
 // CheckSize refuses a body that is too large for its load.
 func (c *Config) CheckSize(load Load, size int64) error {

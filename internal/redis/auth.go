@@ -39,17 +39,16 @@ func (s *session) logIn(secret string) error {
 // stranger reports whether the client has yet to show a token that it needs.
 func (s *session) stranger() bool { return s.secret == "" && s.Gate.Required() }
 
-// admit checks the token for a command, and counts it as in flight until leave.
+// admit checks the token for a command, and counts it as in flight until it has been answered.
 // A read that cannot be let in for now goes ahead as a miss.
-func (s *session) admit(c command) (leave func(), err error) {
-	leave = func() {}
+func (s *session) admit(c command) (err error) {
 	need := access.Need{Role: artifact.RoleRead, Namespace: s.namespace}
 	switch c.access {
 	case greets:
 		if s.stranger() && s.in.left > maxGreeting {
-			return leave, errSyntax
+			return errSyntax
 		}
-		return leave, nil
+		return nil
 	case none:
 		need.Namespace = access.SomeNamespace
 	case reads:
@@ -57,18 +56,16 @@ func (s *session) admit(c command) (leave func(), err error) {
 		need.Role = artifact.RoleWrite
 	}
 	if _, err = s.Gate.Check(s.ctx, s.secret, need); err == nil && c.access != none {
-		if err = s.Limiter.Enter(); err == nil {
-			leave = s.Limiter.Leave
-		}
+		err = s.Limiter.Enter(s.peer, c.value != 0)
 	}
 	switch s.shutOut = err; {
 	case err == nil:
-		return leave, nil
+		return nil
 	case !errors.Is(err, artifact.Unavailable):
 		s.closing = !s.stranger() && errors.Is(err, artifact.Unauthorized)
-		return leave, replyError("NOAUTH " + err.Error()) // NOPERM would end the job of an Inductor that may only read
+		return replyError("NOAUTH " + err.Error()) // NOPERM would end the job of an Inductor that may only read
 	case need.Role == artifact.RoleWrite:
-		return leave, notWritten(err)
+		return notWritten(err)
 	}
-	return leave, nil
+	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 // readCommands returns the commands before the first error.
 func readCommands(input []byte) (all [][]string) {
-	r := reader{Reader: bufio.NewReaderSize(bytes.NewReader(input), bufferSize)}
+	r := reader{Reader: bufio.NewReaderSize(bytes.NewReader(input), bufferSize), keep: func(int64) error { return nil }}
 	for r.begin() == nil {
 		var args []string
 		for r.left > 0 {

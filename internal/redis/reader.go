@@ -15,6 +15,7 @@ const (
 	maxArguments = 1 << 16
 	maxText      = 64 << 10 // an argument other than a value
 	maxTexts     = 4 << 20  // all those of one command
+	textOverhead = 32       // the memory of an argument besides its bytes
 )
 
 // A protocolError is input after which the start of the next command is unknown.
@@ -25,9 +26,10 @@ func (e protocolError) Error() string { return string(e) }
 // A reader gives commands one argument at a time, so that a value is never held whole.
 type reader struct {
 	*bufio.Reader
-	left   int      // arguments of the present command
-	spent  int64    // its bytes that have been read as text
-	inline []string // its arguments, if it came as one line
+	keep   func(bytes int64) error // counts memory that the present command holds
+	left   int                     // arguments of the present command
+	spent  int64                   // its bytes that have been read as text
+	inline []string                // its arguments, if it came as one line
 }
 
 // begin starts on the next command, which may be empty.
@@ -109,6 +111,9 @@ func (r *reader) text() (text string, err error) {
 	err = r.stream(func(content io.Reader, size int64) error {
 		if r.spent += size; size > maxText || r.spent > maxTexts {
 			return errorf("apart from a value, an argument has at most %d bytes, and a command %d", maxText, maxTexts)
+		}
+		if err := r.keep(size + textOverhead); err != nil {
+			return notWritten(err)
 		}
 		raw := make([]byte, size)
 		_, err := io.ReadFull(content, raw)

@@ -2,11 +2,13 @@ package redis
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"runtime/debug"
 	"strings"
 	"time"
@@ -15,14 +17,19 @@ import (
 	"github.com/artifactd/artifactd/internal/limit"
 )
 
-const bufferSize = 16 << 10
+const (
+	bufferSize = 16 << 10
+	// keepBuffers is how long an idle connection keeps its buffers.
+	keepBuffers = 100 * time.Millisecond
+)
 
 // A session is one client's connection.
 type session struct {
 	*Server
-	ctx context.Context
-	in  reader
-	out writer
+	ctx  context.Context
+	peer *limit.Client
+	in   reader
+	out  writer
 
 	id        int64
 	name      string
@@ -41,7 +48,6 @@ type request struct {
 	args []string
 	// value stands for the argument that is stored, which never is in args.
 	value cluster.Staged
-	leave func() // ends its count as in flight
 }
 
 // A replyError is an error reply, after which the session goes on. It starts with its code.
@@ -65,24 +71,42 @@ func (s *session) serve(conn net.Conn) {
 		s.greeting.Stop()
 	}
 	s.out.link = &link{Conn: conn, session: s}
-	s.in.Reader, s.out.Writer = bufio.NewReaderSize(s.out.link, bufferSize), bufio.NewWriterSize(s.out.link, bufferSize)
-	defer s.out.Flush()
+	s.in.keep = s.peer.Keep
+	for first := make([]byte, 1); ; {
+		_ = conn.SetReadDeadline(time.Time{}) // fails only where Read does
+		if _, err := io.ReadFull(conn, first); err != nil || !s.answerUntilIdle(first) {
+			return
+		}
+	}
+}
+
+// answerUntilIdle answers the commands that start with the given bytes, and reports whether the session goes on.
+func (s *session) answerUntilIdle(start []byte) bool {
+	s.in.Reader = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), s.out.link), bufferSize)
+	s.out.Writer = bufio.NewWriterSize(s.out.link.Conn, bufferSize)
+	defer func() {
+		_ = s.out.Flush()
+		s.in.Reader, s.out.Writer = nil, nil
+	}()
 	for !s.closing {
 		s.busy = false
 		if _, err := s.in.Peek(1); err != nil {
-			return
+			return errors.Is(err, os.ErrDeadlineExceeded) && s.out.Flush() == nil
 		}
 		s.busy = true
+		s.peer.Begin()
 		err := s.answer()
+		s.peer.End()
 		if reply, ok := errors.AsType[replyError](err); ok {
 			s.out.error(string(reply))
 		} else if fault, ok := errors.AsType[protocolError](err); ok {
 			s.out.error("ERR Protocol error: " + string(fault))
-			return
+			return false
 		} else if err != nil {
-			return
+			return false
 		}
 	}
+	return false
 }
 
 // answer reads one command to its end, and runs it unless it is refused.
@@ -90,8 +114,8 @@ func (s *session) answer() error {
 	if err := s.in.begin(); err != nil || s.in.left == 0 {
 		return err
 	}
-	r := request{leave: func() {}}
-	defer func() { r.leave() }()
+	var r request
+	defer s.Limiter.Leave(s.peer)
 	began := time.Now()
 	c, err := s.receive(&r)
 	if err == nil {
@@ -121,7 +145,7 @@ func (s *session) receive(r *request) (command, error) {
 	if s.in.left < c.least || c.most != many && s.in.left > c.most {
 		return c, errorf("wrong number of arguments for '%s' command", strings.ToLower(name))
 	}
-	if r.leave, err = s.admit(c); err != nil {
+	if err = s.admit(c); err != nil {
 		return c, err
 	}
 	if c.access == writes {
@@ -159,7 +183,6 @@ func notWritten(err error) error {
 type link struct {
 	net.Conn
 	session *session
-	timed   bool
 }
 
 // Read sends the replies so far before it waits, so a pipeline's go out together.
@@ -167,19 +190,10 @@ func (l *link) Read(p []byte) (int, error) {
 	if err := l.session.out.Flush(); err != nil {
 		return 0, err
 	}
-	if l.session.busy {
-		_ = l.SetReadDeadline(time.Now().Add(l.session.Limiter.Stall)) // fails only where Read does
-	} else if l.timed {
-		_ = l.SetReadDeadline(time.Time{})
+	if !l.session.busy {
+		_ = l.SetReadDeadline(time.Now().Add(keepBuffers)) // fails only where Read does
+		return l.Conn.Read(p)
 	}
-	l.timed = l.session.busy
-	return l.Conn.Read(p)
-}
-
-func (l *link) Write(p []byte) (int, error) { return l.writable().Write(p) }
-
-// writable returns the connection, for one write.
-func (l *link) writable() net.Conn {
-	_ = l.SetWriteDeadline(time.Now().Add(l.session.Limiter.Stall))
-	return l.Conn
+	_ = l.SetReadDeadline(time.Now().Add(l.session.Limiter.Stall))
+	return l.session.peer.Receive(l.Conn, p)
 }

@@ -102,6 +102,5 @@ func (f *frame) Write(p []byte) (int, error) {
 	if f.head, f.left = nil, f.left-int64(len(p)); f.left == 0 {
 		parts = append(parts, []byte("\r\n"))
 	}
-	_, err := parts.WriteTo(limit.Bare(f.link.writable()))
-	return len(p), err
+	return len(p), limit.WriteBuffers(f.link.Conn, parts)
 }

@@ -4,23 +4,39 @@ import (
 	"io"
 	"net/http"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
-// sendSize is a chunk of a blob's file, which is then read, checked and sent from one buffer.
-const sendSize = 256 << 10
+const (
+	// sendSize is a chunk of a blob's file, which is then read, checked and sent from one buffer.
+	sendSize = 256 << 10
+	// A buffer is held for as long as the reader takes, so all but largeSends at once get a small one.
+	largeSends    = 64
+	smallSendSize = 32 << 10
+)
 
-var sendBuffers = sync.Pool{New: func() any { return new([sendSize]byte) }}
+var (
+	largeBuffers = sync.Pool{New: func() any { return new(make([]byte, sendSize)) }}
+	smallBuffers = sync.Pool{New: func() any { return new(make([]byte, smallSendSize)) }}
+	largeInUse   = semaphore.NewWeighted(largeSends)
+)
 
 // Send is [io.CopyN] for a blob's content, in fewer copies and system calls.
 func Send(w io.Writer, content io.Reader, size int64) error {
-	buffer := sendBuffers.Get().(*[sendSize]byte)
-	defer sendBuffers.Put(buffer)
+	buffers := &smallBuffers
+	if size > smallSendSize && largeInUse.TryAcquire(1) {
+		defer largeInUse.Release(1)
+		buffers = &largeBuffers
+	}
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
 	for size > 0 {
-		n, err := io.ReadAtLeast(content, buffer[:min(size, sendSize)], 1)
+		n, err := io.ReadAtLeast(content, (*buffer)[:min(size, int64(len(*buffer)))], 1)
 		if err != nil {
 			return err
 		}
-		if _, err := w.Write(buffer[:n]); err != nil {
+		if _, err := w.Write((*buffer)[:n]); err != nil {
 			return err
 		}
 		size -= int64(n)

@@ -8,9 +8,20 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"weak"
 
 	"github.com/artifactd/artifactd/artifact"
 )
+
+// buffering has a place for each read that is filling a buffer.
+var buffering = make(chan struct{}, 32)
+
+// Buffering waits for a turn to unpack into a large buffer, until done. Without turns, a
+// thousand readers would each make their buffer and then wait with it for a decoder or a core.
+func Buffering() (done func()) {
+	buffering <- struct{}{}
+	return func() { <-buffering }
+}
 
 // A Reader gives the checked bytes of one file.
 type Reader struct {
@@ -20,8 +31,10 @@ type Reader struct {
 	offsets []int64 // of each chunk in the file, and of the index
 
 	position int64
-	buffer   *[chunkSize]byte
-	loaded   int // the chunk in buffer, or -1
+	closed   bool
+	// Between two reads the collector may take the buffer, so a client who stops reading holds none.
+	buffer weak.Pointer[[chunkSize]byte]
+	loaded int // the chunk in buffer, or -1
 }
 
 // Open opens the file at path, which must hold blob.
@@ -34,7 +47,6 @@ func Open(path string, blob artifact.Blob) (*Reader, error) {
 	if err := r.readIndex(blob); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	r.buffer = chunks.Get().(*[chunkSize]byte)
 	return r, nil
 }
 
@@ -70,14 +82,19 @@ func (r *Reader) readIndex(blob artifact.Blob) error {
 
 // rest returns the bytes from the position to the end of its chunk.
 func (r *Reader) rest() ([]byte, error) {
-	if r.buffer == nil {
+	if r.closed {
 		return nil, os.ErrClosed
 	}
 	if r.position >= r.size {
 		return nil, io.EOF
 	}
 	i := int(r.position / chunkSize)
-	data := r.buffer[:min(chunkSize, r.size-int64(i)*chunkSize)]
+	buffer := r.buffer.Value()
+	if buffer == nil {
+		buffer = chunks.Get().(*[chunkSize]byte)
+		r.buffer, r.loaded = weak.Make(buffer), -1
+	}
+	data := buffer[:min(chunkSize, r.size-int64(i)*chunkSize)]
 	if i != r.loaded {
 		r.loaded = -1
 		if err := r.load(i, data); err != nil {
@@ -118,6 +135,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 		r.position += n
 		return int(n), nil
 	}
+	defer Buffering()()
 	data, err := r.rest()
 	n := copy(p, data)
 	r.position += int64(n)
@@ -148,9 +166,9 @@ func (r *Reader) Is(path string) bool {
 
 // Close closes the file.
 func (r *Reader) Close() error {
-	if r.buffer != nil {
-		chunks.Put(r.buffer)
-		r.buffer = nil
+	if buffer := r.buffer.Value(); buffer != nil && !r.closed {
+		chunks.Put(buffer)
 	}
+	r.closed = true
 	return r.file.Close()
 }
