@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
@@ -44,6 +47,39 @@ func TestTheSystemdUnitsSettingsStartANode(t *testing.T) {
 	for _, key := range regexp.MustCompile(`(?m)^# ([a-z-]+) = `).FindAllStringSubmatch(config, -1) {
 		if !strings.Contains(help, "--"+key[1]+" ") {
 			t.Errorf("the example key %s is not a flag", key[1])
+		}
+	}
+}
+
+// restarts reports whether systemd starts the unit again after an exit status, or -1 for a signal.
+func restarts(t *testing.T, status int) bool {
+	unit := deployed(t, "systemd/artifactd.service")
+	final := regexp.MustCompile(`(?m)^RestartPreventExitStatus=(.*)`).FindSubmatch(unit)[1]
+	return bytes.Contains(unit, []byte("\nRestart=on-failure\n")) && status != 0 && !slices.Contains(strings.Fields(string(final)), fmt.Sprint(status))
+}
+
+func TestTheSystemdUnitRestartsACrashButNotAWrongConfiguration(t *testing.T) {
+	t.Parallel()
+	n := testcluster.New(t).Add()
+	n.Wrapper = []string{"sh", "-c", `ulimit -c 0 && exec "$@"`, "sh"}
+	// Go's runtime ends the process after these as it does after a panic or a fatal error.
+	for _, signal := range []syscall.Signal{syscall.SIGSEGV, syscall.SIGABRT} {
+		n.Start()
+		n.WaitReady()
+		n.Signal(signal)
+		if status := n.Wait(); !restarts(t, status) {
+			t.Errorf("after a crash (%v) the status is %d, and the node stays down", signal, status)
+		}
+	}
+	n.WaitLog("goroutine 1 ")
+
+	absent := filepath.Join(t.TempDir(), "absent")
+	for _, flags := range [][]string{
+		{"--max-size", "lots"}, {"--config", absent}, {"--token-file", absent}, {"--tls-cert", absent, "--tls-key", absent},
+	} {
+		output, status := run(t, testcluster.Binary(t, "artifactd"), append(flags, "--data", t.TempDir(), "--listen", "127.0.0.1:0")...)
+		if status != 2 || restarts(t, status) {
+			t.Errorf("%s: status %d, and %s", flags, status, output)
 		}
 	}
 }
