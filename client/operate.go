@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -82,24 +83,76 @@ func (c *Client) Collect(ctx context.Context, compact bool) (freed artifact.Coll
 	return freed, err
 }
 
-// Backup writes a backup of the cluster to w. After an error, what was written is of no use.
+// Backup writes a backup of the cluster to w. If a server cannot give one, it asks the
+// next; once bytes have been written, that needs w to be an [*os.File] which was
+// empty. After an error, what was written is of no use.
 func (c *Client) Backup(ctx context.Context, w io.Writer) error {
-	var response *http.Response
-	err := c.failover(ctx, func(server string) (err error) {
-		response, err = c.send(ctx, server, request{method: http.MethodGet, path: "/v1/backup"}) //nolint:bodyclose // below
-		return err
+	out, failures := &backupWriter{Writer: w}, 0
+	var final error
+	err := c.failover(ctx, func(server string) error {
+		final = c.backupFrom(ctx, server, out)
+		if final == nil || out.err != nil || !out.rewind() {
+			return nil
+		}
+		if errors.Is(final, artifact.Unavailable) {
+			return final
+		}
+		// A server may fail alone, as when its disk is full or damaged.
+		if failures++; failures < len(c.servers) && !errors.Is(final, artifact.Unauthorized) && !errors.Is(final, artifact.Forbidden) {
+			return artifact.Refuse(artifact.Unavailable, "%v", final)
+		}
+		return nil
 	})
 	if err != nil {
 		return err
 	}
+	return final
+}
+
+func (c *Client) backupFrom(ctx context.Context, server string, w *backupWriter) error {
+	response, err := c.send(ctx, server, request{method: http.MethodGet, path: "/v1/backup"})
+	if err != nil {
+		return err
+	}
 	defer response.Body.Close()
-	if _, err := io.Copy(w, response.Body); err != nil {
+	if _, err := io.Copy(w, response.Body); w.err != nil {
+		return fmt.Errorf("writing the backup: %w", err)
+	} else if err != nil {
 		return fmt.Errorf("the backup broke off: %w", err)
 	}
 	if problem := response.Trailer.Get("Artifactd-Problem"); problem != "" {
 		return fmt.Errorf("the backup broke off: %s", problem)
 	}
 	return nil
+}
+
+// A backupWriter tells a failure of the caller's writer from one of the server.
+type backupWriter struct {
+	io.Writer
+	written int64
+	err     error
+}
+
+func (w *backupWriter) Write(p []byte) (n int, err error) {
+	n, w.err = w.Writer.Write(p)
+	w.written += int64(n)
+	return n, w.err
+}
+
+// rewind takes back all that was written, and reports whether it could.
+func (w *backupWriter) rewind() bool {
+	file, isFile := w.Writer.(*os.File)
+	if w.written == 0 || !isFile {
+		return w.written == 0
+	}
+	if info, err := file.Stat(); err != nil || info.Size() != w.written { // it holds other bytes too, or is a pipe
+		return false
+	}
+	if _, err := file.Seek(0, io.SeekStart); err != nil || file.Truncate(0) != nil {
+		return false
+	}
+	w.written = 0
+	return true
 }
 
 // Restore puts a backup of the given size into the cluster, which must be empty.

@@ -3,6 +3,8 @@ package store
 import (
 	"bufio"
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -30,18 +32,40 @@ const (
 
 func (s *replica) Restore(backup io.Reader, limit int64, commit func(storeapi.RestoreStep, storeapi.Payload) (more bool, err error)) (artifact.Backup, error) {
 	r := &restorer{uploads: s.staging, commit: commit, limit: limit, session: 1 + rand.Int64N(1<<52)}
-	about, err := readBackup(backup, s.withinVersion(r.addRow), r.addFile)
+	source := &watchedReader{Reader: backup}
+	about, err := readBackup(source, s.withinVersion(r.addRow), r.addFile)
 	if err == nil {
+		r.head, r.rows = s.skipRevisions(r.head, r.rows)
 		err = r.flush()
 	}
 	if err == nil {
 		_, err = r.step(finishRestore, r.head, storeapi.Payload{})
 	}
-	if err != nil && r.begun && r.clear() == nil {
-		s.Abandon(r.payload.Upload)
+	if err == nil || !r.begun {
+		return about, err
+	}
+	s.Abandon(r.payload.Upload)
+	// After an interruption the restore stays unfinished, since one client's write
+	// would keep it from being run again. Only a backup that is at fault ends it.
+	unusable := source.err == nil && (errors.Is(err, artifact.Invalid) || errors.Is(err, artifact.TooLarge))
+	if r.clear() == nil && unusable {
 		_, _ = r.step(finishRestore, nil, storeapi.Payload{}) // or else the next restore takes over
 	}
-	return about, err
+	return about, cmp.Or(source.err, err)
+}
+
+// A watchedReader keeps the error of a source that broke off before its end.
+type watchedReader struct {
+	io.Reader
+	err error
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && err != io.EOF {
+		r.err = fmt.Errorf("the restore was interrupted, so run it again: %w", err)
+	}
+	return n, err
 }
 
 type restorer struct {

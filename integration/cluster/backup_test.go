@@ -6,23 +6,30 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/internal/sample"
 	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/wire"
 )
 
 // ctl runs artifactctl and decodes its answer into result, which may be nil. An error has its message.
 func ctl(t *testing.T, result any, args ...string) error {
 	t.Helper()
 	command := exec.Command(testcluster.Binary(t, "artifactctl"), append(args, "--json")...)
-	command.Env = []string{"ARTIFACT_CACHE=" + t.TempDir()}
+	command.Env = []string{"ARTIFACT_CACHE=" + t.TempDir(), "PATH=" + os.Getenv("PATH")}
 	var messages strings.Builder
 	command.Stderr = &messages
 	output, err := command.Output()
@@ -120,4 +127,57 @@ func TestADamagedBackupChangesNothing(t *testing.T) {
 	_, err := to.Client().Restore(t.Context(), bytes.NewReader(good), int64(len(good)))
 	must(t, err)
 	stored.check(t, to.Nodes...)
+}
+
+func TestAnInterruptedRestoreRefusesWritesUntilItIsRunAgain(t *testing.T) {
+	t.Parallel()
+	from, to := testcluster.Start(t, 1), testcluster.Start(t, 1).Nodes[0]
+	stored, file := fill(t, from.Client()), filepath.Join(t.TempDir(), "backup")
+	must(t, ctl(t, nil, "backup", file, "--server", from.Servers()))
+	backup, err := os.ReadFile(file)
+	must(t, err)
+
+	// The sender ends halfway. The node's answer shows that it has done all that it will.
+	conn, err := net.Dial("tcp", to.Address)
+	must(t, err)
+	defer conn.Close()
+	_, err = fmt.Fprintf(conn, "POST /v1/restore HTTP/1.1\r\nHost: %s\r\nContent-Length: %d\r\n\r\n%s", to.Address, len(backup), backup[:len(backup)*2/3])
+	must(t, errors.Join(err, conn.(*net.TCPConn).CloseWrite()))
+	_, err = io.ReadAll(conn)
+	must(t, err)
+
+	m := sample.New("m")
+	for range 2 {
+		_, err = to.Client().Publish(t.Context(), m.Publication, m.Open)
+		wantError(t, err, "a restore is unfinished")
+		wantError(t, tryPut(t, to.Client(), "key", nil), "a restore is unfinished")
+		to.Kill()
+		to.Start()
+		to.WaitReady()
+	}
+	must(t, ctl(t, nil, "restore", file, "--server", to.URL()))
+	stored.check(t, to)
+	verify(t, to.Client())
+}
+
+func TestABackupGoesOnFromAnotherNode(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, 2)
+	stored, file := fill(t, c.Client()), filepath.Join(t.TempDir(), "backup")
+	var passed atomic.Int64
+	breaking := testcluster.NewProxy(t, c.Nodes[0].Address)
+	breaking.Filter.Store(new(func(_ *http.Request, _ bool, data []byte) bool {
+		return passed.Add(int64(len(data))) < large/2
+	}))
+	failing := httptest.NewServer(wire.Handler(func(http.ResponseWriter, *http.Request) error { return errors.New("input/output error") }))
+	defer failing.Close()
+
+	must(t, ctl(t, nil, "backup", file, "--server", "http://"+breaking.Address+","+failing.URL+","+c.Nodes[1].URL()))
+	if passed.Load() < large/2 {
+		t.Error("the first node's backup did not break off")
+	}
+	fresh := testcluster.Start(t, 1)
+	must(t, ctl(t, nil, "restore", file, "--server", fresh.Servers()))
+	stored.check(t, fresh.Nodes...)
+	wantError(t, ctl(t, nil, "backup", file, "--server", failing.URL), "input/output error")
 }
