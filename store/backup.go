@@ -32,14 +32,14 @@ type manifest struct {
 
 func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) error {
 	defer s.retainFiles()()
-	snapshot, err := s.Scratch()
+	snapshot, err := s.scratch(s.db.Size())
 	if err != nil {
 		return err
 	}
 	defer snapshot.Close()
 	about, files, err := s.capture(ctx, snapshot, fetch)
 	if err != nil {
-		return err
+		return noSpace(err)
 	}
 	size, err := snapshot.Seek(0, io.SeekCurrent)
 	if err != nil {

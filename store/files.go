@@ -15,8 +15,11 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-// uploadLife is how long an upload may lie untouched before it counts as abandoned.
-const uploadLife = time.Hour
+// How long an upload may lie untouched before it counts as abandoned.
+const (
+	uploadLife      = time.Hour
+	shortUploadLife = 5 * time.Minute // on a nearly full disk, which refuses uploads halfway
+)
 
 // files is the bookkeeping that keeps the blob folder in line with the records.
 type files struct {
@@ -50,6 +53,13 @@ func (f *files) takeSettled() settled {
 	return taken
 }
 
+// putBack leaves uploads for the next flush.
+func (f *files) putBack(uploads []storeapi.ID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.settled.uploads = append(f.settled.uploads, uploads...)
+}
+
 func (f *files) lack(blob artifact.Blob) {
 	f.lacking[blob] = struct{}{}
 	f.lacked.wake()
@@ -68,7 +78,8 @@ func (s *replica) settle(tx *txn) error {
 		if record, found := tx.blob(blob.Digest); !found || record.inline() {
 			continue
 		}
-		if err := s.link(payload.Upload, blob.Digest); errors.Is(err, fs.ErrNotExist) {
+		err := s.link(payload.Upload, blob.Digest)
+		if errors.Is(err, fs.ErrNotExist) || disk.IsFull(err) && s.options.Logged { // each flush tries again
 			s.files.lack(blob)
 		} else if err != nil {
 			return err
@@ -99,6 +110,11 @@ func (s *replica) link(upload storeapi.ID, digest artifact.Digest) error {
 		}
 	}
 	err := os.Link(path, s.blobPath(digest))
+	if errors.Is(err, fs.ErrNotExist) && disk.Exists(path) {
+		if err = s.makeFolders(); err == nil {
+			err = os.Link(path, s.blobPath(digest))
+		}
+	}
 	if err != nil && disk.Exists(s.blobPath(digest)) {
 		return nil
 	}
@@ -120,15 +136,24 @@ func (s *replica) tidy(work settled) error {
 
 // secure puts the uploads' files that have a record durably in place, and
 // returns the uploads that can now be deleted.
-func (s *replica) secure(uploads []storeapi.ID) ([]storeapi.ID, error) {
-	uploads = slices.DeleteFunc(uploads, func(upload storeapi.ID) bool { return s.adopt(upload) != nil })
-	if len(uploads) == 0 {
+func (s *replica) secure(uploads []storeapi.ID) (secured []storeapi.ID, _ error) {
+	for _, upload := range uploads {
+		if err := s.adopt(upload); err == nil {
+			secured = append(secured, upload)
+		} else if disk.IsFull(err) {
+			return nil, err
+		}
+	}
+	if len(secured) == 0 {
 		return nil, nil
 	}
-	if err := disk.Sync("blobs.dirsync", s.path(blobsDir)); err != nil {
+	err := disk.Sync("blobs.dirsync", s.path(blobsDir))
+	if errors.Is(err, fs.ErrNotExist) { // the folder has just been deleted; the next survey links the uploads again
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
-	return uploads, nil
+	return secured, nil
 }
 
 // adopt links those of an upload's files that have a record.
@@ -173,13 +198,31 @@ func (s *replica) deleteIfUnrecorded(digest artifact.Digest) error {
 }
 
 func (s *replica) Sweep() error {
-	if err := s.Flush(); err != nil {
+	if err := errors.Join(s.flushIfRoom(), s.makeFolders()); err != nil {
 		return err
 	}
+	var err error
+	short := s.Room(1) != nil
+	switch {
+	case s.full.Load(): // changes that a crash would apply again may need any upload
+	case short:
+		err = s.sweepUploads(shortUploadLife)
+	default:
+		err = s.sweepUploads(uploadLife)
+		s.surveyAgain() // finds the files that someone has deleted
+	}
+	err = errors.Join(err, eachBlobFile(s.path(blobsDir), s.deleteIfUnrecorded))
+	if short {
+		err = errors.Join(err, s.check(s.db.ReleaseFreePages()))
+	}
+	return err
+}
+
+func (s *replica) sweepUploads(life time.Duration) error {
 	var stale []storeapi.ID
 	err := eachFile(s.path(uploadsDir), func(entry fs.DirEntry) error {
 		path := s.path(uploadsDir, entry.Name())
-		if time.Since(lastWritten(path)) < uploadLife {
+		if time.Since(lastWritten(path)) < life {
 			return nil
 		}
 		if upload, err := storeapi.ParseID(entry.Name()); err == nil {
@@ -191,17 +234,12 @@ func (s *replica) Sweep() error {
 	stale, secureErr := s.secure(stale)
 	for _, upload := range stale {
 		s.files.sweeping.Lock()
-		if time.Since(lastWritten(s.path(uploadsDir, upload.String()))) >= uploadLife {
+		if time.Since(lastWritten(s.path(uploadsDir, upload.String()))) >= life {
 			s.Abandon(upload)
 		}
 		s.files.sweeping.Unlock()
 	}
-	return errors.Join(err, secureErr, eachFile(s.path(blobsDir), func(entry fs.DirEntry) error {
-		if digest, err := artifact.ParseDigest(entry.Name()); err == nil {
-			return s.deleteIfUnrecorded(digest)
-		}
-		return nil
-	}))
+	return errors.Join(err, secureErr)
 }
 
 // renew keeps an upload, if it is still there, from being swept for another uploadLife.

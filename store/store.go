@@ -67,9 +67,10 @@ func Open(dir string, options Options) (storeapi.Store, error) {
 	s.files.lacking = map[artifact.Blob]struct{}{}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	if !options.ReadOnly {
-		if err := errors.Join(disk.MakeDir(s.path(blobsDir)), disk.MakeDir(s.path(uploadsDir))); err != nil {
-			return nil, err
+		if err := s.makeFolders(); err != nil {
+			return nil, noSpace(err)
 		}
+		s.emptied.Store(false) // the first survey is still to come
 	}
 	dbOptions := kv.Options{ReadOnly: options.ReadOnly}
 	if options.Logged {
@@ -77,7 +78,11 @@ func Open(dir string, options Options) (storeapi.Store, error) {
 	}
 	var err error
 	if s.db, err = kv.Open(filepath.Join(dir, storeapi.DatabaseFile), dbOptions); err != nil {
-		return nil, fmt.Errorf("opening %s: %w", filepath.Join(dir, storeapi.DatabaseFile), err)
+		return nil, fmt.Errorf("opening %s: %w", filepath.Join(dir, storeapi.DatabaseFile), noSpace(err))
+	}
+	s.unflushed = func() int64 {
+		_, bytes := s.db.Head()
+		return int64(bytes)
 	}
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
@@ -92,7 +97,7 @@ func (s *replica) Close() error {
 	s.flusher.Wait()
 	var err error
 	if s.Err() == nil {
-		err = s.Flush()
+		err = s.flushIfRoom()
 	}
 	return errors.Join(err, s.db.Close())
 }
@@ -139,24 +144,47 @@ func (s *replica) Flush() error {
 		return err
 	}
 	index := s.Index()
-	var err error
-	if settled.uploads, err = s.secure(settled.uploads); err == nil { // files first, since there may be no log
-		err = s.db.Flush()
+	secured, err := s.commit(settled.uploads)
+	if disk.IsFull(err) && s.options.Logged {
+		if err = s.freeAhead(settled); err == nil {
+			secured, err = s.commit(settled.uploads)
+		}
+	}
+	full := disk.IsFull(err) && s.options.Logged
+	if s.full.Store(full); full { // the changes stay in memory, and in the log
+		s.files.putBack(settled.uploads)
+		return noSpace(err)
 	}
 	if err == nil {
 		s.flushed.Store(index)
+		settled.uploads = secured
 		err = s.tidy(settled)
 	}
-	if err != nil {
+	if err = noSpace(err); err != nil {
 		s.fail(err)
 	}
 	return err
 }
 
+// commit makes the changes durable, files first since there may be no log. It returns the uploads that can be deleted.
+func (s *replica) commit(uploads []storeapi.ID) ([]storeapi.ID, error) {
+	secured, err := s.secure(uploads)
+	if err != nil {
+		return nil, err
+	}
+	return secured, s.db.Flush()
+}
+
+// flushIfRoom is Flush for callers that can leave the changes to the log.
+func (s *replica) flushIfRoom() error {
+	_ = s.Flush() // any other error fails the store
+	return s.Err()
+}
+
 func (s *replica) flushUntil(ctx context.Context) {
 	ticker := time.NewTicker(flushEvery)
 	defer ticker.Stop()
-	for s.Flush() == nil {
+	for s.flushIfRoom() == nil {
 		select {
 		case <-ticker.C:
 		case <-s.flushSoon:
@@ -174,10 +202,11 @@ func (s *replica) backlog() int {
 }
 
 // beforeChange bounds the backlog. Waiting here, and not after the change that
-// filled it, lets a large change be answered while it is flushed.
+// filled it, lets a large change be answered while it is flushed. No change is ever
+// refused for lack of space: on a full disk the log, which cannot grow, is the bound.
 func (s *replica) beforeChange() error {
-	if s.options.Logged && s.backlog() >= stallFactor {
-		return s.Flush()
+	if s.options.Logged && s.backlog() >= stallFactor && !s.full.Load() {
+		return s.flushIfRoom()
 	}
 	return s.Err()
 }
@@ -187,7 +216,7 @@ func (s *replica) afterChange() error {
 	if !s.options.Logged {
 		return s.Flush()
 	}
-	if s.backlog() > 0 {
+	if s.backlog() > 0 && !s.full.Load() {
 		select {
 		case s.flushSoon <- struct{}{}:
 		default:

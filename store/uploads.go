@@ -2,11 +2,12 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -31,6 +32,10 @@ type staging struct {
 	dir     string
 	minFree int64
 
+	unflushed func() int64 // bytes that the database has yet to write; nil if it is not open
+	full      atomic.Bool  // the last flush found the disk full
+	emptied   atomic.Bool  // the blob folder had to be made again
+
 	mu       sync.Mutex
 	measured time.Time
 	spare    int64 // free bytes above minFree
@@ -49,12 +54,21 @@ func (u *staging) stagedPath(upload storeapi.ID, digest artifact.Digest) string 
 }
 
 func (u *staging) Room(size int64) error {
+	if u.full.Load() {
+		return artifact.Refuse(artifact.NoSpace, "the disk is full: the database cannot be written")
+	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if size > u.spare || time.Since(u.measured) > 10*time.Millisecond {
 		free, total, err := disk.Space(u.dir)
+		if errors.Is(err, os.ErrNotExist) && u.makeFolders() == nil {
+			free, total, err = disk.Space(u.dir)
+		}
 		if err != nil {
 			return err
+		}
+		if u.unflushed != nil {
+			free -= u.unflushed()
 		}
 		reserve := u.minFree
 		if reserve == 0 {
@@ -71,20 +85,22 @@ func (u *staging) Room(size int64) error {
 }
 
 func (u *staging) Stage(upload storeapi.ID, want artifact.Digest, r io.Reader) (artifact.Blob, error) {
-	dir := u.path(uploadsDir, upload.String())
-	if err := disk.MakeDir(dir); err != nil {
-		return artifact.Blob{}, noSpace(err)
-	}
-	temp, blob, err := u.receive(dir, want, r)
+	temp, blob, err := u.receive(u.path(uploadsDir, upload.String()), want, r)
 	if err == nil {
 		defer os.Remove(temp)
 		err = disk.Install("upload", temp, u.stagedPath(upload, blob.Digest))
+		if errors.Is(err, os.ErrNotExist) {
+			err = artifact.Refuse(artifact.Unavailable, "the upload's folder was deleted; send it again")
+		}
 	}
 	return blob, noSpace(err)
 }
 
 // receive writes r to a temporary file in dir.
 func (u *staging) receive(dir string, want artifact.Digest, r io.Reader) (temp string, blob artifact.Blob, err error) {
+	if err := errors.Join(u.makeFolders(), disk.MakeDir(dir)); err != nil {
+		return "", blob, err
+	}
 	file, err := os.CreateTemp(dir, "partial-")
 	if err != nil {
 		return "", blob, err
@@ -108,11 +124,26 @@ func (u *staging) OpenStaged(upload storeapi.ID, blob artifact.Blob) (io.ReadClo
 
 func (u *staging) Abandon(upload storeapi.ID) { _ = os.RemoveAll(u.path(uploadsDir, upload.String())) }
 
-func (u *staging) Scratch() (*os.File, error) { return disk.Scratch(u.path(uploadsDir)) }
+func (u *staging) Scratch() (*os.File, error) { return u.scratch(1) }
 
+// scratch uses the system's temporary folder if the store's disk lacks room, so that a full store can still be copied.
+func (u *staging) scratch(size int64) (*os.File, error) {
+	if u.Room(size) != nil {
+		if file, err := disk.Scratch(os.TempDir()); err == nil {
+			return file, nil
+		}
+	}
+	if err := disk.MakeDir(u.path(uploadsDir)); err != nil {
+		return nil, noSpace(err)
+	}
+	file, err := disk.Scratch(u.path(uploadsDir))
+	return file, noSpace(err)
+}
+
+// noSpace makes a refusal of an error that comes from a full disk.
 func noSpace(err error) error {
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return artifact.Refuse(artifact.NoSpace, "the disk is full: %v", err)
+	if disk.IsFull(err) && !errors.Is(err, artifact.NoSpace) {
+		return fmt.Errorf("%w: %w", artifact.Refuse(artifact.NoSpace, "the disk is full"), err)
 	}
 	return err
 }

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/disk"
 )
 
 // DefaultLimit is the size to which a cache is trimmed unless told otherwise.
@@ -105,7 +106,7 @@ func (c *Cache) check(f *os.File, blob artifact.Blob) error {
 // Put stores what r holds, if that is the blob, and returns the open file.
 func (c *Cache) Put(ctx context.Context, blob artifact.Blob, r io.Reader) (*os.File, error) {
 	path := c.path(blob)
-	f, err := create(path, func(f *os.File) error {
+	f, err := create(path, blob.Size, func(f *os.File) error {
 		if err := copyBlob(ctx, f, r, blob); err != nil || blob.Size <= smallBlob {
 			return err
 		}
@@ -193,19 +194,16 @@ func fill(r io.Reader, buffer []byte) (n int, err error) {
 	return n, err
 }
 
-// create fills a temporary file, gives it the name path and returns it, open at
-// its start. If the cache is read-only or was just deleted, the file gets no
-// name, and still serves the caller.
-func create(path string, contents func(*os.File) error) (*os.File, error) {
-	dir := filepath.Dir(path)
-	_ = os.MkdirAll(dir, 0o777)
-	f, err := os.OpenFile(filepath.Join(dir, tempPrefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+// create fills a temporary file of about size bytes, gives it the name path and returns
+// it, open at its start. If the cache is read-only, has no room or was just deleted,
+// the file gets no name, and still serves the caller.
+func create(path string, size int64, contents func(*os.File) error) (*os.File, error) {
+	f, err := createIn(filepath.Dir(path), size)
 	if err != nil {
 		var errTemp error
-		if f, errTemp = os.CreateTemp("", "artifactd-"); errTemp != nil {
+		if f, errTemp = disk.Scratch(os.TempDir()); errTemp != nil {
 			return nil, err
 		}
-		os.Remove(f.Name())
 	}
 	if err = contents(f); err == nil {
 		_, err = f.Seek(0, io.SeekStart)
@@ -220,8 +218,21 @@ func create(path string, contents func(*os.File) error) (*os.File, error) {
 	return f, nil
 }
 
+func createIn(dir string, size int64) (*os.File, error) {
+	_ = os.MkdirAll(dir, 0o777)
+	f, err := os.OpenFile(filepath.Join(dir, tempPrefix+rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	// The space is taken now, since a download cannot be repeated into another file.
+	if err := disk.Allocate(f, size); disk.IsFull(err) {
+		return nil, errors.Join(err, f.Close(), os.Remove(f.Name()))
+	}
+	return f, nil
+}
+
 func write(path string, data []byte) error {
-	f, err := create(path, func(f *os.File) error {
+	f, err := create(path, int64(len(data)), func(f *os.File) error {
 		_, err := f.Write(data)
 		return err
 	})

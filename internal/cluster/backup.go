@@ -11,7 +11,7 @@ import (
 
 // Backup writes a backup with every change acknowledged before the call.
 func (c *Cluster) Backup(ctx context.Context, w io.Writer) error {
-	if _, err := c.fill(ctx, nothing{}); err != nil {
+	if err := c.fetchLacking(ctx); err != nil {
 		return err
 	}
 	return c.store.Backup(ctx, w, c.fetch)

@@ -125,6 +125,8 @@ func (c *Cluster) open(ctx context.Context, blob artifact.Blob) (io.ReadSeekClos
 	if errors.Is(err, storeapi.ErrNoCopy) {
 		if err = c.fetch(ctx, blob); err == nil {
 			content, err = c.store.OpenBlob(blob.Digest)
+		} else if errors.Is(err, artifact.NoSpace) {
+			content, err = c.relay(blob)
 		}
 	}
 	if err != nil {

@@ -79,6 +79,7 @@ type Cluster struct {
 	holdPolicy leadersPolicy
 	spooler    spooler
 	sending    sending
+	space      space
 	counts     counts
 	warned     time.Time // of another cluster's claim
 }
@@ -86,6 +87,7 @@ type Cluster struct {
 // A replica is the open files of a data folder.
 type replica struct {
 	lock      *flock.Flock
+	reserve   *disk.Reserve
 	identity  *identityFile
 	store     storeapi.Store
 	log       *raftlog.Log
@@ -94,7 +96,10 @@ type replica struct {
 	fsm       *raftfsm.FSM
 }
 
-const raftDir = "raft"
+const (
+	raftDir      = "raft"
+	snapshotName = "snapshot.json"
+)
 
 // A FinalError stops a node that must not be started again until its operator has acted.
 type FinalError struct{ error }
@@ -114,12 +119,13 @@ func Open(config Config) (*Cluster, error) {
 	c.readable.init(c)
 	c.forwarding.run = c.forward
 	c.register()
+	c.space.init(c)
 	c.holdPolicy.init(c, config.HoldTime)
 	c.spooler.init(c.store)
 	if err := c.startRaft(); err != nil {
 		return nil, errors.Join(explain(err, config.Dir), c.close())
 	}
-	for _, work := range []func(){c.supervise, c.tendMembership, c.fillBlobs, c.keepHouse, c.trimLog, c.scrub} {
+	for _, work := range []func(){c.supervise, c.tendMembership, c.fillBlobs, c.keepHouse, c.trimLog, c.scrub, c.watchSpace, c.watchVoters, c.watchFolder} {
 		c.workers.Go(work)
 	}
 	return c, nil
@@ -138,7 +144,21 @@ func lockFolder(dir string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-func openReplica(config Config, installed func(index, term uint64) error) (_ *replica, err error) {
+func openReplica(config Config, installed func(index, term uint64) error) (r *replica, err error) {
+	reserve := disk.NewReserve(config.Dir)
+	err = reserve.Retry(func() (err error) {
+		r, err = openFiles(config, installed)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	_ = reserve.Fill() // until that succeeds, the node refuses uploads
+	r.reserve, r.log.Reserve = reserve, reserve
+	return r, nil
+}
+
+func openFiles(config Config, installed func(index, term uint64) error) (_ *replica, err error) {
 	r := &replica{}
 	defer func() {
 		if err != nil {
@@ -169,7 +189,7 @@ func openReplica(config Config, installed func(index, term uint64) error) (_ *re
 	if r.votes, err = raftlog.OpenVotes(r.log); err != nil {
 		return nil, err
 	}
-	if r.snapshots, err = raftfsm.OpenSnapshots(filepath.Join(dir, "snapshot.json"), r.store, installed); err != nil {
+	if r.snapshots, err = raftfsm.OpenSnapshots(filepath.Join(dir, snapshotName), r.store, installed); err != nil {
 		return nil, err
 	}
 	r.fsm = raftfsm.New(r.store, r.snapshots)
@@ -202,17 +222,17 @@ func explain(err error, dir string) error {
 	return err
 }
 
-// supervise stops the node when its files fail, and restarts Raft when asked to.
+// supervise stops the node when its files fail, and restarts Raft when asked to or after a full disk.
 func (c *Cluster) supervise() {
 	for c.ctx.Err() == nil {
 		select {
 		case <-c.store.Failed():
 			c.stop(explain(c.store.Err(), c.config.Dir))
 		case <-c.log.Failed():
-			c.stop(explain(c.log.Err(), c.config.Dir))
+			c.restartRaft(c.awaitLog)
 		case <-c.restarts:
 			c.logger.Info("restarting Raft from its files")
-			c.restartRaft(func() error { return nil })
+			c.restartRaft(c.awaitLog)
 		case <-c.ctx.Done():
 		}
 	}
@@ -230,7 +250,7 @@ func (c *Cluster) Close() error {
 	c.workers.Wait()
 	c.stopRaft()
 	c.peers.client.CloseIdleConnections()
-	return c.close()
+	return errors.Join(c.rewriteDeleted(), c.close())
 }
 
 // Store returns this node's replica, for reads that may be stale and for uploads.

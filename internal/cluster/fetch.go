@@ -26,13 +26,21 @@ func (c *Cluster) fetch(ctx context.Context, blob artifact.Blob) error {
 	}
 }
 
-func (c *Cluster) download(blob artifact.Blob) error {
+func (c *Cluster) readFromPeers(blob artifact.Blob) *peerReader {
 	source := &peerReader{cluster: c, blob: blob, peers: c.others(c.members()), index: c.store.Index()}
 	if leader, known := c.leader(); known { // it is the one peer that has just been heard from
 		if i := slices.IndexFunc(source.peers, func(m member) bool { return m.ID == leader.ID }); i > 0 {
 			source.peers[0], source.peers[i] = source.peers[i], source.peers[0]
 		}
 	}
+	return source
+}
+
+func (c *Cluster) download(blob artifact.Blob) error {
+	if err := c.store.Room(blob.Size); err != nil {
+		return err
+	}
+	source := c.readFromPeers(blob)
 	defer source.close()
 	err := c.store.Mend(blob, source)
 	if err == nil {
@@ -125,9 +133,51 @@ func (r *peerReader) close() {
 	r.body, r.cancel = nil, nil
 }
 
+// A relay serves a blob from the peers' copies, on a node that has no room for its own.
+type relay struct {
+	source *peerReader
+	offset int64
+}
+
+func (c *Cluster) relay(blob artifact.Blob) (io.ReadSeekCloser, error) {
+	source := c.readFromPeers(blob)
+	if err := source.next(); err != nil { // while the caller can still answer with a miss
+		return nil, err
+	}
+	return &relay{source: source}, nil
+}
+
+func (r *relay) Read(p []byte) (int, error) {
+	if r.source.offset != r.offset {
+		r.source.close()
+		r.source = r.source.cluster.readFromPeers(r.source.blob)
+		r.source.offset = r.offset
+	}
+	n, err := r.source.Read(p)
+	r.offset += int64(n)
+	return n, err
+}
+
+func (r *relay) Seek(offset int64, whence int) (int64, error) {
+	offset += map[int]int64{io.SeekCurrent: r.offset, io.SeekEnd: r.source.blob.Size}[whence]
+	if offset < 0 {
+		return 0, errors.New("seek before the start of a blob")
+	}
+	r.offset = offset
+	return offset, nil
+}
+
+func (r *relay) Close() error {
+	r.source.close()
+	return nil
+}
+
 // fillBlobs fetches, in the background, whatever this replica lacks.
 func (c *Cluster) fillBlobs() {
 	for wait := time.Second; ; {
+		for c.store.Room(1) != nil && pause(c.ctx, spaceCheckEvery) {
+			wait = time.Second
+		}
 		blobs, more, err := c.store.Lacking()
 		var retry <-chan time.Time
 		if failures := c.fetchAll(c.ctx, blobs); err != nil || len(failures) > 0 {
@@ -173,16 +223,23 @@ func (c *Cluster) fetchAll(ctx context.Context, blobs []artifact.Blob) (failures
 
 // fill returns once this replica is up to date and holds every blob that still exists anywhere.
 func (c *Cluster) fill(ctx context.Context, _ nothing) (nothing, error) {
-	if err := c.Sync(ctx); err != nil {
+	if err := c.fetchLacking(ctx); err != nil {
 		return nothing{}, err
+	}
+	return nothing{}, c.store.Flush()
+}
+
+func (c *Cluster) fetchLacking(ctx context.Context) error {
+	if err := c.Sync(ctx); err != nil {
+		return err
 	}
 	blobs, _, err := c.store.Lacking()
 	if err != nil {
-		return nothing{}, err
+		return err
 	}
 	failures := slices.DeleteFunc(c.fetchAll(ctx, blobs), func(err error) bool { return errors.Is(err, errLost) })
 	if len(failures) > 0 {
-		return nothing{}, fmt.Errorf("node %s lacks %d blobs: %w", c.ID(), len(failures), failures[0])
+		return fmt.Errorf("node %s lacks %d blobs: %w", c.ID(), len(failures), failures[0])
 	}
-	return nothing{}, c.store.Flush()
+	return nil
 }

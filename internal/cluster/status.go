@@ -50,7 +50,7 @@ func (c *Cluster) report(ctx context.Context, index uint64) (artifact.Node, erro
 	_ = c.store.WaitFor(ctx, index)
 	status, err := c.store.Status()
 	node := artifact.Node{Revision: status.Revision, Version: int(storeapi.Latest)}
-	for _, problem := range []error{c.store.Room(1), c.Ready()} {
+	for _, problem := range []error{c.Ready(), c.room()} {
 		if problem != nil {
 			node.Problem = problem.Error()
 		}
@@ -118,5 +118,10 @@ func (c *Cluster) reclaim(ctx context.Context, compact bool) (nothing, error) {
 	if err := c.Sync(ctx); err != nil {
 		return nothing{}, err
 	}
-	return nothing{}, c.store.Reclaim(compact)
+	if c.room() != nil {
+		_ = c.shortenLog() // it needs a flush, which may need the space that is about to be freed
+	}
+	err := c.store.Reclaim(compact)
+	_ = c.reserve.Fill() // so that the next upload is not refused
+	return nothing{}, err
 }

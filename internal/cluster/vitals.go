@@ -69,7 +69,7 @@ func (c *Cluster) Vitals() Vitals {
 	v.DiskFree, v.DiskTotal, _ = disk.Space(c.config.Dir) // Room reports a failure
 	errReady := c.Ready()
 	v.Ready = errReady == nil
-	for _, problem := range []error{errLacking, c.store.Room(1), errReady, errStatus} {
+	for _, problem := range []error{errLacking, errReady, c.room(), errStatus} {
 		if problem != nil {
 			v.Problem = problem.Error()
 		}

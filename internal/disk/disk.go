@@ -4,6 +4,7 @@ package disk
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -46,10 +47,14 @@ func Install(name, from, to string) error {
 
 // WriteFile replaces a small file, whole or not at all. It has one caller at a time.
 func WriteFile(name, path string, data []byte) error {
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
+	err := os.WriteFile(path+".new", data, 0o600)
+	if err == nil {
+		err = Install(name, path+".new", path)
 	}
-	return Install(name, path+".new", path)
+	if err != nil {
+		_ = os.Remove(path + ".new")
+	}
+	return err
 }
 
 // MakeDir durably creates a folder and any parents that it lacks.
@@ -95,4 +100,19 @@ func Space(path string) (free, total int64, err error) {
 func Exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
+}
+
+// Deleted reports whether an open file has lost its name. Another file under that name is an error.
+func Deleted(f *os.File) (bool, error) {
+	named, err := os.Stat(f.Name())
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return false, err
+	} else if err != nil {
+		return true, nil
+	}
+	open, err := f.Stat()
+	if err == nil && !os.SameFile(open, named) {
+		err = fmt.Errorf("%s has been replaced by another file", f.Name())
+	}
+	return false, err
 }

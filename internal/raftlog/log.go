@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 
@@ -34,16 +35,28 @@ type slot struct {
 
 // A Log is a [raft.LogStore] with [Log.Append] and [Log.Sync] as the two halves of StoreLogs.
 type Log struct {
+	// Reserve, if it is set before the first write, is drawn on when the disk is full.
+	Reserve *disk.Reserve
+
 	dir         string
 	segmentSize int64
-	failed      context.Context
-	fail        context.CancelCauseFunc
+	failure     atomic.Pointer[failure]
 
 	writing  sync.Mutex // guards the files and the next two fields; taken before mu
 	segments []*segment
 	buffer   []byte
 
-	mu       sync.RWMutex
+	mu sync.RWMutex
+	entries
+}
+
+type failure struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
+// entries is the log's index in memory.
+type entries struct {
 	first    uint64
 	slots    []slot
 	durable  int   // how many slots are on disk
@@ -55,7 +68,8 @@ type Log struct {
 // Open opens the log in dir. A segment is closed once it has segmentSize bytes.
 func Open(dir string, segmentSize int64) (*Log, error) {
 	l := &Log{dir: dir, segmentSize: segmentSize}
-	l.failed, l.fail = context.WithCancelCause(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
+	l.failure.Store(&failure{ctx, cancel})
 	if err := disk.MakeDir(dir); err != nil {
 		return nil, err
 	}
@@ -92,8 +106,25 @@ func (l *Log) load() error {
 		return nil
 	}
 	// This drops a torn write, and syncs one that only reached the page cache.
-	last := l.segments[len(l.segments)-1]
-	return last.truncate(last.end)
+	return l.lastSegment().dropTorn()
+}
+
+// lastSegment returns nil if there is none.
+func (l *Log) lastSegment() *segment {
+	if len(l.segments) == 0 {
+		return nil
+	}
+	return l.segments[len(l.segments)-1]
+}
+
+// Preallocated returns the bytes that can be appended without taking more of the disk.
+func (l *Log) Preallocated() int64 {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if last := l.lastSegment(); last != nil && last.end < l.segmentSize {
+		return last.allocated - last.end
+	}
+	return 0
 }
 
 func sizeOf(slots []slot) (bytes int64) {
@@ -115,11 +146,13 @@ func (l *Log) Close() (err error) {
 	return err
 }
 
-// Failed is closed once a write has failed or damage has shown. The log then takes no more.
-func (l *Log) Failed() <-chan struct{} { return l.failed.Done() }
+// Failed is closed once a write has failed or damage has shown. The log then takes no more, until [Log.Reopen].
+func (l *Log) Failed() <-chan struct{} { return l.failure.Load().ctx.Done() }
+
+func (l *Log) fail(err error) { l.failure.Load().cancel(err) }
 
 // Err returns why the log has failed, or nil.
-func (l *Log) Err() error { return context.Cause(l.failed) }
+func (l *Log) Err() error { return context.Cause(l.failure.Load().ctx) }
 
 func (l *Log) next() uint64 { return l.first + uint64(len(l.slots)) }
 
@@ -272,14 +305,17 @@ func (l *Log) flush() error {
 		return nil
 	}
 	first := pending[0].cached.Index
-	if len(l.segments) == 0 || l.segments[len(l.segments)-1].end >= l.segmentSize {
-		segment, err := createSegment(l.dir, first)
+	segment := l.lastSegment()
+	if segment == nil || segment.end >= l.segmentSize {
+		err := l.Reserve.Retry(func() (err error) {
+			segment, err = createSegment(l.dir, first)
+			return err
+		})
 		if err != nil {
 			return err
 		}
 		l.segments = append(l.segments, segment)
 	}
-	segment := l.segments[len(l.segments)-1]
 	records, offset := l.buffer[:0], segment.end
 	for i := range pending {
 		records = segment.appendRecord(records, pending[i].cached, first-1)
@@ -287,7 +323,7 @@ func (l *Log) flush() error {
 	if cap(records) <= 1<<20 {
 		l.buffer = records
 	}
-	if err := segment.write(records); err != nil {
+	if err := segment.write(records, l.Reserve); err != nil {
 		return err
 	}
 

@@ -39,6 +39,7 @@ type segment struct {
 	salt      uint32 // keeps a record inside a user's data from passing for a real one
 	end       int64  // of the last record
 	allocated int64
+	torn      bool // when it was opened, more than zeros followed the last record
 }
 
 func preamble(salt uint32) []byte {
@@ -51,9 +52,9 @@ func createSegment(dir string, first uint64) (*segment, error) {
 	_, _ = rand.Read(salt[:]) // never fails
 	s := &segment{first: first, salt: binary.BigEndian.Uint32(salt[:]), end: preambleSize, allocated: preambleSize}
 	path := filepath.Join(dir, fmt.Sprintf("%020d.log", first))
-	err := disk.WriteFile("segment", path, preamble(s.salt))
+	err := disk.MakeDir(dir) // it may have been deleted
 	if err == nil {
-		s.file, err = os.OpenFile(path, os.O_RDWR, 0)
+		s.file, err = create("segment", path, preamble(s.salt))
 	}
 	return s, err
 }
@@ -130,24 +131,41 @@ func openSegment(path string, first uint64) (*segment, []slot, error) {
 			return nil, nil, fmt.Errorf("%w: entry %d in %s fails its checksum", ErrDamaged, next, path)
 		}
 	}
+	s.torn = s.end > s.allocated || len(bytes.TrimLeft(raw[s.end:], "\x00")) > 0
 	s.file, err = os.OpenFile(path, os.O_RDWR, 0)
 	return s, slots, err
 }
 
 // write appends records durably.
-func (s *segment) write(records []byte) error {
+func (s *segment) write(records []byte, reserve *disk.Reserve) error {
 	end := s.end + int64(len(records))
-	if end > s.allocated && len(records) < zerosAhead/4 {
-		records = append(records, make([]byte, zerosAhead)...)
-	}
+	allocated := max(s.allocated, end)
 	err := disk.Step("log.sync", func() error {
-		if _, err := s.file.WriteAt(records, s.end); err != nil {
+		err := reserve.Retry(func() error {
+			_, err := s.file.WriteAt(records, s.end)
+			return err
+		})
+		if err != nil {
 			return err
 		}
-		return disk.SyncData(s.file)
+		if end > s.allocated && len(records) < zerosAhead/4 {
+			written, _ := s.file.WriteAt(make([]byte, zerosAhead), end) // as many as fit
+			allocated += int64(written)
+		}
+		return disk.SyncData(s.file) // never repeated: a second sync may succeed although the first lost the data
 	})
-	s.end, s.allocated = end, max(s.allocated, s.end+int64(len(records)))
+	if err == nil {
+		s.end, s.allocated = end, allocated
+	}
 	return err
+}
+
+// dropTorn durably drops what follows the last record. If that is all zeros it stays, so that a node can start on a full disk.
+func (s *segment) dropTorn() error {
+	if s.torn {
+		return s.truncate(s.end)
+	}
+	return disk.Step("log.truncate", s.file.Sync)
 }
 
 // truncate durably drops everything from offset on.
@@ -161,7 +179,9 @@ func (s *segment) truncate(offset int64) error {
 
 // remove is durable before it returns, so that a crash leaves no gap between segments.
 func (s *segment) remove() error {
-	if err := os.Remove(s.file.Name()); err != nil {
+	if err := os.Remove(s.file.Name()); errors.Is(err, os.ErrNotExist) {
+		return s.file.Close()
+	} else if err != nil {
 		return err
 	}
 	return errors.Join(disk.Sync("log.remove", filepath.Dir(s.file.Name())), s.file.Close())

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"os"
 	"path/filepath"
 	"sync"
@@ -84,17 +85,23 @@ func (v *Votes) Set(key, value []byte) error {
 	if bytes.Equal(v.state.Values[string(key)], value) {
 		return nil
 	}
-	v.state.Values[string(key)] = bytes.Clone(value)
-	raw, err := v.state.encode()
+	next := votes{Format: v.state.Format, Values: maps.Clone(v.state.Values)}
+	next.Values[string(key)] = bytes.Clone(value)
+	raw, err := next.encode()
 	for offset := int64(0); err == nil && offset < 2*copySize; offset += copySize {
-		if _, err = v.file.WriteAt(raw, offset); err == nil {
-			err = disk.Step("votes.write", func() error { return disk.SyncData(v.file) })
-		}
+		err = v.log.Reserve.Retry(func() error { // a copy-on-write file system needs space even for this
+			if _, err := v.file.WriteAt(raw, offset); err != nil {
+				return err
+			}
+			return disk.Step("votes.write", func() error { return disk.SyncData(v.file) })
+		})
 	}
 	if err != nil {
 		v.log.fail(fmt.Errorf("writing the Raft votes: %w", err))
+		return err
 	}
-	return err
+	v.state = next
+	return nil
 }
 
 // Get implements [raft.StableStore].

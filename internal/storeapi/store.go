@@ -43,7 +43,8 @@ type Store interface {
 	Index() uint64
 	// WaitFor returns once the change with the given index has been applied.
 	WaitFor(ctx context.Context, index uint64) error
-	// Flush makes every change so far durable, and brings the files in line with them.
+	// Flush makes every change so far durable, and brings the files in line with them. On a full
+	// disk a logged store refuses with [artifact.NoSpace], and keeps the changes for the next flush.
 	Flush() error
 
 	// OpenBlob opens this replica's copy of a blob. The reader checks bytes before
@@ -68,6 +69,12 @@ type Store interface {
 	// compact it also rewrites the database, which never shrinks by itself. See
 	// [Store.Sweep] for when that is safe.
 	Reclaim(compact bool) error
+	// DropUnused frees space on a replica that has no room to catch up. It deletes
+	// the files of the blobs that ask, on behalf of a replica further on, calls unused.
+	DropUnused(ask func([]artifact.Digest) (Unused, error)) error
+	// RewriteDeleted makes the database and the folders again, if they have been
+	// deleted while the store was open. The blobs that were lost are then lacking.
+	RewriteDeleted() (rewritten bool, err error)
 
 	// WriteSnapshot writes the present state, without its blob files. It holds a
 	// view throughout, so w should be a local file.
@@ -79,7 +86,8 @@ type Store interface {
 	Backup(ctx context.Context, w io.Writer, fetch Fetcher) error
 	// Restore puts a backup into an empty store, under a new history. commit must
 	// apply [Tx.Restore] with the step and the payload, and return its value. After a
-	// failure, such as rows and blobs of over limit bytes, it tries to leave the store empty.
+	// failure, such as rows and blobs of over limit bytes, it tries to leave the store empty;
+	// unless the backup itself is at fault, the store refuses other work until a restore ends.
 	Restore(backup io.Reader, limit int64, commit func(RestoreStep, Payload) (more bool, err error)) (artifact.Backup, error)
 
 	// Failed is closed once the store is damaged or cannot write. It then refuses everything.
@@ -113,7 +121,7 @@ type Uploads interface {
 	OpenStaged(upload ID, blob artifact.Blob) (io.ReadCloser, error)
 	// Abandon deletes an upload that no change names or ever will.
 	Abandon(upload ID)
-	// Scratch returns a temporary file on the store's disk, which vanishes when closed.
+	// Scratch returns a temporary file, on the store's disk if that has room, which vanishes when closed.
 	Scratch() (*os.File, error)
 }
 
@@ -136,6 +144,12 @@ const (
 	CodeFeed Feed = iota
 	ObjectFeed
 )
+
+// Unused lists blobs that a replica had no record of, at or after an index.
+type Unused struct {
+	Index   uint64            `json:"index"`
+	Digests []artifact.Digest `json:"digests"`
+}
 
 // A Fetcher mends a blob of which a replica has no good copy.
 type Fetcher func(context.Context, artifact.Blob) error

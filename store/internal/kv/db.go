@@ -35,11 +35,15 @@ type DB struct {
 	path    string
 	options Options
 
-	flushing sync.Mutex // taken before updating
+	flushing sync.Mutex // taken before updating; guards the next two fields
+	handle   *os.File   // the descriptor that bbolt holds
+	released bool       // no page has been freed since [DB.ReleaseFreePages]
+
 	updating sync.Mutex // taken before mu
 
 	mu      sync.RWMutex
 	file    *bbolt.DB
+	views   *sync.WaitGroup // that are open
 	pending *btree.BTreeG[*row]
 	head    Position
 	bytes   int    // in pending
@@ -50,7 +54,7 @@ type DB struct {
 
 // Open opens the database at path, and creates it if there is none.
 func Open(path string, options Options) (*DB, error) {
-	db := &DB{path: path, options: options, pending: newTree(), states: 1}
+	db := &DB{path: path, options: options, pending: newTree(), views: new(sync.WaitGroup), states: 1}
 	if !options.ReadOnly {
 		if err := os.RemoveAll(db.nextPath()); err != nil {
 			return nil, err
@@ -77,6 +81,10 @@ func (db *DB) openFile() (file *bbolt.DB, head Position, err error) {
 	options := &bbolt.Options{
 		Timeout: time.Second, ReadOnly: db.options.ReadOnly,
 		InitialMmapSize: db.options.MapSize, FreelistType: bbolt.FreelistMapType, NoStatistics: true,
+		OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			db.handle, err = os.OpenFile(path, flag, mode)
+			return db.handle, err
+		},
 	}
 	file, err = bbolt.Open(db.path, 0o600, options)
 	if errors.Is(err, syscall.ENOMEM) { // the address space is limited
@@ -120,7 +128,8 @@ func (db *DB) Generation() int {
 // View calls read with the state as of the last update.
 func (db *DB) View(read func(*Tx) error) (err error) {
 	defer catch(&err, debug.SetPanicOnFault(true))
-	tx, err := db.begin()
+	tx, views, err := db.begin()
+	defer views.Done()
 	if err != nil {
 		return err
 	}
@@ -128,12 +137,13 @@ func (db *DB) View(read func(*Tx) error) (err error) {
 	return read(tx)
 }
 
-func (db *DB) begin() (*Tx, error) {
+func (db *DB) begin() (*Tx, *sync.WaitGroup, error) {
 	// The lock keeps the file from getting ahead of the tree that is laid over it.
 	db.mu.RLock()
 	defer db.mu.RUnlock()
 	file, err := db.file.Begin(false)
-	return &Tx{file: file, tree: db.pending, head: db.head}, err
+	db.views.Add(1)
+	return &Tx{file: file, tree: db.pending, head: db.head}, db.views, err
 }
 
 // Update calls write and, if it succeeds, shows readers all that it did at once.
@@ -170,15 +180,13 @@ func (db *DB) Flush() (err error) {
 	if serial == db.flushed {
 		return nil
 	}
-	err = disk.Step("database.commit", func() error {
-		return db.file.Update(func(tx *bbolt.Tx) (err error) {
-			w := writer{tx: tx}
-			tree.Ascend(func(r *row) bool {
-				err = w.write(r)
-				return err == nil
-			})
-			return errors.Join(err, writePosition(tx, head))
+	err = db.commit(func(tx *bbolt.Tx) (err error) {
+		w := writer{tx: tx}
+		tree.Ascend(func(r *row) bool {
+			err = w.write(r)
+			return err == nil
 		})
+		return errors.Join(err, writePosition(tx, head))
 	})
 	if err != nil {
 		return fmt.Errorf("writing the database: %w", err)

@@ -108,7 +108,10 @@ func (db *DB) build(fill func(Inserter) (Position, error)) (head Position, err e
 		sum += Checksum(table, key, value)
 		if held += r.size(); held > buildBatch {
 			held = 0
-			if err := errors.Join(w.tx.Commit(), begin()); err != nil {
+			if err := w.tx.Commit(); err != nil {
+				return err
+			}
+			if err := begin(); err != nil {
 				return err
 			}
 		}
@@ -131,6 +134,8 @@ func (db *DB) install(also func()) (old *bbolt.DB, err error) {
 	var file *bbolt.DB
 	if err = disk.Install("database", db.nextPath(), db.path); err == nil {
 		file, _, err = db.openFile()
+	} else if disk.Exists(db.nextPath()) { // it was not renamed
+		return nil, err
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrHalfInstalled, err)

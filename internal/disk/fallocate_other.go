@@ -1,0 +1,14 @@
+//go:build !linux
+
+package disk
+
+import (
+	"errors"
+	"os"
+)
+
+// PunchHole is supported only on Linux.
+func PunchHole(*os.File, int64, int64) error { return errors.ErrUnsupported }
+
+// Allocate is supported only on Linux.
+func Allocate(*os.File, int64) error { return errors.ErrUnsupported }
