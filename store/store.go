@@ -75,6 +75,10 @@ func Open(dir string, options Options) (storeapi.Store, error) {
 	dbOptions := kv.Options{ReadOnly: options.ReadOnly}
 	if options.Logged {
 		dbOptions.MapSize = serverMap
+		// A node vouches for the blobs and uploads that it finds here.
+		if err := disk.SyncExisting(s.path(blobsDir), s.path(uploadsDir)); err != nil {
+			return nil, err
+		}
 	}
 	var err error
 	if s.db, err = kv.Open(filepath.Join(dir, storeapi.DatabaseFile), dbOptions); err != nil {

@@ -73,6 +73,9 @@ func Open(dir string, segmentSize int64) (*Log, error) {
 	if err := disk.MakeDir(dir); err != nil {
 		return nil, err
 	}
+	if err := disk.SyncExisting(dir, filepath.Dir(dir)); err != nil {
+		return nil, err
+	}
 	if err := l.load(); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}

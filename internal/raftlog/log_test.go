@@ -137,6 +137,7 @@ func TestVotesSyncTheLogNeedNoSpaceAndSurviveAFlippedBit(t *testing.T) {
 		t.Errorf("the term is %d", term)
 	}
 	check(t, votes.Close())
+	spoil(t, path, "term") // the open has repaired the first copy
 	spoil(t, path, "term")
 	if _, err := raftlog.OpenVotes(log); !errors.Is(err, raftlog.ErrDamaged) {
 		t.Errorf("with both copies damaged: %v", err)

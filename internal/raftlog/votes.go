@@ -57,18 +57,36 @@ func OpenVotes(log *Log) (*Votes, error) {
 	if err != nil {
 		return nil, err
 	}
-	for ; len(raw) >= copySize; raw = raw[copySize:] {
-		text, sum := raw[:copySize-crc32.Size], binary.BigEndian.Uint32(raw[copySize-crc32.Size:])
+	for offset := 0; offset+copySize <= len(raw); offset += copySize {
+		found := raw[offset:][:copySize]
+		text, sum := found[:copySize-crc32.Size], binary.BigEndian.Uint32(found[copySize-crc32.Size:])
 		if crc32.Checksum(text, castagnoli) != sum || json.Unmarshal(text, &v.state) != nil {
 			continue
 		}
 		if v.state.Format != format {
 			return nil, fmt.Errorf("%s: format %d is unknown; this build reads format %d", path, v.state.Format, format)
 		}
-		v.file, err = os.OpenFile(path, os.O_RDWR, 0)
-		return v, err
+		if v.file, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
+			return nil, err
+		}
+		if err := v.finishWrite(found, int64(copySize-offset)); err != nil {
+			return nil, errors.Join(err, v.Close())
+		}
+		return v, nil
 	}
 	return nil, fmt.Errorf("%w: %s fails its checksums", ErrDamaged, path)
+}
+
+// finishWrite makes the copy that was found durable, and then the other copy equal to it.
+// A crash may have left the other torn or older, and the next torn write would fall back on it.
+func (v *Votes) finishWrite(found []byte, otherOffset int64) error {
+	if err := disk.SyncData(v.file); err != nil {
+		return err
+	}
+	if _, err := v.file.WriteAt(found, otherOffset); err != nil {
+		return err
+	}
+	return disk.SyncData(v.file)
 }
 
 // Close closes the file.

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"sync"
 	"syscall"
@@ -59,7 +60,13 @@ func Open(path string, options Options) (*DB, error) {
 		if err := os.RemoveAll(db.nextPath()); err != nil {
 			return nil, err
 		}
+		if err := disk.SyncExisting(path, filepath.Dir(path)); err != nil {
+			return nil, err
+		}
 		if !disk.Exists(path) {
+			if err := disk.SyncParents(filepath.Dir(path)); err != nil {
+				return nil, err
+			}
 			return db, db.Replace(func(Inserter) (Position, error) { return Position{}, nil })
 		}
 	}
