@@ -1,17 +1,16 @@
 package store
 
-import (
-	"errors"
-
-	"github.com/artifactd/artifactd/internal/disk"
-)
+import "github.com/artifactd/artifactd/internal/disk"
 
 // makeFolders creates the folders for blobs, at first and whenever someone has deleted them.
 func (u *staging) makeFolders() error {
 	if !disk.Exists(u.path(blobsDir)) {
 		u.emptied.Store(true)
+		if err := disk.MakeDir(u.path(blobsDir)); err != nil {
+			return err
+		}
 	}
-	return errors.Join(disk.MakeDir(u.path(blobsDir)), disk.MakeDir(u.path(uploadsDir)))
+	return disk.MakeDir(u.path(uploadsDir))
 }
 
 func (s *replica) RewriteDeleted() (rewritten bool, err error) {
