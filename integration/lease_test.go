@@ -125,3 +125,34 @@ func TestFailedCompileReachesTheWaitersWithItsCause(t *testing.T) {
 		}
 	}
 }
+
+// A stopped holder stands for one that a loaded machine does not let run.
+func TestOnAnEmbeddedStoreOnlyADeadHolderLosesItsLease(t *testing.T) {
+	t.Parallel()
+	s := &stampede{t: t, dir: t.TempDir()}
+	s.write("cc", fmt.Sprintf(gatedCC, cmp.Or(os.Getenv("CC"), "cc")))
+	w, model := testworker.New(t, "", "CC="+filepath.Join(s.dir, "cc")), multiplier(t, 2)
+	says := func(p *testworker.Process, text string) {
+		testcluster.Eventually(t, func() error {
+			if !strings.Contains(p.Log(), text) {
+				return fmt.Errorf("no %q in %q", text, p.Log())
+			}
+			return nil
+		})
+	}
+	s.holder = w.StartRun(waves(2, 3), model)
+	says(s.holder, "compiling for")
+	_ = s.holder.Process.Signal(syscall.SIGSTOP)
+	for range 15 {
+		s.waiters = append(s.waiters, w.StartRun(waves(2, 3), model))
+	}
+	says(s.waiters[0], "waiting for the compile by")
+	time.Sleep(2*artifact.LeaseTerm + time.Second) // past the term and its grace
+	for _, p := range s.waiters {
+		if says(p, "waiting for the compile by"); strings.Contains(p.Log(), "compiling for") {
+			t.Errorf("a waiter took the lease:\n%s", p.Log())
+		}
+	}
+	_ = s.holder.Process.Kill()
+	s.compileOnce(s.waiters...)
+}

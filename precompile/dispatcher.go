@@ -108,6 +108,8 @@ type Dispatcher struct {
 	heard   atomic.Uint64 // the moment of the last event that Watch had
 	tally   tally
 
+	pinned atomic.Pointer[artifact.History] // in which config.Revision was first read
+
 	mu        sync.Mutex
 	functions map[artifact.Digest]*Function
 }

@@ -39,6 +39,9 @@ func (d *Dispatcher) read(ctx context.Context, ref string) (*artifact.State, err
 		if err != nil {
 			return nil, err
 		}
+		if d.pinned.CompareAndSwap(nil, new(state.History)); *d.pinned.Load() != state.History {
+			return nil, artifact.Refuse(artifact.Conflict, "revision %d was pinned before the store was replaced: pin a new one", at)
+		}
 		if state.Code.Hash.IsZero() {
 			return nil, fmt.Errorf("code %s: %w", ref, artifact.ErrNotFound)
 		}

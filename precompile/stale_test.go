@@ -220,3 +220,15 @@ func TestReplicatedStrategyReachesWhatAProgramCalls(t *testing.T) {
 	})
 	expect(t, call(t.Context(), outer, 1, 1), "precompiled miss")
 }
+
+func TestAPinnedWorkerRefusesAnotherStoreThatHasItsRevision(t *testing.T) {
+	f, other := newFleet(t), newFleet(t)
+	pin := f.load(nil, variant(1, 1))
+	expect(t, other.load(nil, variant(1, 1)), pin)
+	store := &link{f.store, &f.down}
+	d := f.worker(func(c *precompile.Config) { c.Store, c.Revision = store, pin })
+	must(d.Open(t.Context(), "m"))
+	store.Store = other.store
+	_, err := d.Open(t.Context(), "m")
+	expect(t, errors.Is(err, artifact.Conflict), true)
+}
