@@ -16,8 +16,8 @@ const maxPath = 8
 func invalidateCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "invalidate",
-		Usage:     "invalidate a dependency or a code, and all that depends on it",
-		ArgsUsage: "DEP|CODE",
+		Usage:     "invalidate a dependency, a code or an entry, and all that depends on it",
+		ArgsUsage: "DEP|CODE|ENTRY",
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "dry-run", Usage: "only list what would fall, and by which path", DisableDefaultText: true},
 		},
@@ -29,6 +29,9 @@ func invalidate(inv *invocation, s *ctl.Session) error {
 	report, err := s.Invalidate(inv.ctx, inv.Args().First(), inv.Bool("dry-run"))
 	if err != nil {
 		return err
+	}
+	if report.Count == 0 {
+		inv.printer.Say("artifactctl: %q matches no valid entry, and none depends on it", inv.Args().First())
 	}
 	return inv.print(report, func(p *page) {
 		if report.DryRun {

@@ -18,6 +18,7 @@ func loadCommand() *cli.Command {
 			repeatedFlag("shape", "a variant's `SHAPE`, as in x=1x3x224x224 or batch=1,seq=1..512"),
 			repeatedFlag("target", "a `TARGET` to build for: host, portable, avx2, avx512 or neon"),
 			repeatedFlag("depends", "a `DEP` whose invalidation takes the code's entries with it: a name or a CODE"),
+			&cli.BoolFlag{Name: "revive", Usage: "load a bundle or an export even if it has been invalidated", DisableDefaultText: true},
 			&cli.IntFlag{Name: "opt-level", Value: compiler.DefaultOptLevel, Usage: "the memory optimisation level `N`, 0 to 2"},
 		},
 		Action: storeAction(1, load),
@@ -25,7 +26,7 @@ func loadCommand() *cli.Command {
 }
 
 func load(inv *invocation, s *ctl.Session) error {
-	opts := ctl.LoadOptions{Name: inv.String("name"), Depends: inv.all("depends"), OptLevel: inv.Int("opt-level")}
+	opts := ctl.LoadOptions{Name: inv.String("name"), Depends: inv.all("depends"), OptLevel: inv.Int("opt-level"), Revive: inv.Bool("revive")}
 	if opts.OptLevel < 0 || opts.OptLevel > 2 {
 		return usagef("--opt-level is 0, 1 or 2, not %d", opts.OptLevel)
 	}

@@ -122,8 +122,27 @@ func TestABundleRunsOnlyWhileItsGuardsAndDependenciesHold(t *testing.T) {
 
 	w.Do("invalidate", "libm")
 	w.StartRun(zeros(3, 4), "softmax").Expect(3, "no entry matches")
-	w.Do("load", dir)
+	w.Start("load", dir).Expect(1, "--revive")
+	w.Do("load", dir, "--revive")
 	givesQuarters(t, w.StartRun(zeros(3, 4), "softmax"))
+}
+
+func TestAnInvalidatedBundleStaysOutAfterItIsCollected(t *testing.T) {
+	t.Parallel()
+	w, dir := testworker.New(t, ""), bundletest.Build(t, softmax)
+	collect := func(args ...string) {
+		w.Do(args...)
+		w.Do("gc", "--retention", "0s")
+		w.Start("show", dir).Expect(1, "has not been loaded")
+	}
+	givesQuarters(t, w.StartRun(zeros(3, 4), dir))
+	collect("reset", dir)
+	givesQuarters(t, w.StartRun(zeros(3, 4), dir))
+	collect("invalidate", dir)
+	w.StartRun(zeros(3, 4), dir).Expect(3, "--revive")
+	w.Start("load", dir).Expect(1, "--revive")
+	w.Do("load", dir, "--revive")
+	givesQuarters(t, w.StartRun(zeros(3, 4), dir))
 }
 
 func TestACrashInALocalBundleIsAMessage(t *testing.T) {

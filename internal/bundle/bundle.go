@@ -39,6 +39,9 @@ type Bundle struct {
 	Name    string
 	Code    artifact.Code
 	Depends []string // as the manifest's author wrote them
+	// Origin is a revision at which an export's entries were valid in the store that
+	// they came from. It is zero if that is unknown, and for any other bundle.
+	Origin artifact.Cursor
 
 	files    fs.FS
 	closer   io.Closer
@@ -121,7 +124,7 @@ func (b *Bundle) readManifest() error {
 	b.Name, b.Depends = cmp.Or(b.manifest.Name, b.Name), b.manifest.Depends
 	if b.manifest.Exported != nil {
 		b.Code = b.manifest.Exported.Code
-		return nil
+		return b.readOrigin()
 	}
 	return b.describe()
 }

@@ -74,6 +74,14 @@ func Export(w io.Writer, name string, state *artifact.State, open artifact.BlobO
 	if err != nil {
 		return 0, err
 	}
+	if state.History != "" {
+		if f, err = create(originName); err == nil {
+			err = json.NewEncoder(f).Encode(originOf(state))
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
 	for _, blob := range e.blobs() {
 		if f, err = create(blobPath(blob)); err == nil {
 			err = copyBlob(f, blob, open)

@@ -53,11 +53,11 @@ func (s *Session) loadBundle(ctx context.Context, path string, opts LoadOptions)
 	}
 	defer b.Close()
 	b.Name, b.Depends = cmp.Or(opts.Name, b.Name), append(b.Depends, opts.Depends...)
-	return s.publishBundle(ctx, path, b)
+	return s.publishBundle(ctx, path, b, opts.Revive)
 }
 
-func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bundle) (*LoadReport, error) {
-	world, err := s.Store.Timeline(ctx, artifact.Digest{}.String(), 0) // no code has that hash, so it gives only the revision
+func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bundle, revive bool) (*LoadReport, error) {
+	world, err := s.Store.Timeline(ctx, b.Code.Hash.String(), 0)
 	if err != nil {
 		return nil, err
 	}
@@ -70,10 +70,17 @@ func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bund
 		return nil, fmt.Errorf("bundle %s: %w", path, err)
 	}
 	p.Began, p.Depends = world.Revision, artifact.JoinEdges(p.Depends, depends)
+	if !revive {
+		if p.Began, err = lastTrusted(&p, b.Origin, world); err != nil {
+			return nil, revivalError{path, err}
+		}
+	}
 	report := &LoadReport{Code: p.Code.Hash, Name: p.Name, Entries: []Loaded{}}
 	s.Printer.Progress("publishing", 0, 0)
 	defer s.Printer.Progress("publishing", 1, 1)
-	if report.Revision, err = s.Store.Publish(ctx, p, b.OpenBlob); err != nil {
+	if report.Revision, err = s.Store.Publish(ctx, p, b.OpenBlob); errors.Is(err, artifact.Stale) && p.Began < world.Revision {
+		return nil, revivalError{path, err}
+	} else if err != nil {
 		return nil, fmt.Errorf("publish %s: %w", path, err)
 	}
 	for _, e := range p.Entries {
@@ -96,7 +103,9 @@ func (s *Session) loadIfBundle(ctx context.Context, call Call) error {
 	defer b.Close()
 	if _, err := s.Store.Resolve(ctx, b.Code.Hash.String()); errors.Is(err, artifact.ErrNotFound) {
 		b.Name = ""
-		_, err = s.publishBundle(ctx, call.Code, b)
+		if _, err = s.publishBundle(ctx, call.Code, b, false); errors.As(err, new(revivalError)) {
+			return fmt.Errorf("%w: %w", precompile.ErrMiss, err)
+		}
 		return err
 	}
 	return nil // the run meets any other error itself, and may get by without the store

@@ -12,6 +12,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/onnxbackend"
+	"github.com/artifactd/artifactd/internal/storeapi"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -116,9 +117,6 @@ func (s *Session) storedState(ctx context.Context, ref string, at artifact.Revis
 	return s.Store.State(ctx, code)
 }
 
-// entryPrefix marks a DEP that is an entry's ID.
-const entryPrefix = "entry:"
-
 // edges reads DEP arguments. A model file or a prefix of a hash gives an edge on
 // that code. Anything else is a name, whether a code has it or not.
 func (s *Session) edges(ctx context.Context, deps []string) ([]artifact.Edge, error) {
@@ -134,12 +132,12 @@ func (s *Session) edges(ctx context.Context, deps []string) ([]artifact.Edge, er
 }
 
 func (s *Session) edge(ctx context.Context, dep string) (artifact.Edge, error) {
-	if text, ok := strings.CutPrefix(dep, entryPrefix); ok {
+	if text, ok := strings.CutPrefix(dep, storeapi.EntryPrefix); ok {
 		id, err := artifact.ParseDigest(text)
 		if err != nil {
-			return artifact.Edge{}, fmt.Errorf("%s needs an entry's whole ID, which show --json gives: %w", dep, err)
+			id, err = s.findEntry(ctx, text)
 		}
-		return artifact.Edge{Kind: artifact.OnEntry, To: id.String()}, nil
+		return artifact.Edge{Kind: artifact.OnEntry, To: id.String()}, err
 	}
 	// Other files, such as the header that a dependency is named after, are not codes.
 	if hasModelExtension(dep) {
@@ -159,4 +157,18 @@ func (s *Session) edge(ctx context.Context, dep string) (artifact.Edge, error) {
 		return artifact.Edge{}, err
 	}
 	return artifact.Edge{Kind: artifact.OnCode, To: state.Code.Hash.String()}, nil
+}
+
+// findEntry returns the ID of the entry, valid or closed, that starts with some hexadecimal digits.
+func (s *Session) findEntry(ctx context.Context, digits string) (artifact.Digest, error) {
+	timeline, err := s.Store.Timeline(ctx, storeapi.EntryPrefix+digits, 0)
+	if err != nil {
+		return artifact.Digest{}, err
+	}
+	for i := range timeline.Entries {
+		if id := timeline.Entries[i].ID(); strings.HasPrefix(id.String(), strings.ToLower(digits)) {
+			return id, nil
+		}
+	}
+	return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no entry has the ID %.300q", digits)
 }

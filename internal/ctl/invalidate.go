@@ -2,9 +2,14 @@ package ctl
 
 import (
 	"context"
+	"errors"
+	"regexp"
 
 	"github.com/artifactd/artifactd/artifact"
 )
+
+// bareEntryID matches what may be an entry's ID without "entry:". It is too long to start one by chance.
+var bareEntryID = regexp.MustCompile(`^[0-9a-fA-F]{8,64}$`)
 
 // An InvalidateReport is the result of the invalidate command.
 type InvalidateReport struct {
@@ -36,6 +41,13 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 		// A bundle, or a model under another extension, is a CODE. Any other file is only a name.
 		if code, err := s.Resolve(ctx, dep); err == nil {
 			roots = append(roots, artifact.Edge{Kind: artifact.OnCode, To: code.String()})
+		}
+	}
+	if bareEntryID.MatchString(dep) {
+		if id, err := s.findEntry(ctx, dep); err == nil {
+			roots = append(roots, artifact.Edge{Kind: artifact.OnEntry, To: id.String()})
+		} else if !errors.Is(err, artifact.ErrNotFound) {
+			return nil, err
 		}
 	}
 	fallout, err := s.Store.Invalidate(ctx, artifact.Invalidation{Roots: roots, DryRun: dryRun})
