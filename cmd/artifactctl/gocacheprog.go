@@ -1,10 +1,10 @@
 package main
 
 import (
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/internal/bytesize"
 	"github.com/artifactd/artifactd/internal/ctl"
 	"github.com/artifactd/artifactd/internal/gocache"
 )
@@ -23,7 +23,7 @@ func gocacheprogCommand() *cli.Command {
 }
 
 func gocacheprog(inv *invocation, s *ctl.Session) error {
-	limit, _ := humanize.ParseBytes(inv.String("cache-size")) // the session has checked it
+	limit, _ := bytesize.Parse(inv.String("cache-size")) // the session has checked it
 	cluster, _ := s.Store.(*client.Client)
 	return gocache.Serve(inv.ctx, inv.App.Reader, inv.App.Writer, gocache.Config{
 		Dir:   s.Cache.Dir("../gocacheprog"), // beside the blob cache, which other commands trim at any time

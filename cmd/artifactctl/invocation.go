@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/internal/bytesize"
 	"github.com/artifactd/artifactd/internal/ctl"
 	"github.com/artifactd/artifactd/internal/terminal"
 )
@@ -66,7 +67,7 @@ func (inv *invocation) withSession(do func(*ctl.Session) error) error {
 		}
 	}
 	if text := inv.String("cache-size"); text != "" {
-		size, err := humanize.ParseBytes(text)
+		size, err := bytesize.Parse(text)
 		if err != nil || size == 0 || size > math.MaxInt64 {
 			return usagef("--cache-size is a size such as 20GiB, not %q", text)
 		}

@@ -20,6 +20,8 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/textfile"
 )
 
 // Backend is that of the entries which a written manifest describes.
@@ -114,9 +116,14 @@ func (b *Bundle) openFiles(name string) error {
 }
 
 func (b *Bundle) readManifest() error {
-	text, err := b.read(manifestName, maxManifestBytes)
+	f, size, err := b.open(manifestName, maxManifestBytes)
 	if err != nil {
 		return err
+	}
+	defer f.Close()
+	text, err := memory.ReadAll(textfile.NewReader(f), size, maxManifestBytes)
+	if err != nil {
+		return fmt.Errorf("read %q: %w", manifestName, err)
 	}
 	if b.manifest, err = parseManifest(text); err != nil {
 		return fmt.Errorf("%s: %w", manifestName, err)
@@ -184,11 +191,10 @@ func (b *Bundle) read(name string, limit int64) ([]byte, error) {
 	}
 	defer f.Close()
 	// A zip file's checksum is compared only at the end of the file, so this reads on to there.
-	buffer := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
-	if _, err := buffer.ReadFrom(io.LimitReader(f, size+1)); err != nil {
+	data, err := memory.ReadAll(f, size, limit)
+	if err != nil {
 		return nil, fmt.Errorf("read %q: %w", name, err)
 	}
-	data := buffer.Bytes()
 	if blob, hashed := b.blobs[name]; hashed && blob != artifact.BlobOf(data) {
 		return nil, fmt.Errorf("%q changed while it was read", name)
 	}

@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/guard"
@@ -85,6 +87,16 @@ func TestEveryFormOfABundleIsTheSameCode(t *testing.T) {
 	elsewhere := t.TempDir()
 	write(t, elsewhere, "chain.zip", zipped.Bytes())
 	text := strings.NewReplacer("\n", "\r\n", `"kernels.so"`, `"./kernels.so"`).Replace(string(read(t, dir, "bundle.json")))
+	write(t, dir, "bundle.json", []byte(strings.Replace(text, "kernels.so", "k\xe9rnels.so", 1)))
+	if _, err := bundle.Open(dir); err == nil || !strings.Contains(err.Error(), "not UTF-8") {
+		t.Errorf("a manifest in Windows-1252 gives %v", err)
+	}
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	must(t, err)
+	write(t, dir, "bundle.json", []byte(wide))
+	if got := checkChain(t, dir); got.Code.Hash != want.Code.Hash {
+		t.Errorf("a manifest in UTF-16 is code %s", got.Code.Hash.Short())
+	}
 	write(t, dir, "bundle.json", []byte("\uFEFF"+text))
 
 	for _, path := range []string{dir + "/", filepath.Join(dir, "bundle.json"), filepath.Join(elsewhere, "chain.zip")} {

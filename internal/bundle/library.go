@@ -17,6 +17,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/memory"
 )
 
 //go:embed c/allocator.c
@@ -132,5 +133,5 @@ func link(ctx context.Context, names []file, objects [][]byte) ([]byte, error) {
 	if info, err := os.Stat(output); err == nil && info.Size() > exec.MaxLibraryBytes {
 		return nil, fmt.Errorf("the result has %d bytes, and the limit is %d", info.Size(), exec.MaxLibraryBytes)
 	}
-	return os.ReadFile(output)
+	return memory.ReadFile(output)
 }

@@ -9,6 +9,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
@@ -75,10 +76,12 @@ func (f *file) UnmarshalText(text []byte) error {
 }
 
 func parseManifest(text []byte) (manifest, error) {
-	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
 	var m manifest
 	if err := checkManifestSize(text); err != nil {
 		return m, err
+	}
+	if !utf8.Valid(text) { // the decoder would change names without a word
+		return m, errors.New("it is not UTF-8; save it in that encoding")
 	}
 	var version struct{ Format int }
 	if err := json.Unmarshal(text, &version); err != nil {

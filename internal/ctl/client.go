@@ -1,15 +1,14 @@
 package ctl
 
 import (
-	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"unicode"
 
 	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/internal/textfile"
 )
 
 func newClient(opts Options) (*client.Client, error) {
@@ -19,12 +18,12 @@ func newClient(opts Options) (*client.Client, error) {
 	}
 	options := []client.Option{client.WithToken(token)}
 	if opts.CA != "" {
-		content, err := os.ReadFile(opts.CA)
+		content, err := textfile.ReadFile(opts.CA)
 		if err != nil {
 			return nil, fmt.Errorf("--ca or ARTIFACT_CA: %w", err)
 		}
 		authorities := x509.NewCertPool()
-		if !authorities.AppendCertsFromPEM(bytes.TrimPrefix(content, []byte("\ufeff"))) {
+		if !authorities.AppendCertsFromPEM(content) {
 			return nil, fmt.Errorf("--ca or ARTIFACT_CA: %s has no PEM certificate", opts.CA)
 		}
 		options = append(options, client.WithAuthorities(authorities))

@@ -3,10 +3,10 @@ package ctl
 import (
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/internal/memory"
 	"github.com/artifactd/artifactd/internal/storedplan"
 )
 
@@ -45,7 +45,7 @@ func (s *Session) kernelSource(ctx context.Context, library artifact.Blob) (stri
 		return "", err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(r)
+	data, err := memory.ReadAll(r, library.Size, library.Size)
 	source, _ := compiler.KernelSource(data)
 	return source, err
 }
