@@ -78,7 +78,8 @@ func (h *history) acknowledged() int {
 	return h.writes
 }
 
-func (h *history) record(worker int, o op, do func() (string, error)) {
+// record makes a request, and reports whether its outcome is known.
+func (h *history) record(worker int, o op, do func() (string, error)) bool {
 	called := time.Since(h.start).Nanoseconds()
 	value, err := do()
 	r, returned := result{value: value, missed: errors.Is(err, artifact.ErrNotFound)}, time.Since(h.start).Nanoseconds()
@@ -91,7 +92,7 @@ func (h *history) record(worker int, o op, do func() (string, error)) {
 			h.wrong = fmt.Errorf("%+v: %w", o, err)
 		}
 		if o.kind == "read" {
-			return
+			return false
 		}
 		r.unknown, returned = true, math.MaxInt64
 		h.unknown++
@@ -103,6 +104,7 @@ func (h *history) record(worker int, o op, do func() (string, error)) {
 		}
 	}
 	h.operations = append(h.operations, porcupine.Operation{ClientId: worker, Input: o, Call: called, Output: r, Return: returned})
+	return !r.unknown
 }
 
 // body is an object that names itself. Half span several sectors of the log, and one in four is too large for it.
@@ -129,12 +131,12 @@ func readObject(ctx context.Context, from *client.Client, key string) (string, e
 }
 
 // write makes one random write. Its value is unique.
-func (h *history) write(ctx context.Context, random *rand.Rand, worker int, to *client.Client, value string) {
+func (h *history) write(ctx context.Context, random *rand.Rand, worker int, to *client.Client, value string) bool {
 	key := fmt.Sprint("key", random.IntN(keys))
 	switch choice := random.IntN(40); {
 	case choice == 0:
 		m := sample.New(value)
-		h.record(worker, op{"write", m.Name, m.Code.Hash.String()}, func() (string, error) {
+		return h.record(worker, op{"write", m.Name, m.Code.Hash.String()}, func() (string, error) {
 			_, err := to.Publish(ctx, m.Publication, m.Open)
 			if err == nil {
 				h.mu.Lock()
@@ -146,35 +148,34 @@ func (h *history) write(ctx context.Context, random *rand.Rand, worker int, to *
 	case choice < 3:
 		m := sample.New(value)
 		m.Name, m.Entries = "name", nil
-		h.record(worker, op{"write", m.Name, m.Code.Hash.String()}, func() (string, error) {
+		return h.record(worker, op{"write", m.Name, m.Code.Hash.String()}, func() (string, error) {
 			_, err := to.Publish(ctx, m.Publication, m.Open)
 			return "", err
 		})
 	case choice < 8:
-		h.record(worker, op{"delete", key, ""}, func() (string, error) { return "", to.DeleteObject(ctx, namespace, key) })
+		return h.record(worker, op{"delete", key, ""}, func() (string, error) { return "", to.DeleteObject(ctx, namespace, key) })
 	default:
 		if choice < 22 {
 			key = value
 		}
-		h.record(worker, op{"write", key, value}, func() (string, error) {
+		return h.record(worker, op{"write", key, value}, func() (string, error) {
 			data := body(value)
 			return "", to.PutObject(ctx, namespace, key, bytes.NewReader(data), int64(len(data)))
 		})
 	}
 }
 
-func (h *history) read(ctx context.Context, random *rand.Rand, worker int, from *client.Client) {
-	h.readRegister(ctx, random.IntN(keys+1), worker, from)
+func (h *history) read(ctx context.Context, random *rand.Rand, worker int, from *client.Client) bool {
+	return h.readRegister(ctx, random.IntN(keys+1), worker, from)
 }
 
 // readRegister reads one of the keys or, past the last of them, the name.
-func (h *history) readRegister(ctx context.Context, register, worker int, from *client.Client) {
+func (h *history) readRegister(ctx context.Context, register, worker int, from *client.Client) bool {
 	if register < keys {
 		key := fmt.Sprint("key", register)
-		h.record(worker, op{"read", key, ""}, func() (string, error) { return readObject(ctx, from, key) })
-		return
+		return h.record(worker, op{"read", key, ""}, func() (string, error) { return readObject(ctx, from, key) })
 	}
-	h.record(worker, op{"read", "name", ""}, func() (string, error) {
+	return h.record(worker, op{"read", "name", ""}, func() (string, error) {
 		code, err := from.Resolve(ctx, "name")
 		if err != nil {
 			return "", err
@@ -189,7 +190,7 @@ var errLostWrite = errors.New("an acknowledged write is lost")
 func (h *history) readBack(ctx context.Context, worker int, from *client.Client) error {
 	for _, key := range h.kept {
 		if value, err := readObject(ctx, from, key); value != key || err != nil {
-			return errors.Join(fmt.Errorf("%w: object %s", errLostWrite, key), err)
+			return unreadable("object "+key, err)
 		}
 	}
 	for _, m := range h.models {
@@ -198,13 +199,22 @@ func (h *history) readBack(ctx context.Context, worker int, from *client.Client)
 			err = m.Check(func(blob artifact.Blob) (io.ReadCloser, error) { return from.OpenBlob(ctx, blob) })
 		}
 		if err != nil || len(state.Entries) != len(m.Entries) {
-			return errors.Join(fmt.Errorf("%w: model %s", errLostWrite, m.Name), err)
+			return unreadable("model "+m.Name, err)
 		}
 	}
 	for register := range keys + 1 {
-		h.readRegister(ctx, register, worker, from)
+		if !h.readRegister(ctx, register, worker, from) {
+			return errors.Join(fmt.Errorf("register %d cannot be read", register), h.wrong)
+		}
 	}
 	return nil
+}
+
+func unreadable(what string, err error) error {
+	if errors.Is(err, artifact.ErrUnavailable) {
+		return fmt.Errorf("reading %s: %w", what, err)
+	}
+	return errors.Join(fmt.Errorf("%w: %s", errLostWrite, what), err)
 }
 
 var errNotLinearizable = errors.New("the history is not linearizable")

@@ -58,7 +58,7 @@ var (
 		"write node/state.db", "sync node/state.db", "sync node/state.db", "rename node/raft/snapshot.json",
 		"sync node/uploads", "sync node/uploads/*/*", "sync node/uploads/*", "link node/blobs/*", "sync node/blobs", "remove node/uploads/*",
 	}
-	changesOfAStart      = []string{"sync node/raft/votes", "sync node/raft/votes", "sync node/raft/*.log", "sync node/raft", "sync node", "sync node/*.new"}
+	changesOfAStart      = []string{"sync node/raft/votes", "sync node/raft/votes", "sync node/raft/*.log", "sync node/raft", "sync node", "sync node/*.new", "sync ."}
 	changesOfACompaction = []string{"write node/state.db.new", "sync node/state.db.new", "rename node/state.db", "sync node", "sync node"}
 )
 

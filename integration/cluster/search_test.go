@@ -11,11 +11,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/artifactd/artifactd/internal/testcluster"
 )
 
 var (
 	searchSeed      = flag.Uint64("search.seed", 1, "the seed of the search's first schedule")
 	searchSchedules = flag.Uint64("search.schedules", 8, "how many schedules the search runs, with consecutive seeds")
+	searchPatience  = flag.Duration("search.patience", testcluster.Patience, "how long a cluster without faults may take to make progress")
 )
 
 // runSchedule returns what went wrong, and counts of what was done.
@@ -66,6 +69,24 @@ func TestSearchOfFaultSchedules(t *testing.T) {
 			defer mu.Unlock()
 			for name, count := range counts {
 				totals[name] += count
+			}
+		})
+	}
+}
+
+// A killed node leaves names that its next run sees, though they are not on the disk.
+func TestWritesAfterAKillOutlivePowerLoss(t *testing.T) {
+	t.Parallel()
+	for name, s := range map[string]schedule{
+		"in a new folder":   {logSize: "1MiB", steps: []step{{fault: killOne, at: "sync ."}, {repair: true, writes: 5, fault: powerLossAll}}},
+		"in a new segment":  {logSize: "1MiB", steps: []step{{writes: 35, fault: killOne, at: "sync node/raft"}, {repair: true, writes: 5, fault: powerLossAll}}},
+		"in a new database": {logSize: "32KiB", steps: []step{{writes: 10, fault: compactAll}, {fault: killOne, at: "sync node"}, {repair: true, writes: 40, fault: powerLossAll}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s.seed, s.nodes = 1, 1
+			if _, err := runSchedule(t, s); err != nil {
+				t.Error(err)
 			}
 		})
 	}

@@ -23,8 +23,12 @@ import (
 	"github.com/artifactd/artifactd/internal/testcluster"
 )
 
-// briefly is how long a step waits for something that the faults may have made impossible.
-const briefly = 1200 * time.Millisecond
+const (
+	// briefly is how long a step waits for something that the faults may have made impossible.
+	briefly = 1200 * time.Millisecond
+	// diskSpace is free after each repair.
+	diskSpace = 24 << 20
+)
 
 var errNodeExited = errors.New("a node exited by itself")
 
@@ -34,7 +38,9 @@ type machine struct {
 	disk    *crashfs.Disk
 	stopped bool // by a step, or not yet started
 	leaving bool // its removal has been asked for, so it may exit
-	filled  bool
+	mayExit bool // its disk was filled before it first saw a leader, and a first start needs space
+
+	earlierLog int // how much it had printed when its disk was last erased
 }
 
 // A trial runs one schedule on a cluster under load. Only the test's goroutine
@@ -56,7 +62,7 @@ type trial struct {
 }
 
 func newTrial(t *testing.T, s schedule) *trial {
-	c := testcluster.New(t, "--log-size", s.logSize)
+	c := testcluster.New(t, "--log-size", s.logSize, "--min-free", "1B") // so that writes reach the end of a disk
 	r := &trial{
 		t: t, cluster: c, network: c.NewNetwork(), random: rand.New(rand.NewPCG(s.seed, 1)),
 		history: &history{start: time.Now()}, changing: true, counts: map[string]int{},
@@ -118,11 +124,13 @@ func (r *trial) load(seed uint64) (stop func()) {
 	for worker := range workers {
 		random := rand.New(rand.NewPCG(seed, uint64(worker+2)))
 		group.Go(func() {
+			answered := true
 			for i := 0; ctx.Err() == nil; i++ {
-				if c := oneOf(random, *r.clients.Load()...); random.IntN(5) < 3 {
-					r.history.write(ctx, random, worker, c, fmt.Sprint("w", worker, "-", i))
+				// After a failure it only reads, since many writes of unknown outcome make a history slow to check.
+				if c := oneOf(random, *r.clients.Load()...); answered && random.IntN(5) < 3 {
+					answered = r.history.write(ctx, random, worker, c, fmt.Sprint("w", worker, "-", i))
 				} else {
-					r.history.read(ctx, random, worker, c)
+					answered = r.history.read(ctx, random, worker, c)
 				}
 				time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
 			}
@@ -149,7 +157,7 @@ func (r *trial) await(limit time.Duration, check func() error) error {
 
 func (r *trial) checkRunning() error {
 	for _, m := range r.machines {
-		if !m.stopped && !m.leaving && !m.filled && !m.Running() {
+		if !m.stopped && !m.leaving && !m.mayExit && !m.Running() {
 			log := strings.TrimSpace(m.Log())
 			return fmt.Errorf("%w: %s: %s", errNodeExited, m.ID, log[strings.LastIndexByte(log, '\n')+1:])
 		}
@@ -170,22 +178,22 @@ func (r *trial) awaitWrites(count int) error {
 		_ = r.await(briefly, reached)
 		return r.checkRunning()
 	}
-	return r.await(testcluster.Patience, reached)
+	return r.await(*searchPatience, reached)
 }
 
 func (r *trial) repair() {
 	r.note("repair")
 	r.network.Heal()
 	for _, m := range r.machines {
-		m.disk.SetFree(crashfs.DefaultCapacity)
+		m.disk.SetFree(diskSpace)
 		m.Signal(syscall.SIGCONT)
-		if m.filled {
+		if m.mayExit { // it may be about to
 			m.Kill()
 		}
-		if m.stopped || m.filled || m.leaving && !m.Running() {
+		if m.stopped || m.mayExit || m.leaving && !m.Running() {
 			m.Start()
 		}
-		m.stopped, m.filled = false, false
+		m.stopped, m.mayExit = false, false
 	}
 	r.faulty = false
 }
@@ -196,14 +204,14 @@ func (r *trial) settle() error {
 	r.requests.Wait()
 	for _, m := range r.machines {
 		if !m.leaving {
-			if err := r.await(testcluster.Patience, m.Ready); err != nil {
+			if err := r.await(*searchPatience, m.Ready); err != nil {
 				return fmt.Errorf("node %s is not ready: %w", m.ID, err)
 			}
 		}
 	}
 	if i := slices.IndexFunc(r.machines, func(m *machine) bool { return m.leaving }); i >= 0 {
 		old, other := r.machines[i], r.machines[(i+1)%len(r.machines)].Client()
-		err := r.await(testcluster.Patience, func() error {
+		err := r.await(*searchPatience, func() error {
 			if err := other.RemoveNode(r.t.Context(), old.ID, false); !errors.Is(err, artifact.ErrNotFound) {
 				return err
 			}
@@ -260,12 +268,12 @@ func (r *trial) take(s step) error {
 	case killOne, killAll, powerLossOne, powerLossAll:
 		return r.crash(s, victims)
 	case fullDisk, fullDiskAll:
-		free := oneOf[int64](r.random, 0, 0, crashfs.PageSize, 100<<10)
+		free := oneOf[int64](r.random, -diskSpace, -diskSpace, 0, crashfs.PageSize, 100<<10)
 		r.faulty, r.history.mayBeFull = true, true
 		r.justBefore(s.at, victims, true, func() {
 			for _, m := range victims {
 				m.disk.SetFree(free)
-				m.filled = true
+				m.mayExit = m.mayExit || !electedLine.MatchString(m.Log()[m.earlierLog:])
 			}
 		})
 	case pauseOne:
@@ -307,8 +315,9 @@ func (r *trial) join(fresh *machine) {
 			fresh.Flags = append(fresh.Flags, "--join", m.Advertise)
 		}
 	}
+	fresh.disk.SetFree(diskSpace)
+	fresh.stopped, fresh.earlierLog, r.changing = false, len(fresh.Log()), true
 	fresh.Start()
-	fresh.stopped, r.changing = false, true
 }
 
 // justBefore calls do once: when one of the disks is asked for a change that matches, or after a while.
@@ -371,7 +380,7 @@ func (r *trial) crash(s step, victims []*machine) (err error) {
 func (r *trial) check() error {
 	ctx := r.t.Context()
 	for i, m := range r.machines {
-		if err := r.history.readBack(ctx, i, m.Client()); err != nil {
+		if err := r.history.readBack(ctx, i, m.Client(client.WithPatience(*searchPatience))); err != nil {
 			return fmt.Errorf("on node %s: %w", m.ID, err)
 		}
 	}
@@ -379,7 +388,7 @@ func (r *trial) check() error {
 		return err
 	}
 	first := r.machines[0].Client()
-	if err := r.await(testcluster.Patience, func() error { return replicasAgree(ctx, first, len(r.machines)) }); err != nil {
+	if err := r.await(*searchPatience, func() error { return replicasAgree(ctx, first, len(r.machines)) }); err != nil {
 		return err
 	}
 	for _, m := range r.machines {
