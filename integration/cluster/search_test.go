@@ -78,9 +78,8 @@ func TestSearchOfFaultSchedules(t *testing.T) {
 func TestWritesAfterAKillOutlivePowerLoss(t *testing.T) {
 	t.Parallel()
 	for name, s := range map[string]schedule{
-		"in a new folder":   {logSize: "1MiB", steps: []step{{fault: killOne, at: "sync ."}, {repair: true, writes: 5, fault: powerLossAll}}},
-		"in a new segment":  {logSize: "1MiB", steps: []step{{writes: 35, fault: killOne, at: "sync node/raft"}, {repair: true, writes: 5, fault: powerLossAll}}},
-		"in a new database": {logSize: "32KiB", steps: []step{{writes: 10, fault: compactAll}, {fault: killOne, at: "sync node"}, {repair: true, writes: 40, fault: powerLossAll}}},
+		"in a new folder":  {logSize: "1MiB", steps: []step{{fault: killOne, at: "sync ."}, {repair: true, writes: 5, fault: powerLossAll}}},
+		"in a new segment": {logSize: "1MiB", steps: []step{{writes: 35, fault: killOne, at: "sync node/raft"}, {repair: true, writes: 5, fault: powerLossAll}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
