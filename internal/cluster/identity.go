@@ -39,13 +39,24 @@ func newMemberID(name string) raft.ServerID {
 }
 
 type identityFile struct {
-	path string
+	path         string
+	incarnations *incarnationFile
 
-	mu    sync.RWMutex
-	value identity
+	writing sync.Mutex
+	mu      sync.RWMutex
+	value   identity
 }
 
+// openIdentity reads or makes the node's identity, and begins a new incarnation of it.
 func openIdentity(config Config) (*identityFile, error) {
+	f, err := readIdentity(config)
+	if err == nil {
+		f.incarnations, err = beginIncarnation(config.Dir, f.get().Member)
+	}
+	return f, err
+}
+
+func readIdentity(config Config) (*identityFile, error) {
 	f := &identityFile{path: filepath.Join(config.Dir, identityName)}
 	err := disk.ReadRecord(f.path, identityFormat, &f.value)
 	if name := (member{ID: f.value.Member}).name(); err == nil && config.ID != "" && config.ID != name {
@@ -85,8 +96,9 @@ func (f *identityFile) get() identity {
 	return f.value
 }
 
-// update has one caller at a time.
 func (f *identityFile) update(change func(*identity)) error {
+	f.writing.Lock()
+	defer f.writing.Unlock()
 	value := f.get()
 	change(&value)
 	if err := disk.WriteRecord("identity", f.path, identityFormat, value); err != nil {

@@ -18,10 +18,21 @@ func (t *transport) receive() {
 	for {
 		select {
 		case rpc := <-t.NetworkTransport.Consumer():
-			if request, ok := rpc.Command.(*raft.AppendEntriesRequest); ok {
+			var refusal error
+			switch request := rpc.Command.(type) {
+			case *raft.AppendEntriesRequest:
+				t.cluster.peers.durable.committed(raft.ServerID(request.ID), request.LeaderCommitIndex)
 				t.skipCovered(request)
+			case *raft.RequestPreVoteRequest:
+				refusal = t.cluster.peers.part.mayVoteFor(position{request.LastLogTerm, request.LastLogIndex})
+			case *raft.RequestVoteRequest:
+				refusal = t.cluster.peers.part.mayVoteFor(position{request.LastLogTerm, request.LastLogIndex})
 			}
-			t.deliver(rpc)
+			if refusal != nil {
+				rpc.Respond(nil, refusal)
+			} else {
+				t.deliver(rpc)
+			}
 		case <-t.ctx.Done():
 			return
 		}

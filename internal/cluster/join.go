@@ -40,11 +40,12 @@ type greeting struct {
 	Expect  int    `json:"expect"`
 	Alone   bool   `json:"alone"` // it has nobody to join, so without state it is about to form a cluster
 
-	Version storeapi.Version `json:"version"` // the latest that it speaks
+	Version     storeapi.Version `json:"version"` // the latest that it speaks
+	Incarnation string           `json:"incarnation"`
 }
 
 func (c *Cluster) serveHello(*http.Request) (greeting, error) {
-	g := greeting{member: c.self(), Cluster: c.identity.get().Cluster, Alone: len(c.config.Join) == 0, Version: storeapi.Latest}
+	g := greeting{member: c.self(), Cluster: c.identity.get().Cluster, Alone: len(c.config.Join) == 0, Version: storeapi.Latest, Incarnation: c.token()}
 	if !c.config.Replica {
 		g.Expect = c.config.Expect
 	}
@@ -85,6 +86,7 @@ func (c *Cluster) greet(addresses []string) (found []greeting, silent error) {
 func (c *Cluster) tendMembership() {
 	const firstWarning, laterWarnings = 2 * time.Second, 10 * time.Second
 	started := time.Now()
+	c.workers.Go(c.keepRegistered)
 	c.workers.Go(c.raiseVersion)
 	if c.identity.get().Cluster != "" {
 		c.checkJoinList()
@@ -195,7 +197,7 @@ func (c *Cluster) tend() error {
 	listed := slices.ContainsFunc(c.raft().GetConfiguration().Configuration().Servers, func(s raft.Server) bool {
 		return s.Address == c.self().target()
 	})
-	if !hasLeader || !listed {
+	if !hasLeader || !listed || c.peers.part.check() != nil {
 		if err := c.announce(); err != nil {
 			return err
 		}
@@ -263,6 +265,9 @@ func (c *Cluster) announce() error {
 			contacts = append(contacts, g.member)
 		}
 	}
+	if err := c.peers.part.check(); err != nil { // a copy must not take the member's address
+		return err
+	}
 	if _, known := c.leader(); known && len(contacts) == 0 {
 		contacts = append(contacts, c.self())
 	}
@@ -284,6 +289,9 @@ func (c *Cluster) announce() error {
 
 // Ready returns nil if the node has caught up, knows a leader and, unless it is a replica, votes.
 func (c *Cluster) Ready() error {
+	if err := c.peers.part.check(); err != nil {
+		return err
+	}
 	if _, known := c.leader(); !known {
 		return c.noLeader()
 	}

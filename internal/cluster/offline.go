@@ -78,6 +78,9 @@ func Recover(dir string) (status artifact.Status, err error) {
 	if err != nil {
 		return status, err
 	}
+	if err := os.Remove(filepath.Join(dir, incarnationsName)); err != nil { // the new cluster has seen no other copy
+		return status, err
+	}
 	term := r.snapshots.Latest().Term
 	first, _ := r.log.FirstIndex()
 	last, _ := r.log.LastIndex()

@@ -25,6 +25,9 @@ const (
 	clusterHeader = "Artifactd-Cluster"
 	fromHeader    = "Artifactd-From" // a member's target
 	toHeader      = "Artifactd-To"   // a member's ID
+
+	incarnationHeader   = "Artifactd-Incarnation"    // the sender's token
+	toIncarnationHeader = "Artifactd-To-Incarnation" // the token that the sender has registered for the receiver
 )
 
 // peers is how to reach the other nodes.
@@ -38,10 +41,16 @@ type peers struct {
 	heard sync.Map // raft.ServerID → string
 	// claimants are the addresses of peers that took this node for a member of their cluster.
 	claimants sync.Map // string → nothing
+
+	register call[registration, verdict]
+	part     participation
+	durable  durable
 }
 
 func (p *peers) init(c *Cluster) {
 	p.sign = c.config.Access.Signer()
+	p.register = newCall(c, registerPath, c.witness)
+	p.part.bar("node %s is registering with its peers", c.ID())
 	p.dialer.Timeout = time.Second
 	p.client.Transport = &http.Transport{
 		DialContext: c.dial, MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Minute, DisableCompression: true,
@@ -89,9 +98,18 @@ func (c *Cluster) handle(method, path string, handler wire.Handler) {
 		if err := c.admitVersion(from, versionIn(r.Header)); err != nil {
 			return err
 		}
-		c.hear(from)
 		if to.ID != self.Member {
 			return artifact.Refuse(artifact.Unavailable, "%s has been replaced by %s", to.ID, self.Member)
+		}
+		if path != registerPath {
+			if err := c.admitIncarnation(from, r.Header.Get(incarnationHeader)); err != nil {
+				return err
+			}
+			c.hear(from)
+			if meant := r.Header.Get(toIncarnationHeader); meant != "" && meant != c.token() {
+				c.peers.part.strangers.Store(from.ID, from)
+				return artifact.Refuse(artifact.Unavailable, "node %s has restarted, and has yet to register", c.ID())
+			}
 		}
 		return handler(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, from)))
 	}))
@@ -104,6 +122,8 @@ func (c *Cluster) newRequest(ctx context.Context, to member, method, path string
 		request.Header.Set(fromHeader, string(c.self().target()))
 		request.Header.Set(toHeader, string(to.ID))
 		request.Header.Set(versionHeader, ownVersion())
+		request.Header.Set(incarnationHeader, c.token())
+		request.Header.Set(toIncarnationHeader, c.incarnations().Peers[to.ID].Token)
 		c.peers.sign(request)
 	}
 	return request, err

@@ -43,6 +43,9 @@ func (streamAddr) Network() string  { return "tcp" }
 func (a streamAddr) String() string { return string(a) }
 
 func (s *streams) Dial(target raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	if err := s.cluster.peers.part.check(); err != nil {
+		return nil, err
+	}
 	peer := s.cluster.locate(parseTarget(target))
 	request, err := s.cluster.newRequest(s.ctx, peer, http.MethodGet, "raft", nil)
 	if err != nil {
@@ -62,7 +65,7 @@ func (s *streams) Dial(target raft.ServerAddress, timeout time.Duration) (net.Co
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return conn, nil
+	return fencedConn{conn, s.cluster, peer, header.Get(incarnationHeader)}, nil
 }
 
 func upgrade(conn net.Conn, request *http.Request, timeout time.Duration) (http.Header, error) {
@@ -81,7 +84,11 @@ func upgrade(conn net.Conn, request *http.Request, timeout time.Duration) (http.
 	return response.Header, conn.SetDeadline(time.Time{})
 }
 
-func (c *Cluster) serveRaft(w http.ResponseWriter, _ *http.Request) error {
+func (c *Cluster) serveRaft(w http.ResponseWriter, r *http.Request) error {
+	if err := c.peers.part.check(); err != nil {
+		return err
+	}
+	peer, _ := caller(r.Context())
 	s := c.raft().transport.streams
 	raw, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
@@ -91,12 +98,39 @@ func (c *Cluster) serveRaft(w http.ResponseWriter, _ *http.Request) error {
 	_ = conn.SetDeadline(time.Time{})
 	// If this fails, so does Raft's first read.
 	_, _ = conn.Write([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + raftProtocol + "\r\n" +
-		versionHeader + ": " + ownVersion() + "\r\n\r\n"))
+		versionHeader + ": " + ownVersion() + "\r\n" + incarnationHeader + ": " + c.token() + "\r\n\r\n"))
 	select {
-	case s.accepted <- conn:
+	case s.accepted <- fencedConn{conn, c, peer, r.Header.Get(incarnationHeader)}:
 	case <-s.ctx.Done():
 	}
 	return nil
+}
+
+// A fencedConn carries nothing more once the peer's incarnation has been replaced, or while this node is barred from Raft.
+type fencedConn struct {
+	net.Conn
+	cluster *Cluster
+	peer    member
+	token   string
+}
+
+func (c fencedConn) check() error {
+	return errors.Join(c.cluster.peers.part.check(), c.cluster.admitIncarnation(c.peer, c.token))
+}
+
+func (c fencedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err := c.check(); err != nil { // afterwards, since the read may have waited
+		return 0, err
+	}
+	return n, err
+}
+
+func (c fencedConn) Write(p []byte) (int, error) {
+	if err := c.check(); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
 }
 
 func (s *streams) own(conn net.Conn) net.Conn {

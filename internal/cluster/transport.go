@@ -89,9 +89,25 @@ func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, r
 		err = log.SyncTo(matched.PrevLogEntry)
 	}
 	if err == nil && response.Success {
+		t.cluster.peers.durable.acknowledged(id, matched.PrevLogEntry, request.Term)
 		t.update(id, func(f *follower) { f.matched, f.target = matched, target })
 	}
 	return err
+}
+
+// RequestPreVote and RequestVote keep a node from standing with a log that it would not vote for.
+func (t *transport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	if err := t.cluster.peers.part.mayVoteFor(position{request.LastLogTerm, request.LastLogIndex}); err != nil {
+		return err
+	}
+	return t.NetworkTransport.RequestPreVote(id, target, request, response)
+}
+
+func (t *transport) RequestVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	if err := t.cluster.peers.part.mayVoteFor(position{request.LastLogTerm, request.LastLogIndex}); err != nil {
+		return err
+	}
+	return t.NetworkTransport.RequestVote(id, target, request, response)
 }
 
 // firstBatch returns the entries that fit in maxBatch, or else the first alone.
