@@ -53,7 +53,7 @@ func (c *Cluster) startRaft() error {
 	run.transferred.Store(new(time.Now()))
 	log := &overlappedLog{Log: c.log}
 	var err error
-	if run.Raft, err = raft.NewRaft(config, c.fsm, log, c.votes, c.snapshots, run.transport); err != nil {
+	if run.Raft, err = raft.NewRaft(config, c.fsm, log, haltingVotes{c.votes, log}, c.snapshots, run.transport); err != nil {
 		run.cancel()
 		return errors.Join(err, run.transport.Close())
 	}

@@ -86,6 +86,9 @@ func (c *Cluster) write(ctx context.Context, command raftcmd.Command, result any
 }
 
 func (c *Cluster) commit(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload) (done applied, err error) {
+	if err := c.admit(command, payload); err != nil {
+		return done, unproposedError{err}
+	}
 	if c.Version() < storeapi.Latest {
 		if err := c.Require(ctx, raftcmd.Needs(command)); err != nil {
 			return done, unproposedError{err}
