@@ -78,4 +78,13 @@ type Range struct {
 type Build struct {
 	Entry Entry
 	Blobs map[Digest][]byte
+	// Narrowed is empty if the entry's guards accept every size that the variant asked for.
+	Narrowed []Narrowing
+}
+
+// A Narrowing is a condition on sizes that an entry needs, and its variant did not ask for.
+type Narrowing struct {
+	Asked     string `json:"asked"`     // the variant's shapes, as in "x=1x1..1024"
+	Condition string `json:"condition"` // as in "x.shape[1] <= 512"
+	Node      string `json:"node"`      // the name of the model's node that needs it
 }

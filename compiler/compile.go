@@ -22,6 +22,7 @@ type job struct {
 	variant artifact.Variant
 	options Options
 	machine codegen.Machine
+	findCC  ccFinder
 
 	lowered   *lowered
 	graph     *fuse.Graph
@@ -50,17 +51,21 @@ var passes = []struct {
 
 // Compile builds one variant of the model. The caller sets the entry's Kind and Edges.
 //
-// The entry's guards may accept less than the variant's ranges, where the model
-// does. If an operator needs one size for an open axis, Compile fails, unless the
-// axis's range ends at 2^31, the most that is allowed: that leaves it to the model.
+// The entry's guards may accept less than the variant's ranges, and the build's
+// Narrowed then says why. If an operator needs one size for an open axis, Compile fails,
+// unless the axis's range ends at 2^31, the most that is allowed: that leaves it to the model.
 func (m *Model) Compile(ctx context.Context, v artifact.Variant, o Options) (*artifact.Build, error) {
+	return m.compile(ctx, v, o, installedCC)
+}
+
+func (m *Model) compile(ctx context.Context, v artifact.Variant, o Options, findCC ccFinder) (*artifact.Build, error) {
 	if o.OptLevel < 0 || o.OptLevel > DefaultOptLevel {
 		return nil, fmt.Errorf("there is no optimisation level %d; the levels are 0 to %d", o.OptLevel, DefaultOptLevel)
 	}
 	if v.Target.Arch == "" {
 		v.Target = artifact.Host()
 	}
-	j := &job{model: m, variant: v, options: o, machine: codegen.Best(v.Target)}
+	j := &job{model: m, variant: v, options: o, machine: codegen.Best(v.Target), findCC: findCC}
 	var checked []ir.Value
 	for _, pass := range passes {
 		err := ctx.Err()
@@ -114,9 +119,10 @@ func (j *job) assemble(context.Context) error {
 	l := j.lowered
 	j.build = &artifact.Build{Blobs: map[artifact.Digest][]byte{}, Entry: artifact.Entry{
 		Format: artifact.EntryFormat, Code: j.model.code.Hash, Kind: artifact.JIT, Backend: j.options.Backend(),
-		Target: j.machine.On(j.variant.Target), Annotation: l.annotation(),
+		Target: j.machine.On(j.variant.Target),
 	}}
 	entry := &j.build.Entry
+	entry.Annotation, j.build.Narrowed = l.describeSizes()
 	keep := func(data []byte) artifact.Blob {
 		blob := artifact.BlobOf(data)
 		j.build.Blobs[blob.Digest] = data

@@ -214,19 +214,19 @@ func TestAnOpenSizeIsServedRightlyOrNotAtAll(t *testing.T) {
 		"the longest step": {func(m *onnxtest.Model, x, _ string) string {
 			rows := m.Op("Mul", m.Op("Unsqueeze", x, m.Ints(1)), m.Const(floats(1, 2, 3, 4, 5, 6, 7, 8)))
 			return m.Op("Slice", rows, m.Ints(0), m.Ints(math.MaxInt64), m.Ints(0), m.Ints(math.MaxInt64))
-		}, []int64{1, 2, 3, 4, 5, 6, 7, 8, 9}, "x=0..9"},
+		}, []int64{1, 2, 3, 4, 5, 6, 7, 8, 9}, "x=1..9"},
 		"a reversal to the farthest end": {func(m *onnxtest.Model, x, _ string) string {
 			inner := m.Op("Slice", x, m.Ints(1), m.Ints(-1))
 			return m.Op("Slice", inner, m.Ints(-1), m.Ints(math.MinInt64), m.Ints(0), m.Ints(-1))
 		}, []int64{3, 4, 5, 6, 7, 8, 9}, "x=3..9"},
 		"an expansion to its own size": {func(m *onnxtest.Model, x, n string) string {
 			return m.Op("Expand", m.Op("Slice", x, m.Ints(0), m.Op("Div", n, m.Ints(2))), m.Ints(2))
-		}, []int64{4, 5}, "x=0..9"},
+		}, []int64{4, 5}, "x=4..5"},
 		"a mask, which broadcasts at size 1": {func(m *onnxtest.Model, x, _ string) string {
 			m.Opset = 23
 			q := m.Const(randomFloats(seeded(), 1, 1, 1, 9, 2))
 			return m.Op("Attention", q, q, q, x)
-		}, []int64{2, 3, 4, 5, 6, 7, 8, 9}, "x=1..9"},
+		}, []int64{2, 3, 4, 5, 6, 7, 8, 9}, "x=2..9"},
 		"uneven chunks": {func(m *onnxtest.Model, x, n string) string {
 			half := m.Op("Div", n, m.Ints(2))
 			return m.Op("Mul", m.Op("Slice", x, m.Ints(0), half), m.Op("Slice", x, half, m.Op("Add", half, half)))
@@ -253,7 +253,7 @@ func TestAnOpenSizeIsServedRightlyOrNotAtAll(t *testing.T) {
 
 func TestARangeNeverSilentlyBecomesOneSize(t *testing.T) {
 	m := onnxtest.New()
-	resized := m.Op("Resize", m.Input("x", f32, "n"), "", m.Const(floats(2)))
+	resized := m.Op("Resize", m.Input("x", f32, "n"), "", m.Const(floats(1.5)))
 	model, v := open(t, m.Output(resized, f32).Save(t)), variant(floats(1, 2, 3))
 	v.Dynamic = []artifact.Range{{Min: 1, Max: 9}}
 	_, err := model.Compile(t.Context(), v, defaults())

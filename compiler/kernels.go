@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler/internal/cc"
 	"github.com/artifactd/artifactd/compiler/internal/codegen"
 	"github.com/artifactd/artifactd/compiler/internal/fuse"
@@ -86,12 +87,24 @@ func (j *job) needed() []*unit {
 	return units
 }
 
+// A cCompiler builds one kernel's files of C into a library.
+type cCompiler interface {
+	Build(ctx context.Context, files []string) ([]byte, error)
+}
+
+// A ccFinder returns the C compiler for a target, with the flags of a family of CPUs.
+type ccFinder func(ctx context.Context, o Options, target artifact.Target, flags []string) (cCompiler, error)
+
+func installedCC(ctx context.Context, o Options, target artifact.Target, flags []string) (cCompiler, error) {
+	return cc.Find(ctx, o.CC, o.CacheDir, target, flags)
+}
+
 func (j *job) buildKernels(ctx context.Context) error {
 	units := j.needed()
 	if len(units) == 0 {
 		return nil
 	}
-	compiler, err := cc.Find(ctx, j.options.CC, j.options.CacheDir, j.machine.On(j.variant.Target), j.machine.Flags)
+	compiler, err := j.findCC(ctx, j.options, j.machine.On(j.variant.Target), j.machine.Flags)
 	if err != nil {
 		return err
 	}

@@ -11,9 +11,10 @@ import (
 	"github.com/artifactd/artifactd/compiler/internal/codegen"
 )
 
-// version is part of every entry's backend. It rises when a fix changes what
-// compiled code computes, so that workers stop using jit entries from before it.
-const version = 1
+// outputDigest is the compiler's version: a hash of all that it emits for the models
+// of TestTheBackendFollowsTheCompilersOutput, which gives the new value when that changes.
+// It is part of every entry's backend, so workers stop using another version's jit entries.
+const outputDigest = "c17e1944e76c"
 
 // DefaultOptLevel is the level that makes the most of memory.
 const DefaultOptLevel = 2
@@ -37,7 +38,9 @@ type Options struct {
 }
 
 // Backend names the compiler's version and the options that shape its entries.
-func (o Options) Backend() string { return fmt.Sprintf("artifactd-onnx/%d O%d", version, o.OptLevel) }
+func (o Options) Backend() string {
+	return fmt.Sprintf("artifactd-onnx/%s O%d", outputDigest, o.OptLevel)
+}
 
 // KernelSource returns the C that this package generated for one of an entry's
 // libraries. It reports false for a library from elsewhere.

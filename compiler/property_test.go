@@ -112,22 +112,29 @@ func computedSizes(r *rand.Rand) *onnxtest.Model {
 	)(), f32)
 }
 
+func computedSizesInputs(r *rand.Rand, a, b, c int64) []artifact.Tensor {
+	return []artifact.Tensor{randomFloats(r, 1, a, b), randomFloats(r, 1, c)}
+}
+
+// validComputedSizes draws models until one takes its example, and leaves every axis open.
+func validComputedSizes(t *testing.T, r *rand.Rand) (*compiler.Model, artifact.Variant) {
+	v := artifact.Variant{Dynamic: []artifact.Range{{Max: 1 << 31}, {Axis: 1, Max: 1 << 31}, {Input: 1, Max: 1 << 31}}}
+	for {
+		model := open(t, computedSizes(r).Save(t))
+		v.Inputs = computedSizesInputs(r, r.Int64N(6), 1+r.Int64N(5), r.Int64N(6))
+		if _, err := model.Interpret(t.Context(), v.Inputs, 0); err == nil {
+			return model, v
+		}
+	}
+}
+
 func TestGuardsCoverOperandsThatAreComputedFromSizes(t *testing.T) {
 	forSeeds(t, 4_000_000, 12, func(t *testing.T, g *generator) {
-		of := func(a, b, c int64) []artifact.Tensor {
-			return []artifact.Tensor{randomFloats(g.Rand, 1, a, b), randomFloats(g.Rand, 1, c)}
-		}
-		v := artifact.Variant{Dynamic: []artifact.Range{{Max: 1 << 31}, {Axis: 1, Max: 1 << 31}, {Input: 1, Max: 1 << 31}}}
-		var model *compiler.Model
-		for valid := false; !valid; {
-			model, v.Inputs = open(t, computedSizes(g.Rand).Save(t)), of(g.Int64N(6), 1+g.Int64N(5), g.Int64N(6))
-			_, err := model.Interpret(t.Context(), v.Inputs, 0)
-			valid = err == nil
-		}
+		model, v := validComputedSizes(t, g.Rand)
 		p := compile(t, model, v, defaults())
 		agrees(t, model, p, v.Inputs)
 		for i := range int64(6 * 6 * 6) {
-			if inputs := of(i/36, i/6%6, i%6); p.accepts(inputs...) {
+			if inputs := computedSizesInputs(g.Rand, i/36, i/6%6, i%6); p.accepts(inputs...) {
 				agrees(t, model, p, inputs)
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
@@ -22,6 +21,7 @@ type lowered struct {
 	examples []artifact.Tensor
 	shapes   [][]dim.Expr      // of the inputs, each axis a number or one symbol
 	symbols  []artifact.Symbol // the first axis that has each symbol
+	asked    ir.Box            // the symbols' ranges before any fact
 	outputs  []ir.Value
 }
 
@@ -49,6 +49,7 @@ func (m *Model) lower(ctx context.Context, v artifact.Variant) (*lowered, error)
 	if err := l.open(v.Dynamic, env); err != nil {
 		return nil, err
 	}
+	l.asked = ir.Box{Low: env.Low, High: env.High}.Clone()
 	// When the model shows two sizes to be equal, start again with one name for both.
 	valuesUsed := map[int]bool{}
 	for solved := -1; solved < len(env.Solved); {
@@ -166,20 +167,4 @@ func (l *lowered) guards() (*guard.Manager, error) {
 		guards = append(guards, guard.Shape(fact.Left, guard.Op(fact.Relation), fact.Right))
 	}
 	return guard.New(guards...)
-}
-
-// annotation lists the variant's shapes, as in "x=1x3..512".
-func (l *lowered) annotation() string {
-	inputs := make([]string, len(l.shapes))
-	for i, shape := range l.shapes {
-		sizes := make([]string, len(shape))
-		for axis, size := range shape {
-			sizes[axis] = l.Simplest(size).String()
-			for _, symbol := range l.Simplest(size).Symbols() {
-				sizes[axis] = strings.TrimSuffix(fmt.Sprintf("%d..%d", l.Low[symbol], l.High[symbol]), fmt.Sprint(ir.MaxSize))
-			}
-		}
-		inputs[i] = l.params[i].Name + "=" + strings.Join(sizes, "x")
-	}
-	return strings.Join(inputs, ",")
 }

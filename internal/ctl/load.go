@@ -28,6 +28,27 @@ type LoadReport struct {
 	Name     string            `json:"name"`
 	Revision artifact.Revision `json:"revision"`
 	Entries  []Loaded          `json:"entries"`
+	Narrowed []Narrowed        `json:"narrowed,omitempty"`
+}
+
+// Narrowed is one reason why an entry serves fewer sizes than the command asked for.
+type Narrowed struct {
+	Entry artifact.Digest `json:"entry"`
+	artifact.Narrowing
+}
+
+// A notingSource keeps the narrowings of each build, by the guards of its entry.
+type notingSource struct {
+	precompile.Source
+	narrowed map[string][]artifact.Narrowing
+}
+
+func (s notingSource) Compile(ctx context.Context, v artifact.Variant) (*artifact.Build, error) {
+	build, err := s.Source.Compile(ctx, v)
+	if err == nil && len(build.Narrowed) > 0 {
+		s.narrowed[string(build.Entry.Guards)] = build.Narrowed
+	}
+	return build, err
 }
 
 // A Loaded entry is one that the load command published or found there.
@@ -73,13 +94,21 @@ func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*Loa
 		return nil, err
 	}
 	defer s.Cache.Trim() // the compile adds kernels to it
-	loaded, err := s.dispatcher(precompile.Config{}).Load(ctx, source, load)
+	noting := notingSource{source, map[string][]artifact.Narrowing{}}
+	loaded, err := s.dispatcher(precompile.Config{}).Load(ctx, noting, load)
 	if err != nil {
 		return nil, err
 	}
 	report := &LoadReport{Code: source.Code().Hash, Name: load.Name, Revision: loaded.Revision}
 	for _, e := range loaded.Entries {
 		report.Entries = append(report.Entries, Loaded{e.ID(), e.Target.String(), e.Annotation})
+		for i, n := range noting.narrowed[string(e.Guards)] {
+			if i == 0 {
+				s.Printer.Say("entry %s serves only part of %s:", e.ID().Short(), n.Asked)
+			}
+			s.Printer.Say("  node %q needs %s", n.Node, n.Condition)
+			report.Narrowed = append(report.Narrowed, Narrowed{e.ID(), n})
+		}
 	}
 	return report, nil
 }

@@ -42,7 +42,7 @@ func Find(ctx context.Context, command, cacheDir string, target artifact.Target,
 	if err != nil {
 		return nil, fmt.Errorf("%w: %q does not run (%w); set CC to one that does", ErrMissing, strings.Join(words, " "), err)
 	}
-	c := &Compiler{command: slices.Concat(words, options(target), flags), target: target, cache: cache(cacheDir)}
+	c := &Compiler{command: slices.Concat(words, Flags(target, flags)), target: target, cache: cache(cacheDir)}
 	c.salt = fmt.Sprintf("%q %q %v\n", c.command, version, target)
 	c.cache.trim()
 	return c, nil
@@ -79,7 +79,11 @@ var architectures = map[string]struct {
 	"arm64": {elf.EM_AARCH64, "-march=armv8-a", "aarch64-linux-gnu-"},
 }
 
-func options(target artifact.Target) []string {
+// Libraries follow the source files on the compiler's command line.
+const Libraries = "-lm"
+
+// Flags returns the compiler's options for a target, followed by those of a family of CPUs.
+func Flags(target artifact.Target, family []string) []string {
 	flags := strings.Fields(`-std=gnu11 -O2 -ftree-vectorize -fopenmp-simd -ffp-contract=off -fno-math-errno
 		-fno-trapping-math -fwrapv -fno-stack-protector -fno-asynchronous-unwind-tables -fPIC -shared -pipe -w`)
 	if target.OS == "linux" {
@@ -88,7 +92,7 @@ func options(target artifact.Target) []string {
 	if baseline := architectures[target.Arch].baseline; baseline != "" {
 		flags = append(flags, baseline)
 	}
-	return flags
+	return append(flags, family...)
 }
 
 // Build returns the shared library for some files of C.
@@ -111,7 +115,7 @@ func (c *Compiler) Build(ctx context.Context, files []string) ([]byte, error) {
 		}
 		arguments = append(arguments, path)
 	}
-	cmd := exec.CommandContext(ctx, c.command[0], append(arguments, "-lm")...)
+	cmd := exec.CommandContext(ctx, c.command[0], append(arguments, Libraries)...)
 	if messages, err := cmd.CombinedOutput(); ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil {

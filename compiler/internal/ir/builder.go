@@ -31,6 +31,9 @@ const (
 	MaxTasks = 1 << 15
 	maxNodes = 1_000_000
 	maxRank  = 64
+	// maxRead is the most elements that a reduction or a product may read from one operand.
+	// An operand that is never stored, such as a padded or broadcast one, has no other limit.
+	maxRead = 1 << 38
 	// small is the most elements that are computed as soon as they are built.
 	// Larger constants wait, since most are never needed in that form.
 	small = 64
@@ -103,6 +106,13 @@ func (b *Builder) add(n kernel.Node) Value {
 	for _, size := range n.Shape {
 		if !size.NonNegative() && b.Less(size, dim.Expr{}) {
 			Fail("the shape %v has a negative size", b.Hints(n.Shape))
+		}
+	}
+	if n.Op == kernel.Reduce || n.Op == kernel.MatMul || n.Op == kernel.TopK {
+		for _, arg := range n.Args {
+			if read := b.Hint(arg.Count()); read > maxRead {
+				Fail("it would read %d elements, which is over the limit of %d for one operation", read, int64(maxRead))
+			}
 		}
 	}
 	count, static := n.Count().Int()

@@ -35,6 +35,7 @@ type Fact struct {
 	Left     dim.Expr
 	Relation string // "==", "!=" or "<="
 	Right    dim.Expr
+	Label    string // of the first part of the model that called for it
 }
 
 // Hint returns the value of e for the example, without relying on it.
@@ -60,11 +61,11 @@ func (env *Env) Equal(a, b dim.Expr) bool {
 	}
 	if env.Hint(a) != env.Hint(b) {
 		if !env.implied(a, b, 1) && !env.implied(b, a, 1) {
-			env.rely(Fact{a, "!=", b})
+			env.rely(a, "!=", b)
 		}
 		return false
 	}
-	env.rely(Fact{a, "==", b})
+	env.rely(a, "==", b)
 	env.solve(a.Sub(b))
 	return true
 }
@@ -76,7 +77,7 @@ func (env *Env) LessEqual(a, b dim.Expr) bool {
 		a, b, gap = b, a, 1
 	}
 	if !env.implied(a, b, gap) {
-		env.rely(Fact{a.Add(dim.Const(gap)), "<=", b})
+		env.rely(a.Add(dim.Const(gap)), "<=", b)
 	}
 	return holds
 }
@@ -118,7 +119,8 @@ func (env *Env) implied(a, b dim.Expr, gap int64) bool {
 	return okA && okB && highA < lowB
 }
 
-func (env *Env) rely(fact Fact) {
+func (env *Env) rely(left dim.Expr, relation string, right dim.Expr) {
+	fact := Fact{left, relation, right, env.Label}
 	if text := fact.Left.String() + fact.Relation + fact.Right.String(); !env.relied[text] {
 		if env.relied == nil {
 			env.relied = map[string]bool{}

@@ -46,6 +46,9 @@ func operators() table {
 	return all
 }
 
+// Operators lists the supported operators.
+func Operators() []string { return slices.Sorted(maps.Keys(operators())) }
+
 // widened makes an operator work on 16-bit floats in float32, since a square or a
 // sum on the way may be out of range where the result is not.
 func widened(f operator) operator {

@@ -53,6 +53,7 @@ func normalizations() table {
 		},
 		"LRN": func(c *call) ir.Value {
 			x, size, none := c.in[0], c.required("size").Ints[0], make([]dim.Expr, c.rank())
+			c.checkWindow([]int64{size}, x.Shape[1:2])
 			squares := c.Pad(c.Mul(x, x), c.Scalar(x.DType, 0), ir.With(none, 1, dim.Const((size-1)/2)), ir.With(none, 1, dim.Const(size/2)))
 			near := c.View(squares, nil, append(ir.Walks(x), ir.Walk{Size: dim.Const(size), Axis: 1, Step: 1}))
 			total := c.Squeeze(c.sum(near, c.rank()), c.rank())

@@ -7,11 +7,15 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/ir"
+	"github.com/artifactd/artifactd/internal/memory"
 	"github.com/artifactd/artifactd/kernel"
 )
 
 // maxResizeTaps bounds the table of positions and weights for one axis.
 const maxResizeTaps = 1 << 24
+
+// maxFactor is the most by which an axis can be enlarged and stay open.
+const maxFactor = 1 << 10
 
 func resizing() table { return table{"Resize": resize, "Upsample": resize} }
 
@@ -49,7 +53,11 @@ func resize(c *call) ir.Value {
 		} else if scales[i] == 1 && r.transform != "tf_half_pixel_for_nn" {
 			continue
 		}
-		r.in, r.out, r.scale = c.Pin(x.Shape[axis]), c.Pin(sizes[i]), scales[i]
+		if r.scale = scales[i]; r.repeats() && wholeFactor(sizes[i], x.Shape[axis]) == r.scale && c.Less(zero, x.Shape[axis]) {
+			x = c.enlarge(&r, x, axis)
+			continue
+		}
+		r.in, r.out = c.Pin(x.Shape[axis]), c.Pin(sizes[i])
 		x = c.resample(&r, x, axis, outside)
 	}
 	if !c.in[0].DType.IsFloat() && r.mode != "nearest" {
@@ -67,9 +75,13 @@ func (c *call) resizedTo(axes []int) (sizes []dim.Expr, scales []float64) {
 	case given != nil && !given.Count().Is(0):
 		sizes = c.Exprs(given)
 		for i, axis := range axes {
-			if scales = append(scales, 1); !sizes[i].Equal(shape[axis]) {
-				scales[i] = float64(c.Pin(sizes[i])) / float64(c.Pin(shape[axis]))
+			scale := wholeFactor(sizes[i], shape[axis])
+			if sizes[i].Equal(shape[axis]) {
+				scale = 1
+			} else if scale == 0 {
+				scale = float64(c.Pin(sizes[i])) / float64(c.Pin(shape[axis]))
 			}
+			scales = append(scales, scale)
 		}
 		switch policy {
 		case "stretch":
@@ -88,14 +100,69 @@ func (c *call) resizedTo(axes []int) (sizes []dim.Expr, scales []float64) {
 		scales = c.floats(c.in[2])
 	}
 	for i, axis := range axes {
-		if sizes = append(sizes, shape[axis]); scales[i] != 1 {
-			sizes[i] = dim.Const(int64(float32(scales[i]*float64(c.Pin(shape[axis])) + rounding)))
+		size := shape[axis].Mul(dim.Const(int64(min(scales[i], maxFactor))))
+		if scales[i] != 1 && wholeFactor(size, shape[axis]) != scales[i] || scales[i] == 0 {
+			size = dim.Const(int64(float32(scales[i]*float64(c.Pin(shape[axis])) + rounding)))
 		}
+		sizes = append(sizes, size)
 	}
 	return sizes, scales
 }
 
+// wholeFactor returns out/in if in is an open size and that is a number from 2 to
+// maxFactor whatever the size is. Otherwise it returns 0.
+func wholeFactor(out, in dim.Expr) float64 {
+	quotient, exact := out.DivExact(in)
+	if factor, number := quotient.Int(); exact && number && factor >= 2 && factor <= maxFactor && len(in.Symbols()) > 0 {
+		return float64(factor)
+	}
+	return 0
+}
+
+// repeats reports whether, for a whole factor, every element of the input gives its
+// outputs the same offsets and weights, whatever the input's size.
+func (r *resampler) repeats() bool {
+	return r.scale >= 2 && !r.excludeOutside && r.transform != "align_corners" && r.transform != "tf_crop_and_resize"
+}
+
+// enlarge resizes an open axis by a whole factor, with the table for one element.
+func (c *call) enlarge(r *resampler, x ir.Value, axis int) ir.Value {
+	size, factor := x.Shape[axis], int64(r.scale)
+	r.in, r.out = 1, factor
+	offsets, weights, _ := r.table()
+	taps := int64(len(offsets)) / factor
+	index := c.Add(c.Along(c.Iota(size), 0, 3), c.Const(artifact.NewTensor(artifact.Int64, []int64{factor, taps}, offsets)))
+	y := c.Take(x, axis, c.Clamp(index, 0, c.Size(size.Sub(one))))
+	y = c.weigh(r, y, axis+2, weights)
+	return c.Reshape(y, ir.With(x.Shape, axis, size.Mul(dim.Const(factor)))...)
+}
+
+// weigh sums x over its axis of taps, which follows an axis of r.out positions.
+func (c *call) weigh(r *resampler, x ir.Value, tapAxis int, weights []float64) ir.Value {
+	if r.mode != "nearest" {
+		shape := append([]int64{r.out, c.Pin(x.Shape[tapAxis])}, slices.Repeat([]int64{1}, len(x.Shape)-tapAxis-1)...)
+		x = c.sum(c.Mul(x, c.Cast(c.Const(artifact.NewTensor(artifact.Float64, shape, weights)), x.DType)), tapAxis)
+	}
+	return c.Squeeze(x, tapAxis)
+}
+
+// resample resizes an axis of a known size, with a table for the whole of it.
 func (c *call) resample(r *resampler, x ir.Value, axis int, outside float64) ir.Value {
+	index, weights, inside := r.table()
+	for i, from := range index {
+		index[i] = min(max(from, 0), r.in-1)
+	}
+	taps := max(int64(len(index))/max(r.out, 1), 1)
+	y := c.weigh(r, c.Take(x, axis, c.Const(artifact.NewTensor(artifact.Int64, []int64{r.out, taps}, index))), axis+1, weights)
+	if slices.Contains(inside, 0) {
+		y = c.Where(c.Along(c.Const(artifact.NewTensor(artifact.Bool, []int64{r.out}, inside)), axis, len(x.Shape)), y, outside)
+	}
+	return y
+}
+
+// table lists, for each position in the output, the positions that it reads, which may lie
+// past either end of the input, and their weights. inside is 0 where it is extrapolated.
+func (r *resampler) table() (index []int64, weights []float64, inside []uint8) {
 	// A filter that smooths before it shrinks is stretched over more elements.
 	stretch, taps := 1.0, int64(1)
 	if r.antialias {
@@ -110,7 +177,10 @@ func (c *call) resample(r *resampler, x ir.Value, axis int, outside float64) ir.
 	if r.out > maxResizeTaps/taps {
 		ir.Fail("resizing %d elements to %d is over the limit of %d taps along one axis", r.in, r.out, maxResizeTaps)
 	}
-	index, weights, inside := make([]int64, taps*r.out), make([]float64, taps*r.out), make([]uint8, r.out)
+	if err := memory.Check(16 * taps * r.out); err != nil {
+		ir.Fail("%w", err)
+	}
+	index, weights, inside = make([]int64, taps*r.out), make([]float64, taps*r.out), make([]uint8, r.out)
 	for i := range r.out {
 		at := r.source(float64(i))
 		if r.transform != "tf_crop_and_resize" || at >= 0 && at <= float64(r.in-1) {
@@ -122,8 +192,8 @@ func (c *call) resample(r *resampler, x ir.Value, axis int, outside float64) ir.
 		}
 		for tap := range taps {
 			from, slot := first+tap, i*taps+tap
-			index[slot] = min(max(from, 0), r.in-1)
-			if !r.excludeOutside || from == index[slot] {
+			index[slot] = from
+			if !r.excludeOutside || from >= 0 && from < r.in {
 				weights[slot] = r.weight(math.Abs(float64(from)-at) * stretch)
 			}
 			total += weights[slot]
@@ -132,16 +202,7 @@ func (c *call) resample(r *resampler, x ir.Value, axis int, outside float64) ir.
 			weights[i*taps+tap] /= total
 		}
 	}
-	rank := len(x.Shape)
-	y := c.Take(x, axis, c.Const(artifact.NewTensor(artifact.Int64, []int64{r.out, taps}, index)))
-	if r.mode != "nearest" {
-		shape := append([]int64{r.out, taps}, slices.Repeat([]int64{1}, rank-axis-1)...)
-		y = c.sum(c.Mul(y, c.Cast(c.Const(artifact.NewTensor(artifact.Float64, shape, weights)), x.DType)), axis+1)
-	}
-	if y = c.Squeeze(y, axis+1); slices.Contains(inside, 0) {
-		y = c.Where(c.Along(c.Const(artifact.NewTensor(artifact.Bool, []int64{r.out}, inside)), axis, rank), y, outside)
-	}
-	return y
+	return index, weights, inside
 }
 
 // source maps a position in the output to one in the input.

@@ -28,6 +28,18 @@ type window struct {
 	steps                  []dim.Expr // the output's sizes
 }
 
+// maxPaddedWindow is the most elements in a window that has more than its input. The
+// rest of such a window is padding, which takes time to read and no memory.
+const maxPaddedWindow = 1 << 20
+
+// checkWindow refuses a window that is too large for the sizes that it slides over.
+func (c *call) checkWindow(window []int64, over []dim.Expr) {
+	if n := c.Hint(dim.Product(ir.Shape(window...)...)); n > maxPaddedWindow && c.Less(dim.Product(over...), dim.Const(n)) {
+		ir.Fail("its window of %v is larger than its input of %v, and over the limit of %d elements for such a window",
+			window, c.Hints(over), maxPaddedWindow)
+	}
+}
+
 // reach is the extent that the window covers along one axis.
 func (w *window) reach(i int) dim.Expr {
 	return dim.Const(w.size[i] - 1).Mul(dim.Const(w.dilation[i])).Add(one)
@@ -46,6 +58,7 @@ func (c *call) newWindow(size []int64) *window {
 		slices.Min(slices.Concat(size, w.stride, w.dilation)) < 1 {
 		ir.Fail("its kernel, strides, dilations or pads do not fit an input of %v", c.Hints(c.in[0].Shape))
 	}
+	c.checkWindow(size, c.in[0].Shape[2:])
 	w.before, w.after, w.overhang = pads[:n], pads[n:], make([]dim.Expr, n)
 	return w
 }
