@@ -52,12 +52,16 @@ func (c *Client) failover(ctx context.Context, try func(server string) error) er
 		if err != nil && ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if errors.Is(err, artifact.NoSpace) && tries < len(c.servers) { // the next one's disk may have room
+			reasons[i] = c.servers[i] + ": " + err.Error()
+			continue
+		}
 		if !errors.Is(err, artifact.Unavailable) {
 			c.preferred.Store(int64(i))
 			c.chosen.Store(true)
 			return err
 		}
-		if tries == 1 { // time that a long transfer spent working is not held against the cluster
+		if failing.IsZero() { // time that a long transfer spent working is not held against the cluster
 			failing = time.Now().Add(-min(time.Since(began), probeEvery+probeWait))
 		}
 		reasons[i] = c.servers[i] + ": " + err.Error()
