@@ -172,7 +172,7 @@ func (p *Page) Preview(r *http.Request) (*Preview, error) {
 		return nil, err
 	}
 	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Preview, error) {
-		fallout, err := v.Fallout(roots)
+		fallout, err := v.Fallout(storeapi.WithBuiltFor(roots))
 		if err != nil {
 			return nil, err
 		}
