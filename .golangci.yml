@@ -40,6 +40,8 @@ linters:
           files: ["${base-path}/planner/**", "!$test"]
           deny: *project
           allow:
+            - github.com/artifactd/artifactd/internal/memory
+            - github.com/artifactd/artifactd/internal/textfile
             - github.com/artifactd/artifactd/planner
         guard:
           list-mode: lax
@@ -53,6 +55,7 @@ linters:
           deny: *project
           allow:
             - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/memory
             - github.com/artifactd/artifactd/kernel
         client:
           list-mode: lax
@@ -61,6 +64,7 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/client
+            - github.com/artifactd/artifactd/internal/binding
             - github.com/artifactd/artifactd/internal/callwire
         store:
           list-mode: lax
@@ -92,6 +96,7 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/exec
+            - github.com/artifactd/artifactd/internal/memory
             - github.com/artifactd/artifactd/kernel
             - github.com/artifactd/artifactd/planner
         precompile:
@@ -112,6 +117,7 @@ linters:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/compiler
             - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/memory
             - github.com/artifactd/artifactd/kernel
             - github.com/artifactd/artifactd/planner
 
