@@ -80,7 +80,7 @@ spec:
             - {name: ARTIFACTD_EXPECT, value: "3"}
             - {name: ARTIFACTD_MAX_SIZE, value: 80GiB}
             # Makes the collector work harder as the heap nears the memory requested below. Raise the two together.
-            - {name: GOMEMLIMIT, value: 400MiB}
+            - {name: GOMEMLIMIT, value: 350MiB}
           ports:
             - {name: api, containerPort: 7420}
           startupProbe:

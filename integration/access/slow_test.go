@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -155,6 +156,56 @@ func TestASlowReaderGetsItsWholeAnswer(t *testing.T) {
 	if _, err := io.Copy(&got, response.Body); !bytes.Equal(got.Bytes(), data) {
 		t.Errorf("got %d of %d bytes, %v", got.Len(), len(data), err)
 	}
+}
+
+func TestLargeAnswersAreNotKeptForClientsThatDoNotRead(t *testing.T) {
+	t.Parallel()
+	c, admin := guarded(t, 1, "--stall-timeout", "2m")
+	n := c.Nodes[0]
+	p, open := publication(t, "m", []byte("program"))
+	p.Entries = slices.Repeat(p.Entries, 2000) // about 1 MiB of JSON
+	for i := range p.Entries {
+		p.Entries[i].Backend = fmt.Sprint(i)
+	}
+	_, err := admin.Publish(t.Context(), p, open)
+	must(t, err)
+	request := "GET /v1/codes/" + p.Code.Hash.String() + head + "\r\n"
+	stalled := func() *http.Response {
+		response, err := http.ReadResponse(dialNarrow(t, n.Address).say("%s", request).in, nil)
+		must(t, err)
+		return response
+	}
+	first := stalled()          //nolint:bodyclose // its connection is closed
+	time.Sleep(2 * time.Second) // the grace
+	for range 64 {
+		stalled() //nolint:bodyclose // the same
+	}
+	if size, err := io.Copy(io.Discard, first.Body); err == nil {
+		t.Errorf("the first client still got its %d bytes", size)
+	}
+	state, err := admin.State(t.Context(), p.Code.Hash)
+	if must(t, err); len(state.Entries) != len(p.Entries) {
+		t.Errorf("a client that reads got %d entries", len(state.Entries))
+	}
+}
+
+func TestLongHeadersAndArgumentsShareABound(t *testing.T) {
+	t.Parallel()
+	c, _ := guarded(t, 1, "--stall-timeout", "2m")
+	n, key := c.Nodes[0], strings.Repeat("k", 60_000)
+	command := stall{true, "*100\r\n$4\r\nMGET\r\n" + strings.Repeat("$60000\r\n"+key+"\r\n", 60)}
+	first := command.start(t, n)
+	time.Sleep(3 * time.Second) // past the grace, and so that it lags most
+	for range 9 {               // nine of them fit
+		command.start(t, n)
+	}
+	must(t, first.closes())
+	testcluster.Eventually(t, func() error {
+		if a := ask(t, n, "GET /v1/codes", nil, append(bearer(root), "Padding", key)...); a.status != http.StatusOK {
+			return &a.Refusal
+		}
+		return nil
+	})
 }
 
 func TestUploadsPastTheBuffersArriveWhole(t *testing.T) {

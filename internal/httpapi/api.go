@@ -37,7 +37,7 @@ func (a *api) routes() map[string]route {
 		"POST /v1/publish":                  {writeCodes, limit.Document, wire.JSON(a.publish)},
 		"PUT /v1/uploads/{upload}/{digest}": {writeCodes, limit.Blob, a.cluster.ServeUpload},
 		"GET /v1/blobs/{digest}":            {readCodes, limit.Document, a.blob},
-		"GET /v1/watch":                     {readFeed, limit.Uncounted, a.watch},
+		"GET /v1/watch":                     {readFeed, limit.Stream, a.watch},
 
 		"GET /v1/timeline":              {readCodes, limit.Document, wire.JSON(a.timeline)},
 		"POST /v1/invalidate":           {readCodes, limit.Document, wire.JSON(a.invalidate)}, // and write, unless it is a dry run

@@ -63,6 +63,9 @@ func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handl
 			return err
 		}
 	}
+	if load == Document {
+		w = answerWriter{w, client}
+	}
 	if r.ContentLength == 0 {
 		return handler(w, r)
 	}

@@ -38,7 +38,7 @@ func (c *Config) grace() time.Duration { return max(c.Stall/60, leastGrace) }
 type Limiter struct {
 	Config
 	requests, uploads, streams *pool // in requests
-	manifests, text            *pool // in bytes
+	manifests, text, answers   *pool // in bytes
 }
 
 // New returns a limiter with nothing in progress.
@@ -50,6 +50,7 @@ func New(config Config) *Limiter {
 		uploads:   newPool(requests-requests/8, grace), // reads go on, however many uploads keep up
 		streams:   newPool(connections-connections/4, grace),
 		manifests: newPool(manifestsAtOnce*config.Manifest, grace),
+		answers:   newPool(maxAnswers, grace),
 		text:      newPool(maxText, grace),
 	}
 }

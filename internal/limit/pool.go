@@ -43,6 +43,26 @@ func (p *pool) try(c *Client, amount int64) (taken bool, wait time.Duration) {
 		p.mu.Unlock()
 		return false, wait
 	}
+	p.giveAndUnlock(c, amount, slow)
+	return true, 0
+}
+
+// force adds to a client's share even if that overdraws the pool, in which case all who pass the grace are dropped.
+func (p *pool) force(c *Client, amount int64) {
+	p.mu.Lock()
+	var slow []*Client
+	if now := time.Now(); amount > p.free {
+		for other := range p.shares {
+			if lag, waiting := other.lagAt(now); waiting && lag >= p.grace {
+				slow = append(slow, other)
+			}
+		}
+	}
+	p.giveAndUnlock(c, amount, slow)
+}
+
+// giveAndUnlock drops the slow clients only once it has unlocked, since they leave every pool.
+func (p *pool) giveAndUnlock(c *Client, amount int64, slow []*Client) {
 	for _, other := range slow {
 		p.remove(other)
 	}
@@ -52,7 +72,6 @@ func (p *pool) try(c *Client, amount int64) (taken bool, wait time.Duration) {
 	for _, other := range slow {
 		other.drop()
 	}
-	return true, 0
 }
 
 // findRoom returns the clients that must go for c to have an amount, and the time until they all pass the grace.
