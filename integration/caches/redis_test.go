@@ -227,3 +227,19 @@ func TestRedisClosesOnInputThatIsNotItsProtocol(t *testing.T) {
 	}
 	dial(t, node).want(":0", "EXISTS", "k")
 }
+
+func TestANodeWarnsOnceOfTritonsOwnRedisBackend(t *testing.T) {
+	t.Parallel()
+	n := start(t, 1).Nodes[0]
+	l := dial(t, n)
+	warnings := func() int { return strings.Count(n.Log(), "artifactd.triton:Backend") }
+	if l.want("*1 $-1", "MGET", "other"); warnings() != 0 {
+		t.Error("the node took another client for Triton")
+	}
+	for range 2 {
+		l.want("*1 $-1", "MGET", "triton:KEY:__grp__add.json")
+	}
+	if warnings() != 1 {
+		t.Errorf("the node warned %d times", warnings())
+	}
+}

@@ -60,6 +60,7 @@ func (s *session) send(name string) error {
 }
 
 func (s *session) getMany(r *request) error {
+	s.noticeTriton(r.args[0])
 	s.out.array(len(r.args))
 	objects, unsure := s.statOrSayWhy(r.args) // confirms all the misses at once
 	for i, o := range objects {

@@ -33,6 +33,8 @@ type Server struct {
 	Limiter *limit.Limiter
 	Metrics *metrics.Metrics
 	Logger  *slog.Logger
+
+	warnOfTriton sync.Once
 }
 
 // Serve answers the clients of listener until ctx ends. It closes the listener,
