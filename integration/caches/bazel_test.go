@@ -5,6 +5,7 @@ package caches_test
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,25 +33,45 @@ genrule(name = "file", srcs = ["version"], outs = ["file.txt"], cmd = "sed s/^/o
 folder(name = "folder", src = "file.txt")
 `
 
+// A workspace is a project with a Bazel server of its own.
+type workspace struct {
+	*project
+	startup []string
+}
+
+func newWorkspace(t *testing.T) workspace {
+	root := t.TempDir()
+	w := workspace{newProject(t), []string{"--output_base=" + root, "--max_idle_secs=120", "--ignore_all_rc_files"}}
+	w.write("WORKSPACE", "")
+	t.Cleanup(func() {
+		w.bazel("shutdown")
+		w.run("chmod", "-R", "u+w", root)
+	})
+	return w
+}
+
+func (w workspace) bazel(args ...string) string {
+	w.t.Helper()
+	return w.run("bazel", slices.Concat(w.startup, args)...)
+}
+
+// buildThrough returns the arguments of a build that uses a node as its cache.
+func buildThrough(n *testcluster.Node, more ...string) []string {
+	return append([]string{
+		"build", "--noenable_bzlmod", "--repository_disable_download", "--spawn_strategy=local",
+		"--remote_retries=1", "--remote_cache=" + n.URL() + "/cache/bazel",
+	}, more...)
+}
+
 func TestBazel(t *testing.T) {
 	t.Parallel()
-	p := newProject(t)
-	p.write("WORKSPACE", "")
+	p := newWorkspace(t)
 	p.write("rules.bzl", bazelRules)
 	p.write("BUILD", bazelTargets)
-	root := t.TempDir()
-	bazel := func(args ...string) string {
-		return p.run("bazel", append([]string{"--output_base=" + root, "--max_idle_secs=120", "--ignore_all_rc_files"}, args...)...)
-	}
-	t.Cleanup(func() {
-		bazel("shutdown")
-		p.run("chmod", "-R", "u+w", root)
-	})
 	build := func(through *testcluster.Node, version int) (hits int) {
 		p.write("version", "%d\n", version)
-		bazel("clean")
-		output := bazel("build", "--noenable_bzlmod", "--repository_disable_download", "--spawn_strategy=local",
-			"--remote_retries=1", "--remote_cache="+through.URL()+"/cache/bazel", "//:all")
+		p.bazel("clean")
+		output := p.bazel(buildThrough(through, "//:all")...)
 		if got := p.read("bazel-bin/folder/a/b") + p.read("bazel-bin/folder/empty"); got != fmt.Sprintf("inner-outer-%d\n", version) {
 			t.Fatalf("version %d made %q", version, got)
 		}

@@ -51,6 +51,33 @@ func TestCcache(t *testing.T) {
 	}
 }
 
+func TestCcacheGivesItsTokenAsDocumented(t *testing.T) {
+	t.Parallel()
+	const token = "a-long-enough-test-token"
+	n := start(t, 1, "--token", token).Nodes[0]
+	version := 1
+	for storage, stores := range map[string]bool{
+		"http://x:TOKEN@{http}/cache/ccache": true,
+		"redis://TOKEN@{redis}":              true,
+		"redis://:TOKEN@{redis}":             false, // ccache sends no password
+	} {
+		setting := strings.ReplaceAll(locate(storage, n), "TOKEN", token) + "|connect-timeout=10000"
+		p := newProject(t, "CCACHE_DIR="+t.TempDir(), "CCACHE_REMOTE_STORAGE="+setting)
+		version += 2
+		p.compileC("ccache", version)
+		if stats := p.run("ccache", "--print-stats"); strings.Contains(stats, "remote_storage_write\t0\n") == stores {
+			t.Errorf("%s: storing should be %t:\n%s", storage, stores, stats)
+		}
+	}
+	for _, storage := range []string{"https://{http}/cache/ccache", "rediss://{redis}"} {
+		p := newProject(t, "CCACHE_DIR="+t.TempDir(), "CCACHE_REMOTE_STORAGE="+locate(storage, n))
+		p.write("main.c", "int n;\n")
+		if output, err := p.command("ccache", "gcc", "-c", "main.c").CombinedOutput(); err == nil || !strings.Contains(string(output), "unknown remote storage scheme") {
+			t.Errorf("%s: %v: %s", storage, err, output)
+		}
+	}
+}
+
 func TestSccache(t *testing.T) {
 	t.Parallel()
 	for name, storage := range map[string]string{
