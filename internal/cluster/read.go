@@ -131,6 +131,9 @@ func readLocal[T any](ctx context.Context, c *Cluster, read func(storeapi.View) 
 	if !errors.Is(err, artifact.ErrNotFound) {
 		return result, err
 	}
+	if full := c.space.suspended.get(); full != nil && len(c.members()) > 1 { // the others go on without this node
+		return result, artifact.Refuse(artifact.Unavailable, "a miss cannot be confirmed: %v", full)
+	}
 	deadline := time.Now().Add(missWait)
 	if _, known := c.leader(); !known {
 		_, since := c.leadership.current()
