@@ -58,10 +58,10 @@ func (c *Cluster) keepHouse() {
 		limit := c.config.MaxSize
 		evictable := func(v storeapi.View) bool { return limit > 0 && v.Evictable(limit) }
 		if limit > 0 && (c.holds(evictable) || time.Since(touched) > touchEvery) {
-			c.touch()
+			c.touch() // always first, or what was read lately would be evicted as unused
 			touched = time.Now()
+			c.counts.evictions.Add(c.repeat(&raftcmd.Evict{Limit: limit}, evictable))
 		}
-		c.counts.evictions.Add(c.repeat(&raftcmd.Evict{Limit: limit}, evictable))
 		c.repeat(&raftcmd.Prune{}, func(v storeapi.View) bool { return v.Prunable(time.Now()) })
 	}
 }
