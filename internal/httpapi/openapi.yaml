@@ -225,7 +225,8 @@ paths:
       tags: [codes]
       summary: Close every entry that reaches one of the roots
       description: >-
-        A dry run needs only the role read.
+        A dry run needs only the role read. A root that is a name also invalidates the name
+        built-for:NAME, cut to 255 bytes.
       x-role: write
       parameters:
         - {$ref: "#/components/parameters/IdempotencyKey"}
@@ -280,8 +281,9 @@ paths:
       summary: Execute a code on this node
       description: >-
         It needs --allow-remote and a Content-Length. Each body is one line of JSON, a Call or an Answer,
-        with a further field, tensors, that lists each tensor's dtype and shape. The tensors' bytes follow,
-        little-endian and in row-major order.
+        with a further field, tensors, that lists each tensor's dtype, shape and name. The tensors' bytes follow,
+        little-endian and in row-major order. In a call the names are optional. If any is one of the code's
+        inputs, all must be, and they bind; otherwise the tensors are in the code's order.
       x-role: execute
       requestBody:
         required: true
@@ -553,7 +555,7 @@ components:
   parameters:
     Code: {name: code, in: path, required: true, schema: {$ref: "#/components/schemas/Digest"}, description: "The whole code hash."}
     Digest: {name: digest, in: path, required: true, schema: {$ref: "#/components/schemas/Digest"}, description: "Of the content."}
-    Ref: {name: ref, in: query, required: true, schema: {type: string}, description: "A name, or a unique prefix of a code hash."}
+    Ref: {name: ref, in: query, required: true, schema: {type: string}, description: "A name, a unique prefix of a code hash, or entry: and the start of an entry's ID."}
     Node: {name: id, in: path, required: true, schema: {type: string}, description: "The node's ID."}
     Namespace: {name: namespace, in: path, required: true, schema: {type: string}, description: "Keeps caches apart. The name codes is reserved."}
     Key: {name: key, in: path, required: true, schema: {type: string}, description: "It may contain slashes."}
@@ -842,6 +844,7 @@ components:
         hits: {type: integer, format: int64, minimum: 0}
         misses: {type: object, additionalProperties: {$ref: "#/components/schemas/Count"}, description: "By cause: absent, invalidated, target, backend, guards or unavailable."}
         seconds_saved: {type: number, description: "What the hits once took to compile."}
+        used: {type: array, items: {$ref: "#/components/schemas/Digest"}, description: "Codes whose jit entries have run. They count as used, for eviction."}
 
     Usage:
       type: object
