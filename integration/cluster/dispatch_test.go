@@ -14,7 +14,7 @@ import (
 
 func TestEveryWayOfUsingACodeKeepsItFromEviction(t *testing.T) {
 	t.Parallel()
-	const limit = 3_000_000
+	const limit = 5_500_000 // the three codes and seven objects
 	c := testcluster.Start(t, 1, "--max-size", fmt.Sprint(limit)) // a leader does not wait for a slow follower's reads
 	all, ctx := c.Client(), t.Context()
 	uses := map[string]func(artifact.Digest) error{
@@ -34,7 +34,7 @@ func TestEveryWayOfUsingACodeKeepsItFromEviction(t *testing.T) {
 		_, err := all.Publish(ctx, m.Publication, m.Open)
 		must(t, err)
 	}
-	for i := range 12 {
+	for i := range 18 {
 		for name, use := range uses {
 			must(t, use(codes[name]))
 		}
