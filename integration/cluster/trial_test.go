@@ -395,6 +395,9 @@ func (r *trial) check() error {
 		if disk.Exists(filepath.Join(m.Dir, "damaged")) { // a peer's copy would hide it from the reads
 			return fmt.Errorf("%w: node %s had a damaged blob", errLostWrite, m.ID)
 		}
+		if strings.Contains(m.Log(), "older than what this node has acknowledged") { // its peers would hide that too
+			return fmt.Errorf("%w: node %s was taken for an old copy of itself", errLostWrite, m.ID)
+		}
 	}
 	return nil
 }
