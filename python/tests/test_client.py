@@ -83,6 +83,33 @@ def test_a_node_that_hangs_leaves_time_for_the_next(cluster):
             assert client.status()["leader"] == "n0"
 
 
+def test_a_paused_first_node_gets_only_a_probe(cluster):
+    with socket.create_server(("127.0.0.1", 0)) as paused:
+        with Client(
+            [f"127.0.0.1:{paused.getsockname()[1]}", cluster.servers], timeout=60
+        ) as client:
+            client.put("test", "key", b"value")
+        with paused.accept()[0] as connection:
+            assert connection.recv(12) == b"GET /healthz"
+        paused.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            paused.accept()
+
+
+def test_a_write_that_a_full_node_refuses_goes_to_the_next(start):
+    def full(request, status, body):
+        refusal = b'{"reason": "no_space", "message": "the disk is full"}'
+        return (507, refusal) if request.command == "PUT" else (status, body)
+
+    cluster = start()
+    with proxy(start().servers, full) as bad, Client([bad, cluster.servers], timeout=60) as client:
+        client._transport._probed = True  # so that the full node is asked first
+        client.put("test", "key", b"value")
+        with pytest.raises(RefusedError, match="the disk is full"), Client(bad) as alone:
+            alone.put("test", "key", b"value")
+    assert cluster.client.get("test", "key") == b"value"
+
+
 def test_an_unreachable_cluster_is_named():
     address = free_address()
     with pytest.raises(UnavailableError, match=f"{address}.*refused"):

@@ -73,6 +73,33 @@ def test_artifactctl_works_on_the_entries(workers, warm):
     assert report["published"] == {"frame": 1, "autograd": 1, "graph": 1, "kernel": 1}
 
 
+@pytest.mark.parametrize("call", [CALL, {}])
+def test_invalidating_a_function_drops_its_graphs_and_kernels(workers, warm, call):
+    warm.ctl("invalidate", "torch/__main__.activation")
+    report = run(workers, warm.servers, call)["0"]
+    assert report["hits"] == {}
+    assert report["published"].keys() >= {"autograd", "graph", "kernel"}
+
+
+def test_verify_compiles_again_and_reports_an_entry_that_differs(workers, warm):
+    call = CALL | {"verify": 1}
+    same, changed = run(workers, warm.servers, call, call | {"unseen_change": True}).values()
+    assert same["verified"] == {"frame": 1, "autograd": 1, "graph": 1}
+    assert same["differed"] == same["hits"] == same["published"] == {}
+    assert changed["differed"] == {"graph": 1}
+    assert "graph entry of torch/__main__.activation differs" in changed["reasons"]
+
+
+@pytest.mark.essential
+def test_a_fault_in_the_client_costs_only_a_warning(workers, cluster):
+    faults = """_build.state _build.processor _frames.Frames.name _frames._publish _graphs.Graphs.find
+        _graphs.output_of _graphs.Graphs.save _private.shapes.Shapes.new_guards
+        _hooks.tracer._witness _kernels.Kernels.of_module""".split()
+    calls = [CALL | {"fault": fault, "depends": [fault]} for fault in faults]
+    for fault, report in zip(faults, run(workers, cluster.servers, *calls).values(), strict=True):
+        assert f"ZeroDivisionError: {fault}" in report["reasons"]
+
+
 @pytest.mark.essential
 def test_a_failing_cluster_costs_only_a_warning(workers, start):
     warm, frozen, leaderless = start(), start(), start(3)

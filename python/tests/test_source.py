@@ -19,9 +19,9 @@ def private_uses(path):
                 yield ".".join(parts)
 
 
-def test_one_module_uses_torchs_private_api():
+def test_only_one_package_names_torchs_private_api():
     files = Path(artifactd.__file__).parent.rglob("*.py")
-    assert [path.name for path in files if any(private_uses(path))] == ["_private.py"]
+    assert {path.parent.name for path in files if any(private_uses(path))} == {"_private"}
 
 
 def public_names(path):
@@ -40,7 +40,11 @@ def test_the_public_names_are_those_of_the_manual():
         return " ".join(sorted(name for name in names if name[0] != "_"))
 
     root = Path(artifactd.__file__).parent
-    files = [path for path in root.rglob("*.py") if path.name[0] != "_" or path.stem == "__init__"]
+    files = [
+        path
+        for path in root.rglob("*.py")
+        if all(part[0] != "_" or part == "__init__.py" for part in path.relative_to(root).parts)
+    ]
     assert {str(path.relative_to(root)): public(public_names(path)) for path in files} == {
         "__init__.py": "Client Error RefusedError UnavailableError",
         "torch/__init__.py": "Stats enable stats",

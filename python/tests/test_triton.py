@@ -1,4 +1,5 @@
 import importlib.util
+import subprocess
 
 import pytest
 
@@ -37,6 +38,18 @@ def test_a_kernel_is_one_entry_and_a_hit_on_another_node(start, compile_on):
 
     assert not first["hit"]
     assert compile_on(cluster.addresses[1], ARTIFACT_TOKEN=cluster.token) == first | {"hit": True}
+
+
+def test_a_kernel_is_shared_only_with_the_same_driver(cluster, compile_on, tmp_path):
+    def with_driver(version):
+        folder = tmp_path / str(version)
+        folder.mkdir(exist_ok=True)
+        source = f"int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}"
+        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
+        subprocess.run(command, input=source, text=True, check=True)
+        return compile_on(cluster.servers, LD_LIBRARY_PATH=str(folder))["hit"]
+
+    assert [with_driver(version) for version in (12080, 13000, 12080)] == [False, False, True]
 
 
 def test_a_compile_outlives_the_cluster(compile_on):

@@ -55,6 +55,8 @@ class Artifact:
     payload: bytes
     files: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
     seconds: float = 0.0
+    notes: Document = dataclasses.field(default_factory=dict)
+    """What its backend wants to know of it before the payload is opened."""
 
 
 class Cache:
@@ -73,7 +75,7 @@ class Cache:
         self.report = report
         self.backend = backend
         self.target = target
-        self.edges = [{"kind": "name", "to": name} for name in sorted(set(depends))]
+        self.depends = frozenset(depends)
         self.wait = wait
         self.writable = True
         self._pause = _FIRST_PAUSE
@@ -107,15 +109,6 @@ class Cache:
         if not self.paused:
             self.client.batch(timeout=1).report(client, hits, misses, seconds_saved)
 
-    def fits(self, entry: Document) -> bool:
-        """Dependencies stand for code that no key sees, so they must be the very same."""
-        return bool(
-            entry["format"] == _ENTRY_FORMAT
-            and entry["backend"] == self.backend
-            and entry["target"] == self.target
-            and entry.get("edges", []) == self.edges
-        )
-
     def fetch(self, entry: Document) -> Artifact | None:
         if not self.paused:
             with self.asking("downloading an entry"):
@@ -126,17 +119,25 @@ class Cache:
                     raise ValueError(f"its format {header['format']} is unknown")
                 contents = [client.blob(blob["digest"]) for blob in entry.get("libraries", ())]
                 files = dict(zip(header["files"], contents, strict=True))
-                return Artifact(payload, files, float(header["seconds"]))
+                return Artifact(payload, files, float(header["seconds"]), header.get("notes", {}))
         return None
 
 
 class Search:
-    """One look-up of a code, and the lease and publication that may follow a miss."""
+    """One look-up of a code, and the lease and publication that may follow a miss.
 
-    def __init__(self, cache: Cache, language: str, key: str, name: str = "") -> None:
+    A publication points `name` at the code. Invalidating the name `built_for` drops the entry.
+    """
+
+    def __init__(
+        self, cache: Cache, language: str, key: str, name: str = "", built_for: str = ""
+    ) -> None:
         self._cache = cache
         self._code = {"hash": digest_of(language, key), "language": language}
-        self._name = name.encode()[:_MAX_NAME].decode(errors="ignore")
+        self._name = _shorten(name)
+        # An edge on the name itself would also drop the entry when the name moves to other code.
+        depends = cache.depends | ({_shorten("built-for:" + built_for)} if built_for else set())
+        self._edges = [{"kind": "name", "to": name} for name in sorted(depends)]
         self.revision: int | None = None
         self._strategy = ""
         self._tried: set[str] = set()
@@ -160,11 +161,20 @@ class Search:
                 self.revision = int(state["revision"])
                 self._strategy = state.get("strategy", {}).get("own", "")
                 self.invalidated = int(state.get("invalidated", 0))
-                fitting = [] if self._strategy == "skip" else filter(cache.fits, state["entries"])
+                fitting = [] if self._strategy == "skip" else filter(self._fits, state["entries"])
                 new = {k: e for e in fitting if (k := digest_of(e)) not in self._tried}
                 self._tried.update(new)
                 return list(reversed(new.values()))
         return []
+
+    def _fits(self, entry: Document) -> bool:
+        """Dependencies stand for code that no key sees, so they must be the very same."""
+        return bool(
+            entry["format"] == _ENTRY_FORMAT
+            and entry["backend"] == self._cache.backend
+            and entry["target"] == self._cache.target
+            and entry.get("edges", []) == self._edges
+        )
 
     def find(self, pick: Callable[[list[Document]], T | None], lease_on: str = "") -> T | None:
         """Return what `pick` makes of the entries.
@@ -176,7 +186,7 @@ class Search:
         found = pick(self.entries())
         if found is not None or not (lease_on and cache.wait and self.publishes):
             return found
-        subject = digest_of(self._code, cache.backend, cache.target, cache.edges, lease_on)
+        subject = digest_of(self._code, cache.backend, cache.target, self._edges, lease_on)
         self._lease = Lease(cache.client, subject)
         for _ in self._turns(self._lease):
             if (found := pick(self.entries())) is not None:
@@ -214,6 +224,7 @@ class Search:
             return False
         names = sorted(artifact.files)
         header = {"format": _PROGRAM_FORMAT, "files": names, "seconds": round(artifact.seconds, 3)}
+        header |= {"notes": artifact.notes} if artifact.notes else {}
         program = json.dumps(header).encode() + b"\n" + artifact.payload
         files = [artifact.files[name] for name in names]
         entry = {
@@ -225,7 +236,7 @@ class Search:
             "guards": _encode_guards(guards),
             "program": _blob_of(program),
             "libraries": [_blob_of(file) for file in files],
-            "edges": cache.edges,
+            "edges": self._edges,
             "annotation": annotation,
             "compile_seconds": header["seconds"],
         }
@@ -249,6 +260,10 @@ class Search:
         if not self._cache.paused:
             with self._cache.asking("releasing a compile lease"):
                 lease.release("" if self._published else "the holder published nothing")
+
+
+def _shorten(name: str) -> str:
+    return name.encode()[:_MAX_NAME].decode(errors="ignore")
 
 
 def _encode_guards(guards: Mapping[str, str]) -> Document:

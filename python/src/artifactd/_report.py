@@ -33,12 +33,19 @@ class Stats:
     """The time that the hits took their publishers to compile."""
     reasons: tuple[str, ...]
     """Every failure, and why frames were traced."""
+    verified: Counter[str] = dataclasses.field(default_factory=Counter)
+    """The hits that `verify` compiled again and compared."""
+    differed: Counter[str] = dataclasses.field(default_factory=Counter)
+    """Those of them that came out differently."""
 
     def __str__(self) -> str:
-        return (
+        text = (
             f"{self.hits.total()} hits, {self.misses.total()} misses, "
             f"{self.published.total()} published, {self.seconds_saved:.1f} s saved"
         )
+        if self.verified:
+            text += f", {self.verified.total()} verified, {self.differed.total()} differed"
+        return text
 
 
 class Report:
@@ -56,7 +63,7 @@ class Report:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._counts: dict[str, Counter[str]] = {
-            event: Counter() for event in ("hits", "misses", "published")
+            event: Counter() for event in ("hits", "misses", "published", "verified", "differed")
         }
         self._seconds = 0.0
         self._reasons: dict[str, None] = {}
@@ -98,8 +105,11 @@ class Report:
         try:
             yield
         except Exception as error:
-            log.debug("artifactd: %s", doing, exc_info=True)
-            self.say(f"{doing}: {type(error).__name__}: {error}")
+            self.fault(doing, error)
+
+    def fault(self, doing: str, error: Exception) -> None:
+        log.debug("artifactd: %s", doing, exc_info=error)
+        self.say(f"{doing}: {type(error).__name__}: {error}")
 
     def stats(self) -> Stats:
         with self._lock:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import io
 import json
 import os
+import queue
 import socket
 import ssl
+import threading
 import time
 import urllib.parse
 from collections.abc import Callable, Sequence
@@ -16,6 +19,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _RETRY_EVERY = 0.05
+# How long a node may take to answer the first probe before the next node is asked too.
+_PROBE_NEXT_AFTER = 0.05
 _CHUNK = 1 << 20
 # A transfer that keeps this pace is never cut short, however large it is.
 _SECONDS_PER_BYTE = 1 / (1 << 20)
@@ -220,13 +225,45 @@ class Transport:
         if not self._nodes:
             raise ValueError("no server was given; set ARTIFACT_SERVER")
         self._preferred = 0
+        self._probed = len(self._nodes) == 1
 
     def close(self) -> None:
         for node in self._nodes:
             node.close()
 
+    def _probe(self, deadline: Deadline) -> None:
+        """Prefer the first node that answers, so that a paused one costs no timeout.
+
+        Only probes are raced: a write must not be left waiting in a paused node's socket.
+        """
+        answers: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        share = Deadline(deadline.left() / 2)
+
+        def ask(index: int) -> None:
+            try:
+                self._nodes[index].request(share, "GET", "/healthz")
+            except (Error, OSError, http.client.HTTPException):
+                answers.put(None)
+            else:
+                answers.put(index)
+
+        asked = failed = 0
+        while failed < len(self._nodes) and share.left() > 0:
+            if asked < len(self._nodes):
+                threading.Thread(target=ask, args=(asked,), daemon=True).start()
+                asked += 1
+            with contextlib.suppress(queue.Empty):
+                if (index := answers.get(timeout=_PROBE_NEXT_AFTER)) is not None:
+                    self._preferred = index
+                    return
+                failed += 1
+
     def failover(self, deadline: Deadline, attempt: Callable[[Node, Deadline], T]) -> T:
         """Try one node after another until one answers or the time is up."""
+        if not self._probed:
+            self._probed = True
+            with contextlib.suppress(RuntimeError):  # no more threads can be started
+                self._probe(deadline)
         count = len(self._nodes)
         reasons: dict[str, str] = {}
         while True:
@@ -237,7 +274,11 @@ class Transport:
                 share = deadline.left() / (1 if turn == count - 1 else 2)
                 try:
                     return attempt(node, Deadline(share, deadline))
-                except (UnavailableError, OSError, http.client.HTTPException) as error:
+                except (Error, OSError, http.client.HTTPException) as error:
+                    # Any node would refuse the same, except that another's disk may have room.
+                    last = turn == count - 1
+                    if isinstance(error, RefusedError) and (error.reason != "no_space" or last):
+                        raise
                     alive |= isinstance(error, (UnavailableError, TimeoutError))
                     reasons[node.url] = str(error) or type(error).__name__
                     self._preferred = (index + 1) % count

@@ -12,7 +12,7 @@ import json
 import triton
 from triton.runtime.cache import RemoteCacheBackend
 
-from artifactd import _cache, _client, _report
+from artifactd import _cache, _client, _gpu, _report
 
 __all__ = ["Backend"]
 
@@ -25,7 +25,8 @@ def _shared() -> _cache.Cache | None:
     report = _report.Report()
     with report.tolerating("Triton kernels are not shared"):
         client, build = _client.EntryClient(timeout=5), f"triton/{triton.__version__}"
-        return _cache.Cache(client, report, build, _cache.host_target(), ["triton", build])
+        backend = f"{build} driver {_gpu.driver()}" if _gpu.driver() else build
+        return _cache.Cache(client, report, backend, _cache.host_target(), ["triton", build])
     return None
 
 

@@ -1,5 +1,6 @@
 """Runs cases, compares them with eager mode, and prints what each one took."""
 
+import functools
 import json
 import traceback
 
@@ -30,7 +31,12 @@ def case(function):
     return function
 
 
-def run(function, name=None):
+def without_cxx(compile):
+    """Have Inductor call ATen's kernels, which takes a fraction of the time of building its own."""
+    return functools.partial(compile, options={"fallback_by_default": True})
+
+
+def run(function, name=None, **margins):
     before = artifactd.torch.stats()
     traces.clear()
     report = {"name": name or function.__name__, "error": "", "torch": torch.__file__}
@@ -39,7 +45,7 @@ def run(function, name=None):
         compiled = function(torch.compile)
         torch.manual_seed(0)
         eager = function(lambda f, **_: f)
-        torch.testing.assert_close(compiled, eager)
+        torch.testing.assert_close(compiled, eager, **margins)
         report["eager"] = str(eager)
     except Exception:
         report["error"] = traceback.format_exc()
@@ -50,6 +56,8 @@ def run(function, name=None):
         "hits": after.hits - before.hits,
         "misses": after.misses - before.misses,
         "published": after.published - before.published,
+        "verified": after.verified - before.verified,
+        "differed": after.differed - before.differed,
         "seconds_saved": after.seconds_saved - before.seconds_saved,
         "reasons": "\n".join(after.reasons[len(before.reasons) :]),
     }

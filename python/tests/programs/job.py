@@ -1,8 +1,10 @@
 """A small job with one kernel. Each argument is one call of it, with settings in JSON."""
 
+import contextlib
 import json
 import multiprocessing
 import sys
+from unittest import mock
 
 import torch
 from harness import X, run
@@ -26,10 +28,18 @@ for number, argument in enumerate(sys.argv[1:]):
         multiprocessing.get_context("fork").Process(target=run, args=(job, f"{number}.{i}"))
         for i in range(settings.pop("children", 0))
     ]
+    fault, unseen_change = settings.pop("fault", ""), settings.pop("unseen_change", False)
     torch.compiler.reset()
     artifactd.torch.enable(**settings)
     for child in children:
         child.start()
     for child in children:
         child.join()
-    run(job, str(number))
+    with contextlib.ExitStack() as stack:
+        if fault:
+            failing = mock.patch("artifactd.torch." + fault, side_effect=ZeroDivisionError(fault))
+            stack.enter_context(failing)
+        if unseen_change:  # to the code generator, in a place that no key covers
+            sine = "torch._inductor.codegen.cpp.CppVecOverrides.sin"
+            stack.enter_context(mock.patch(sine, staticmethod(lambda x: f"({x}).sin()")))
+        run(job, str(number))

@@ -7,7 +7,9 @@ artifactd.torch.enable()
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 from collections.abc import Iterable
 
 import torch
@@ -29,6 +31,7 @@ def enable(
     token: str | None = None,
     timeout: float = 5.0,
     wait: float = 300.0,
+    verify: float | None = None,
 ) -> None:
     """Share compiled graphs and kernel libraries from now on. A later call replaces the settings.
 
@@ -40,6 +43,8 @@ def enable(
         token: ARTIFACT_TOKEN by default.
         timeout: Seconds to wait for a cluster that makes no headway.
         wait: Seconds to wait for another worker's compile of the same thing; 0 never waits.
+        verify: The share of hits, from 0 to 1, to compile again and compare with what is stored;
+            ARTIFACT_VERIFY by default, or else 0.
 
     A cluster that is missing or failing costs a warning, never an exception.
     """
@@ -47,8 +52,12 @@ def enable(
     names, report = [_cache.check_name(name) for name in given], _sharing.report
     if not (timeout > 0 and wait >= 0):
         raise ValueError(f"timeout must be above 0 and wait at least 0, not {timeout} and {wait}")
+    if verify is not None:
+        _check_share(verify)
     with report.tolerating("compiled code is not shared"):
         _sharing.cache = report.send = None
+        share = os.environ.get("ARTIFACT_VERIFY") or 0 if verify is None else verify
+        _sharing.verify = _check_share(share)
         client = _client.EntryClient(server, token, timeout=timeout)
         edges = ["torch", f"torch/{torch.__version__}", *names]
         _sharing.declared, _sharing.precompile = bool(names), precompile
@@ -59,14 +68,19 @@ def enable(
             _install()
 
 
+def _check_share(share: float | str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(share) <= 1:
+            return float(share)
+    raise ValueError(f"verify, or ARTIFACT_VERIFY, must be from 0 to 1, not {share!r}")
+
+
 def _install() -> None:
     if _build.is_tested():
         with _sharing.report.tolerating("this build of PyTorch is not like its release"):
-            from artifactd.torch import _frames, _graphs, _kernels, _private
+            from artifactd.torch import _hooks  # it imports PyTorch's private modules
 
-            kernels = _kernels.Kernels(_sharing)
-            graphs = _graphs.Graphs(_sharing, kernels)
-            _private.install(kernels, graphs, _frames.Frames(_sharing, graphs))
+            _hooks.install(_sharing)
             return
     _sharing.report.say(
         f"PyTorch {torch.__version__} is untested, so only its public cache is shared: "

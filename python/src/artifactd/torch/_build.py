@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 
+from artifactd import _gpu
 from artifactd._cache import Cache, digest_of, host_target
 from artifactd._client import Document
 from artifactd._report import Report
@@ -21,7 +22,7 @@ from artifactd.torch._unguarded import patches
 TESTED = ("2.10", "2.14", "2.16")
 
 # Part of every key. Raise it when the meaning of a key or the form of a payload changes.
-_FORMAT = 1
+_FORMAT = 2
 
 # Kernels are built with -march=native. These are the x86 extensions that a compiler may then use
 # unasked; the other flags differ between kernels and hypervisors on the very same processor.
@@ -43,6 +44,7 @@ class Sharing:
     report: Report
     cache: Cache | None = None
     precompile: bool = False
+    verify: float = 0.0
     declared: bool = False
     installed: bool = False
 
@@ -91,21 +93,38 @@ def extensions(cpuinfo: str) -> list[str]:
 
 
 @functools.cache
-def _processor() -> list[str]:
+def processor() -> list[object]:
+    """Describe the CPU that kernels are built for."""
     path = Path("/proc/cpuinfo")
-    return extensions(path.read_text() if path.exists() else "")
+    return [
+        extensions(path.read_text() if path.exists() else ""),
+        torch.backends.cpu.get_cpu_capability(),
+        os.environ.get("ATEN_CPU_CAPABILITY"),
+    ]
+
+
+def _gpus() -> list[object]:
+    if not torch.cuda.is_initialized():
+        return []
+    devices = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    models = [(d.name, d.major, d.minor, d.multi_processor_count) for d in devices]
+    # How many GPUs are visible matters only if an index can mean more than one model.
+    return [
+        models if len(set(models)) > 1 else models[0],
+        torch.cuda.current_device(),
+        _gpu.driver(),
+    ]
 
 
 def machine() -> list[object]:
     """Describe the processors that code is generated for."""
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None
-    capability = torch.backends.cpu.get_cpu_capability()
-    return [_processor(), capability, os.environ.get("ATEN_CPU_CAPABILITY"), gpu]
+    return [processor(), _gpus()]
 
 
 def state() -> list[object]:
     """Describe the switches that change what is compiled. Some releases leave them out of keys."""
-    cuda, mkldnn = torch.backends.cuda, torch.backends.mkldnn
+    cuda, cudnn, mkldnn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+    einsum = torch.backends.opt_einsum
     autocast = [
         (torch.is_autocast_enabled(device), str(torch.get_autocast_dtype(device)))
         for device in ("cpu", "cuda", "xpu")
@@ -113,11 +132,16 @@ def state() -> list[object]:
     attention = ("flash", "mem_efficient", "math", "cudnn")
     return [
         autocast,
+        torch.is_autocast_cache_enabled(),
         torch.get_num_threads(),
-        str(torch.get_default_dtype()),
+        [str(torch.get_default_dtype()), str(torch.get_default_device())],
         torch.is_inference_mode_enabled(),
         [getattr(cuda, f"{kind}_sdp_enabled")() for kind in attention],
-        [mkldnn.enabled, mkldnn.deterministic, torch.backends.cudnn.enabled],
-        [mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision],
+        cuda.fp16_bf16_reduction_math_sdp_allowed(),
+        [mkldnn.enabled, mkldnn.deterministic, cudnn.enabled, cudnn.deterministic],
+        [mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision, cudnn.conv.fp32_precision],
+        [cuda.matmul.fp32_precision, cuda.matmul.allow_fp16_accumulation],
+        [einsum.is_available() and einsum.enabled, einsum.strategy],
+        torch.backends.quantized.engine,
         patches(),
     ]

@@ -8,6 +8,7 @@ dropped, and a later change is caught as it would be after a trace.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 import json
@@ -17,13 +18,13 @@ import pickle
 import time
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from artifactd._cache import Artifact, Cache, Search, digest_of, guards_of
 from artifactd._client import Document, sha256
-from artifactd.torch import _build, _private
+from artifactd.torch import _build, _verify
 from artifactd.torch._describe import (
     Describer,
     UnshareableError,
@@ -32,9 +33,20 @@ from artifactd.torch._describe import (
     is_pinned_code,
     shadowed_builtins,
 )
-from artifactd.torch._graphs import Graphs
+from artifactd.torch._graphs import Graphs, output_of
+from artifactd.torch._private import entries as graph_entries
+from artifactd.torch._private import keys, ranks, restore, traces
 from artifactd.torch._trace import Frame, Trace, Witness
 from artifactd.torch._unguarded import class_behaviour
+
+# Runs Dynamo. It takes whether to prepare for sharing, and returns Dynamo's result and a function
+# that gives the trace.
+Tracer = Callable[[bool], tuple[Any, Callable[[], Trace]]]
+
+
+class _Hit(NamedTuple):
+    result: Any
+    artifact: Artifact
 
 
 class _MismatchError(Exception):
@@ -53,47 +65,7 @@ class Frames:
         self._graphs = graphs
         self._owners: dict[types.CodeType, str] = {}
 
-    def compile(
-        self, frame: Frame, trace: Callable[[bool], tuple[Any, Callable[[], Trace]]]
-    ) -> Any:
-        """Return Dynamo's result for a frame. `trace` takes whether to prepare for sharing."""
-        cache, report = self.sharing.cache, self.sharing.report
-        name, search, found = frame.code.co_name, None, None
-        try:
-            with report.tolerating(f"looking up {name}"):
-                try:
-                    name = self._name(frame)
-                    guards = _guards(frame)
-                except UnshareableError as reason:
-                    report.say(f"{name} is traced on every worker: {reason}")
-                else:
-                    assert cache is not None
-                    key = digest_of(name, code_digest(frame.origin))
-                    search = Search(cache, "torch-frame", key, "torch/" + name)
-                    found = search.find(
-                        lambda entries: self._pick(cache, name, frame, guards, entries),
-                        "" if _private.ranks_compile_together() else digest_of(guards),
-                    )
-            if found is not None:
-                return found
-            report.count("misses", "frame")
-            began = time.monotonic() - self._graphs.seconds
-            result, harvest = trace(search is not None)
-            seconds = time.monotonic() - self._graphs.seconds - began
-            if search is not None and search.publishes:
-                with report.tolerating(f"publishing {name}"):
-                    try:
-                        _publish(search, frame, guards, harvest(), seconds)
-                    except UnshareableError as reason:
-                        report.say(f"{name} is traced on every worker: {reason}")
-                    else:
-                        report.count("published", "frame")
-            return result
-        finally:
-            if search is not None:
-                search.close()
-
-    def _name(self, frame: Frame) -> str:
+    def name(self, frame: Frame) -> str:
         """Name a frame. A module's class comes first, since many models share one wrapper."""
         code = frame.origin
         if code is frame.code or code not in self._owners:
@@ -104,12 +76,53 @@ class Frames:
             else:
                 qualified = getattr(code, "co_qualname", code.co_name)
                 name = f"{frame.globals.get('__name__')}.{qualified}"
-            self._owners[code] = name
+            self._owners[code] = "torch/" + name
         return self._owners[code]
+
+    def compile(self, name: str, frame: Frame, trace: Tracer) -> Any:
+        """Return Dynamo's result for a frame."""
+        cache, report = self.sharing.cache, self.sharing.report
+        assert cache is not None
+        try:
+            guards = _guards(frame)
+        except UnshareableError as reason:
+            report.say(f"{name} is traced on every worker: {reason}")
+            report.count("misses", "frame")
+            return trace(False)[0]
+        key = digest_of(name, code_digest(frame.origin))
+        with contextlib.closing(Search(cache, "torch-frame", key, name, name)) as search:
+            hit = search.find(
+                lambda entries: self._pick(cache, name, frame, guards, entries),
+                "" if ranks.backend() else digest_of(guards),  # see Graphs.find
+            )
+            if hit is None:
+                report.count("misses", "frame")
+            elif not _verify.is_sampled(self.sharing):
+                report.count("hits", "frame", hit.artifact.seconds)
+                return hit.result
+            began = time.monotonic() - self._graphs.seconds
+            machine, collectives = _build.machine(), ranks.collectives_run()
+            result, harvest = trace(True)
+            seconds = time.monotonic() - self._graphs.seconds - began
+            try:
+                if _build.machine() != machine:  # the guards do not say which GPU it is for
+                    raise UnshareableError("CUDA was first used while it was traced")
+                if ranks.collectives_run() != collectives:
+                    raise UnshareableError("its compile ran a collective")
+                if hit is not None:
+                    stored = hit.artifact.notes["fingerprint"]
+                    fresh = _fingerprint(guards, harvest())
+                    _verify.compare(self.sharing, "frame", name, stored, fresh)
+                elif search.publishes:
+                    _publish(search, frame, guards, harvest(), seconds)
+                    report.count("published", "frame")
+            except UnshareableError as reason:
+                report.say(f"{name} is traced on every worker: {reason}")
+            return result
 
     def _pick(
         self, cache: Cache, name: str, frame: Frame, guards: Document, entries: list[Document]
-    ) -> Any:
+    ) -> _Hit | None:
         report, mismatches = self.sharing.report, []
         entries = [entry for entry in entries if _may_hold(guards_of(entry), guards)]
         # Dynamo, too, runs the static variant where there is one.
@@ -118,12 +131,9 @@ class Frames:
                 continue
             with report.tolerating(f"loading {name}"):
                 try:
-                    result = _load(frame, artifact.payload)
+                    return _Hit(_load(frame, artifact.payload, self._graphs.link), artifact)
                 except _MismatchError as mismatch:
                     mismatches.append(mismatch)
-                else:
-                    report.count("hits", "frame", artifact.seconds)
-                    return result
         for mismatch_ in mismatches[:1]:
             report.say(f"tracing {name} again: {mismatch_}", mismatch_.level)
         return None
@@ -132,7 +142,7 @@ class Frames:
 def _guards(frame: Frame) -> Document:
     """Return the part of an entry's guards that can be checked before it is downloaded."""
     shadowed = shadowed_builtins(frame.code, frame.globals)
-    settings = Describer(_private.describe_special).loosely(_private.settings(frame))
+    settings = Describer(traces.describe_special).loosely(traces.settings(frame))
     tensors = {
         name: list(value.shape)
         for name, value in sorted(frame.locals.items())
@@ -162,9 +172,9 @@ def _observe(describer: Describer, witness: Witness, value: Any) -> str:
     if witness.aspect == "value":
         seen = describer.exactly(value)
     elif witness.aspect == "read" or callable(value) or type(value) is types.ModuleType:
-        seen = describer.loosely(value), describer.kind(value), _private.describe_instance(value)
+        seen = describer.loosely(value), describer.kind(value), traces.describe_instance(value)
     else:
-        seen = describer.kind(value), _private.describe_instance(value)
+        seen = describer.kind(value), traces.describe_instance(value)
     if witness.aspect == "length":
         seen = seen, len(value)
     elif witness.aspect == "keys":
@@ -174,14 +184,31 @@ def _observe(describer: Describer, witness: Witness, value: Any) -> str:
     elif witness.aspect == "member":
         seen = seen, witness.detail in value
     elif witness.aspect == "tensor":
-        seen = seen, _private.describe_tensor(value, *witness.detail)
+        seen = seen, traces.describe_tensor(value, *witness.detail)
     return sha256(repr(seen).encode())[:32]
 
 
+def _observe_all(describer: Describer) -> list[str]:
+    """Return the digests of what no one witness shows: how classes and tensors are related."""
+    objects = describer.objects
+    return [digest_of(class_behaviour(objects)), digest_of(keys.storage_layout(objects))]
+
+
+def _fingerprint(guards: Document, trace: Trace) -> Document:
+    body = trace.body
+    graphs = [value for how, value in body.installs.values() if how == "graph"]
+    parts = {
+        "bytecode": body.bytecode.co_code.hex(),
+        "graphs": sorted(digest_of(output_of(graph_entries.unpickle(graph))) for graph in graphs),
+        "shape guards": body.shape_guards,
+    }
+    return _verify.fingerprint([guards["sizes"], repr(sorted(body.sizes_seen.items()))], parts)
+
+
 def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, seconds: float) -> None:
-    describer = Describer(_private.describe_special)
+    describer = Describer(traces.describe_special)
     describer.exactly(frame.code)
-    follow = _private.follower(frame.locals, trace.scope)
+    follow = traces.follower(frame.locals, trace.scope)
     witnesses, digests = [], []
     for witness in trace.witnesses:
         try:
@@ -195,7 +222,7 @@ def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, secon
         except UnshareableError as reason:
             raise UnshareableError(f"{reason} ({witness.path.name})") from None
         witnesses.append(witness)
-    digests.append(digest_of(class_behaviour(describer.objects)))
+    digests += _observe_all(describer)
     for code in trace.inlined:
         if describer.number(code) is None and not is_pinned_code(code):
             raise UnshareableError(f"no guard leads to {code.co_name} in {code.co_filename}")
@@ -206,6 +233,7 @@ def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, secon
     payload = _dump((trace.imports, witnesses, digests, resumes, body), trace, None)
     sizes = {name: trace.sizes[name] for name in json.loads(guards["sizes"]) if name in trace.sizes}
     identity = digest_of(digests, trace.body.shape_guards)
+    artifact = Artifact(payload, {}, seconds, {"fingerprint": _fingerprint(guards, trace)})
     guards = guards | {
         "sizes": json.dumps(sizes),
         "shapes": "dynamic" if trace.dynamic else "static",
@@ -216,7 +244,7 @@ def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, secon
         for name, shape in sizes.items()
     )
     label = f"{frame.code.co_name}({label})"
-    if not search.publish(guards, Artifact(payload, seconds=seconds), label, "precompiled"):
+    if not search.publish(guards, artifact, label, "precompiled"):
         raise UnshareableError("the cluster did not take it")
 
 
@@ -227,22 +255,22 @@ class _Scope(dict[str, Any]):
     """
 
     def __init__(self, frame: Frame, imports: dict[str, str]) -> None:
-        super().__init__(frame.globals, **{_private.BUILTINS: frame.builtins})
+        super().__init__(frame.globals, **{traces.BUILTINS: frame.builtins})
         self._imports = imports
 
     def __missing__(self, alias: str) -> types.ModuleType:
         return importlib.import_module(self._imports[alias])
 
 
-def _load(frame: Frame, payload: bytes) -> Any:
+def _load(frame: Frame, payload: bytes, link: Callable[[bytes], Any]) -> Any:
     try:
         imports, witnesses, digests, resume_calls, body = _Unpickler(payload).load()
     except (ImportError, AttributeError) as error:
         raise _MismatchError(str(error), logging.WARNING) from error
-    describer = Describer(_private.describe_special)
+    describer = Describer(traces.describe_special)
     describer.exactly(frame.code)
-    follow = _private.follower(frame.locals, _Scope(frame, imports))
-    for witness, digest in zip(witnesses, digests[:-1], strict=True):
+    follow = traces.follower(frame.locals, _Scope(frame, imports))
+    for witness, digest in zip(witnesses, digests[:-2], strict=True):
         value = None
         try:
             value = follow(witness.path)
@@ -252,12 +280,17 @@ def _load(frame: Frame, payload: bytes) -> Any:
         if not same:  # other data is an everyday matter; other code may be a surprise
             level = logging.WARNING if callable(value) else logging.INFO
             raise _MismatchError(f"{witness.path.name} is not what was traced", level)
-    if digest_of(class_behaviour(describer.objects)) != digests[-1]:
+    classes, storages = _observe_all(describer)
+    if classes != digests[-2]:
         raise _MismatchError("a class's hooks or registered subclasses differ", logging.WARNING)
+    if storages != digests[-1]:
+        raise _MismatchError("its tensors share storage, or start in it, in another way")
     resumes: list[types.CodeType] = []
     for call in resume_calls:
-        resumes.append(_private.make_resume(*_Unpickler(call, describer.objects, resumes).load()))
-    result = _private.restore(frame, imports, _Unpickler(body, describer.objects, resumes).load())
+        resumes.append(restore.make_resume(*_Unpickler(call, describer.objects, resumes).load()))
+    result = restore.restore(
+        frame, imports, _Unpickler(body, describer.objects, resumes).load(), link
+    )
     if isinstance(result, str):
         raise _MismatchError(result)
     return result
@@ -296,7 +329,7 @@ class _Pickler(pickle.Pickler):
             return _code, (marshal.dumps(bare), value.co_consts)
         if isinstance(value, types.ModuleType):
             return importlib.import_module, (value.__name__,)
-        if (reduced := _private.reduce_path(value, self._trace.aliases)) is not None:
+        if (reduced := traces.reduce_path(value, self._trace.aliases)) is not None:
             return reduced
         named = isinstance(value, (type, types.FunctionType))
         module = (value if named else type(value)).__module__ or ""

@@ -1,43 +1,83 @@
-"""Inductor's and AOTAutograd's graph caches, backed by the cluster."""
+"""Inductor's and AOTAutograd's graph caches, backed by the cluster.
+
+PyTorch's keys and entries stay as they are, so that artifacts pass between processes with and
+without this package. The cluster files an entry under a longer key, which travels on `Key`.
+"""
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import dataclasses
+import json
+import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from artifactd._cache import Artifact, Search, digest_of
+from artifactd._cache import Artifact, Cache, Search, digest_of
 from artifactd._client import Document
-from artifactd.torch import _build, _private
+from artifactd.torch import _build, _verify
+from artifactd.torch._describe import UnshareableError
 from artifactd.torch._kernels import Kernels
+from artifactd.torch._private import entries, keys, libraries, ranks, shapes
+from artifactd.torch._trace import context, note
 
 AUTOGRAD, GRAPH = "autograd", "graph"
 
-# PyTorch's own look-up: given whether to use this machine's cache and a remote one, it returns
-# the result whose shape guards hold (or None), its pickle, and details.
-Lookup = Callable[[bool, Any], tuple[Any, bytes | None, Any]]
+# PyTorch keeps lines of text with a graph's key, and copies them into the autograd entry that
+# names the graph. The last line that starts like this holds the graph's `_Address`.
+_ADDRESS = "[artifactd] "
+
+# What PyTorch's look-up returns: the entry whose shape guards hold (or None), its pickle, and
+# details. The look-up takes whether to search this machine's cache, and a pickle to try.
+Found = tuple[Any, bytes | None, Any]
+Lookup = Callable[[bool, bytes | None], Found]
 
 
 @dataclasses.dataclass
-class Remote:
-    """The shape of a remote cache of PyTorch's."""
+class _Address:
+    """Names one graph entry in the cluster."""
 
-    content: bytes | None = None
-    save: Callable[[str, bytes, float], None] | None = None
+    key: str
+    guards: list[str]
 
-    def get(self, _key: str) -> dict[str, Any] | None:
-        return None if self.content is None else {"data": base64.b64encode(self.content)}
 
-    def put(self, key: str, value: dict[str, Any]) -> None:
-        if self.save is not None:
-            self.save(key, base64.b64decode(value["data"]), value["time_taken_ms"] / 1000)
+@dataclasses.dataclass
+class _Compile:
+    """A look-up of a shareable entry, and the compile that follows a miss."""
+
+    cache: Cache
+    kind: str
+    function: str
+    key: str
+    lines: list[str]
+    shapes: shapes.Shapes
+    search: Search
+    began: float = dataclasses.field(default_factory=time.monotonic)
+    collectives: int = dataclasses.field(default_factory=ranks.collectives_run)
+    aliasing_guards: int = dataclasses.field(default_factory=entries.aliasing_guards)
+    lazy_backward: bool = dataclasses.field(default_factory=entries.backward_is_lazy)
+    verifying: Document | None = None
+    """The fingerprint of a hit that is being compiled again."""
+
+
+class Key(str):
+    """PyTorch's key. PyTorch hands the same object to the look-up and to the save."""
+
+    kind = GRAPH
+    compile: _Compile | None = None
+    fetched: bytes | None = None
+    """The graph, if it was downloaded with the autograd entry that names it."""
+    pickled: bytes | None = None
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
 
 
 class _Context(threading.local):
+    function = ""
     compiling: contextlib.ExitStack | None = None
     seconds = 0.0
 
@@ -47,76 +87,251 @@ class Graphs:
 
     def __init__(self, sharing: _build.Sharing, kernels: Kernels) -> None:
         self.sharing = sharing
+        self.loaded_by_user: set[str] = set()
+        """The keys of what `load_cache_artifacts` has put into this machine's cache."""
         self._kernels = kernels
         self._context = _Context()
-        self._missed: dict[str, Search] = {}
+        self._functions: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
     @property
     def seconds(self) -> float:
         """The time that this thread has spent in Inductor."""
         return self._context.seconds
 
-    @staticmethod
-    def salt(key: str, extra: object) -> str:
-        """Add what PyTorch's key leaves out. Its first letter says which cache it is of."""
-        return key[0] + digest_of(key, extra, _build.machine(), _build.state())[:51]
+    @contextlib.contextmanager
+    def for_function(self, name: str) -> Iterator[None]:
+        """Name the function whose graphs are compiled meanwhile."""
+        outer, self._context.function = self._context.function, name
+        try:
+            yield
+        finally:
+            self._context.function = outer
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
         """Bound one run of Inductor: a miss inside it takes a lease, which ends with it."""
-        context, began = self._context, time.monotonic()
-        outer, before = context.compiling, context.seconds
+        state, began = self._context, time.monotonic()
+        outer, before = state.compiling, state.seconds
         try:
-            with contextlib.ExitStack() as context.compiling:
-                context.compiling.callback(self._kernels.distrust_before, 0)
+            with contextlib.ExitStack() as state.compiling:
+                state.compiling.callback(self._kernels.distrust_before, 0)
                 yield
         finally:
-            context.compiling, context.seconds = outer, before + time.monotonic() - began
+            state.compiling, state.seconds = outer, before + time.monotonic() - began
 
-    def find(self, kind: str, key: str, lookup: Lookup) -> tuple[Any, bytes | None, Any]:
-        cache, report = self.sharing.cache, self.sharing.report
+    def key(
+        self, kind: str, own: str, portable: str, lines: list[str], graph: Any, inputs: Any
+    ) -> str:
+        """Attach the cluster's key to PyTorch's `own`. `portable` is that for any C++ compiler."""
+        cache, function = self.sharing.cache, self._context.function
         if cache is None:
-            return lookup(True, None)
-        search = Search(cache, "torch-" + kind, key)
-        compiling = self._context.compiling if kind == GRAPH else None
+            return own
+        if (tracing := entries.tracing_context()) is not None:  # a backward may come much later
+            function = self._functions.setdefault(tracing, function)
+        key = Key(own)
+        key.kind = kind
+        try:
+            details = (keys.of_graph if kind == GRAPH else keys.of_autograd)(graph, inputs)
+        except UnshareableError as reason:
+            note(refusal=str(reason))
+            return key
+        if ranks.backend() and keys.is_per_rank(graph, inputs):
+            note(refusal="its graph depends on the rank")
+        known = shapes.Shapes(inputs)
+        # The backward of a frame that is being recorded is compiled at once, and differently.
+        details.append(kind == AUTOGRAD and context.recording is not None)
+        shared = digest_of(
+            portable, function, details, known.assumptions, _build.machine(), _build.state()
+        )
+        search = _search(cache, kind, function, shared)
+        key.compile = _Compile(cache, kind, function, shared, lines, known, search)
+        return key
+
+    def find(self, key: Key, lookup: Lookup) -> Found:
+        """Return the entry for a key: one that the user loaded, the cluster's, or a local one."""
+        if key.fetched is not None:
+            return lookup(False, key.fetched)
+        if key in self.loaded_by_user and (found := lookup(True, None))[0] is not None:
+            return found
+        if (compile := key.compile) is None:
+            return lookup(key.kind == GRAPH, None)
+        search, report = compile.search, self.sharing.report
+        compiling = self._context.compiling if key.kind == GRAPH else None
         if compiling is not None:
             compiling.callback(search.close)
-
-        def pick(entries: list[Document]) -> tuple[Any, bytes | None, Any] | None:
-            for artifact in filter(None, map(cache.fetch, entries)):
-                with report.tolerating("loading a shared graph"):
-                    found = lookup(False, Remote(artifact.payload))
-                    if found[0] is not None:
-                        self._kernels.receive(artifact.files)
-                        report.count("hits", kind, artifact.seconds)
-                        return found
-            return None
-
-        leased = compiling is not None and not _private.ranks_compile_together()
-        if found := search.find(pick, key if leased else ""):
-            return found
-        report.count("misses", kind)
-        self._missed[key] = search
-        if compiling is not None:
-            self._kernels.distrust_before(search.invalidated)
+        # A rank that waited could hold up the very compile that it waits for.
+        leased = compiling is not None and ranks.backend() is None
+        hit = search.find(lambda new: self._pick(compile, new, lookup), key.kind if leased else "")
+        compile.began = time.monotonic()
+        if compile.verifying is not None:
+            return lookup(False, None)
+        if hit is not None:
+            return hit
+        report.count("misses", key.kind)
+        if compiling is None:
+            return lookup(False, None)
+        self._kernels.distrust_before(search.invalidated)
         # This machine's cache knows nothing of invalidations, and a hit in it publishes nothing.
-        return lookup(not (search.publishes or search.invalidated or self.sharing.declared), None)
+        if search.publishes or search.invalidated or self.sharing.declared or ranks.backend():
+            return lookup(False, None)
+        return _find_locally(compile, lookup) or lookup(False, None)
 
-    def save(self, kind: str, key: str, content: bytes, seconds: float) -> None:
+    def _pick(self, compile: _Compile, new: list[Document], lookup: Lookup) -> Found | None:
         report = self.sharing.report
-        search = self._missed.pop(key, None)
-        if search is None or not search.publishes:
+        for artifact in filter(None, map(compile.cache.fetch, new)):
+            with report.tolerating("loading a shared graph"):
+                guards = artifact.notes["guards"]
+                if not _holds(compile, guards):
+                    continue
+                found = lookup(False, artifact.payload)
+                if found[0] is None:
+                    continue
+                if _verify.is_sampled(self.sharing):
+                    compile.verifying = artifact.notes["fingerprint"]
+                    return found
+                if not self._fetch_graphs(compile.cache, compile.function, found[0]):
+                    continue
+                self._kernels.receive(artifact.files)
+                _accept(compile, guards)
+                report.count("hits", compile.kind, artifact.seconds)
+                if compile.kind == AUTOGRAD:
+                    note(autograd_entry=artifact.payload)
+                return found
+        return None
+
+    def link(self, content: bytes) -> Any:
+        """Unpickle an autograd entry and download its graphs. Return None if one is gone."""
+        cache, entry = self.sharing.cache, entries.unpickle(content)
+        return entry if cache and self._fetch_graphs(cache, self._context.function, entry) else None
+
+    def _fetch_graphs(self, cache: Cache, function: str, entry: Any) -> bool:
+        """Download all the graphs that an entry names, so that PyTorch's load of it cannot miss."""
+        artifacts = []
+        for reference in entries.references_in(entry):
+            own, lines = reference.fx_graph_cache_info
+            if (address := _address_in(lines)) is None:
+                return False
+            stored = map(cache.fetch, _search(cache, GRAPH, function, address.key).entries())
+            artifact = next((a for a in stored if a and a.notes["guards"] == address.guards), None)
+            if artifact is None:
+                return False
+            key = Key(own)
+            key.fetched = artifact.payload
+            reference.fx_graph_cache_info = key, lines
+            artifacts.append(artifact)
+        for artifact in artifacts:
+            self._kernels.receive(artifact.files)
+            self.sharing.report.count("hits", GRAPH, artifact.seconds)
+        return True
+
+    def save(self, key: Key, entry: Any, save_locally: Callable[[], None]) -> None:
+        """Publish an entry, which `save_locally` pickles."""
+        if (compile := key.compile) is None:
+            return save_locally()
+        guards = compile.shapes.new_guards()
+        obstacle = _obstacle(compile, entry)
+        if not obstacle:
+            _add_address(compile, guards)
+        key.pickled = None
+        save_locally()
+        if obstacle:
+            note(refusal=obstacle)
+            what = f"the {key.kind} entry of {compile.function or 'a graph'}"
+            return self.sharing.report.say(f"{what} is not shared: {obstacle}", logging.INFO)
+        if key.pickled is None:
+            return None
+        if key.kind == AUTOGRAD:
+            note(autograd_entry=key.pickled)
+        fingerprint = _verify.fingerprint(
+            compile.shapes.hints, output_of(entry) | {"guards": guards}
+        )
+        if compile.verifying is not None:
+            _verify.compare(
+                self.sharing, key.kind, compile.function, compile.verifying, fingerprint
+            )
+        elif compile.search.publishes:
+            self._publish(
+                compile, entry, key.pickled, {"guards": guards, "fingerprint": fingerprint}
+            )
+        return None
+
+    def _publish(self, compile: _Compile, entry: Any, content: bytes, notes: Document) -> None:
+        report, files = self.sharing.report, {}
+        for graph in entries.graphs_in(entry):
+            files |= self._kernels.of_module(entries.module_of(graph))
+        if files and libraries.fell_back_to_scalar():
+            report.say("kernels are not published: the C++ compiler cannot build vector code")
             return
-        with report.tolerating("publishing a graph"):
-            shapes, module = _private.summarise_graph(content)
-            libraries = self._kernels.of_module(module)
-            if libraries and _private.fell_back_to_scalar():
-                report.say("kernels are not published: the C++ compiler cannot build vector code")
-                return
-            # The time of an autograd entry is mostly that of its graphs.
-            artifact = Artifact(content, libraries, seconds if kind == GRAPH else 0)
-            label = f"{kind} of {_private.function_being_compiled()}"
-            if search.publish({"shapes": shapes} if shapes else {}, artifact, label):
-                report.count("published", kind)
-                for _ in libraries:
-                    report.count("published", "kernel")
+        # The time of an autograd entry is mostly that of its graphs.
+        seconds = time.monotonic() - compile.began if compile.kind == GRAPH else 0
+        guards = notes["guards"]
+        shown = {"shapes": shapes.readable(guards), "exactly": digest_of(guards)} if guards else {}
+        label = f"{compile.kind} of {compile.function or 'a function'}"
+        if compile.search.publish(shown, Artifact(content, files, seconds, notes), label):
+            report.count("published", compile.kind)
+            for _ in files:
+                report.count("published", "kernel")
+
+
+def output_of(entry: Any) -> dict[str, object]:
+    """Describe an entry in terms that do not depend on the process that compiled it."""
+    return {
+        "generated code": [entries.code_of(graph) for graph in entries.graphs_in(entry)],
+        "graphs": [address and address.key for address in _addresses_in(entry)],
+        "calling convention": entries.calling_convention(entry),
+    }
+
+
+def _search(cache: Cache, kind: str, function: str, key: str) -> Search:
+    return Search(cache, "torch-" + kind, key, built_for=function)
+
+
+def _obstacle(compile: _Compile, entry: Any) -> str:
+    """Say why a finished compile must not be replaced by a hit, if so."""
+    if ranks.collectives_run() != compile.collectives:
+        return "its compile ran a collective, which a rank that had a hit would not join"
+    if compile.kind == GRAPH:
+        return ""
+    if entries.aliasing_guards() != compile.aliasing_guards:
+        return "it mutates inputs that overlap"
+    if compile.lazy_backward and entries.donates_buffers(entry):
+        return "its backward overwrites saved tensors, and another job may retain its graph"
+    if not all(_addresses_in(entry)):
+        return "one of its graphs is not shared"
+    return ""
+
+
+def _holds(compile: _Compile, guards: Sequence[str]) -> bool:
+    return entries.guards_are_skipped() or compile.shapes.satisfy(guards)
+
+
+def _accept(compile: _Compile, guards: list[str]) -> None:
+    """Leave behind, for a hit, what its compile would have."""
+    if not entries.guards_are_skipped():
+        compile.shapes.add(guards)
+    _add_address(compile, guards)
+
+
+def _find_locally(compile: _Compile, lookup: Lookup) -> Found | None:
+    """Take a graph from this machine's cache, on the same terms as from the cluster."""
+    found = lookup(True, None)
+    address = found[0] and _address_in(entries.key_lines(found[0]))
+    if not (address and address.key == compile.key and _holds(compile, address.guards)):
+        return None
+    _accept(compile, address.guards)
+    return found
+
+
+def _add_address(compile: _Compile, guards: list[str]) -> None:
+    if compile.kind == GRAPH:
+        compile.lines.append(_ADDRESS + json.dumps([compile.key, guards]))
+
+
+def _address_in(lines: Sequence[str]) -> _Address | None:
+    if lines and lines[-1].startswith(_ADDRESS):
+        return _Address(*json.loads(lines[-1].removeprefix(_ADDRESS)))
+    return None
+
+
+def _addresses_in(entry: Any) -> list[_Address | None]:
+    return [_address_in(part.fx_graph_cache_info[1]) for part in entries.references_in(entry)]

@@ -13,7 +13,8 @@ from typing import Any
 
 from artifactd._cache import digest_of
 from artifactd._client import sha256
-from artifactd.torch import _build, _private
+from artifactd.torch import _build
+from artifactd.torch._private import libraries as private
 
 Loader = Callable[[], Any]
 
@@ -34,7 +35,7 @@ class Kernels:
 
     def receive(self, libraries: Mapping[str, bytes]) -> None:
         """Put libraries where `load` finds them, whatever an earlier crash has left there."""
-        folder = _private.cache_folder() / "artifactd"
+        folder = private.cache_folder() / "artifactd"
         for key, content in libraries.items():
             folder.mkdir(parents=True, exist_ok=True)
             path = folder / f"{sha256(content)}.so"
@@ -67,7 +68,7 @@ class Kernels:
     ) -> Loader:
         """Return a loader of the library for `recipe`. `build` takes text to add to its source."""
         report = self.sharing.report
-        key = digest_of(recipe, _build.machine())
+        key = digest_of(recipe, _build.processor())
         revision = self._context.rebuild_after
         loader: Loader | None = None
         if not revision and (path := self._received.get(key)):
@@ -78,7 +79,7 @@ class Kernels:
         if loader is None:
             report.count("misses", "kernel")
             # Inductor finds its own libraries by a command line that says only -march=native.
-            loader = build(f"\n// for {digest_of(_build.machine(), revision)}\n")
+            loader = build(f"\n// for {digest_of(_build.processor(), revision)}\n")
         if self._context.importing is not None:
             self._context.importing[key] = loader
         return loader
@@ -86,7 +87,7 @@ class Kernels:
     def of_module(self, module: str) -> dict[str, bytes]:
         """Return the libraries that a generated module has loaded."""
         return {
-            key: _private.library_path(loader()).read_bytes()
+            key: private.library_path(loader()).read_bytes()
             for key, loader in self._by_module.get(module, {}).items()
         }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import threading
 import types
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -86,3 +87,16 @@ class Recording:
     trace: Trace | Exception = dataclasses.field(
         default_factory=lambda: UnshareableError("Dynamo gave up on it")
     )
+
+
+class _Context(threading.local):
+    recording: Recording | None = None
+
+
+context = _Context()
+
+
+def note(**facts: Any) -> None:
+    """Set fields of this thread's recording, if a frame is being traced for sharing."""
+    if context.recording is not None:
+        vars(context.recording).update(facts)

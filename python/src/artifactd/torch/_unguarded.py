@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import types
 from typing import Any
 
@@ -25,6 +26,16 @@ def patches() -> str:
         for owner in (torch, torch.nn.functional, torch.Tensor)
         for name, value in vars(owner).copy().items()
         if callable(value) and _native_name(value) != name
+    ]
+    return _reach(sorted(found, key=lambda pair: pair[0]))
+
+
+def foreign_functions(registered: list[tuple[str, Any]]) -> str:
+    """Describe those of some named functions that come with neither Python nor PyTorch."""
+    found = [
+        (name, function)
+        for name, value in registered
+        if not _native_name(function := value.func if type(value) is functools.partial else value)
     ]
     return _reach(sorted(found, key=lambda pair: pair[0]))
 
