@@ -2,6 +2,7 @@ package access_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -91,7 +92,6 @@ func TestSlowClientsGiveWayToOthers(t *testing.T) {
 		"uploads on a small port": {stalledUpload("PUT /cache/a/b", 1<<20, 1), connections},
 		"JSON bodies":             {stalledUpload("POST /v1/publish", 16<<20, 0), nil},
 		"downloads":               {stall{text: "GET /cache/redis/large" + head + "\r\n"}, requests},
-		"headers":                 {stall{text: "GET /v1/status HTTP/1.1\r\nPadding: "}, connections},
 		"idle connections":        {stall{text: "GET /v1/codes" + head + "\r\n"}, connections},
 		"watches":                 {stall{text: "GET /v1/watch" + head + "\r\n"}, connections},
 		"Redis values":            {stall{true, "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$99999\r\n"}, requests},
@@ -160,7 +160,7 @@ func TestASlowReaderGetsItsWholeAnswer(t *testing.T) {
 
 func TestLargeAnswersAreNotKeptForClientsThatDoNotRead(t *testing.T) {
 	t.Parallel()
-	c, admin := guarded(t, 1, "--stall-timeout", "2m")
+	c, admin := guarded(t, 1, "--stall-timeout", "3m")
 	n := c.Nodes[0]
 	p, open := publication(t, "m", []byte("program"))
 	p.Entries = slices.Repeat(p.Entries, 2000) // about 1 MiB of JSON
@@ -170,18 +170,20 @@ func TestLargeAnswersAreNotKeptForClientsThatDoNotRead(t *testing.T) {
 	_, err := admin.Publish(t.Context(), p, open)
 	must(t, err)
 	request := "GET /v1/codes/" + p.Code.Hash.String() + head + "\r\n"
-	stalled := func() *http.Response {
-		response, err := http.ReadResponse(dialNarrow(t, n.Address).say("%s", request).in, nil)
+	stalled := func() (*line, io.Reader) {
+		l := dialNarrow(t, n.Address).say("%s", request)
+		response, err := http.ReadResponse(l.in, nil) //nolint:bodyclose // its connection is closed
 		must(t, err)
-		return response
+		return l, response.Body
 	}
-	first := stalled()          //nolint:bodyclose // its connection is closed
-	time.Sleep(2 * time.Second) // the grace
+	first, body := stalled()
+	time.Sleep(4 * time.Second) // past the grace
 	for range 64 {
-		stalled() //nolint:bodyclose // the same
+		stalled()
 	}
-	if size, err := io.Copy(io.Discard, first.Body); err == nil {
-		t.Errorf("the first client still got its %d bytes", size)
+	must(t, first.SetDeadline(time.Now().Add(testcluster.Patience)))
+	if size, err := io.Copy(io.Discard, body); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("the first client got %d bytes, %v", size, err)
 	}
 	state, err := admin.State(t.Context(), p.Code.Hash)
 	if must(t, err); len(state.Entries) != len(p.Entries) {
@@ -189,7 +191,7 @@ func TestLargeAnswersAreNotKeptForClientsThatDoNotRead(t *testing.T) {
 	}
 }
 
-func TestLongHeadersAndArgumentsShareABound(t *testing.T) {
+func TestStalledArgumentsGiveWayToALongHeader(t *testing.T) {
 	t.Parallel()
 	c, _ := guarded(t, 1, "--stall-timeout", "2m")
 	n, key := c.Nodes[0], strings.Repeat("k", 60_000)

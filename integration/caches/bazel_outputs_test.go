@@ -56,6 +56,7 @@ func TestBazelWhenAnIntermediateOutputIsAtRisk(t *testing.T) {
 		{"a flood of uploads", "", 0},
 		{"its loss", "", lostInputs},
 		{"its loss", retry, 0},
+		{"its loss", retryAfresh, 0},
 		{"the node's loss", retry, lostInputs},
 		{"the node's loss", retryAfresh, 0},
 		{"the node's loss", downloadAll, 0},
