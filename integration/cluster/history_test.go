@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,18 +32,16 @@ type result struct {
 	unknown bool
 }
 
-var registers = porcupine.Model{
-	Partition: func(history []porcupine.Operation) (parts [][]porcupine.Operation) {
-		byKey := map[string][]porcupine.Operation{}
-		for _, o := range history {
-			key := o.Input.(op).key
-			byKey[key] = append(byKey[key], o)
-		}
-		for _, part := range byKey {
-			parts = append(parts, part)
-		}
-		return parts
-	},
+func byRegister(history []porcupine.Operation) map[string][]porcupine.Operation {
+	parts := map[string][]porcupine.Operation{}
+	for _, o := range history {
+		key := o.Input.(op).key
+		parts[key] = append(parts[key], o)
+	}
+	return parts
+}
+
+var register = porcupine.Model{
 	Init: func() any { return "" },
 	Step: func(state, input, output any) (bool, any) {
 		switch o, r := input.(op), output.(result); o.kind {
@@ -103,7 +102,7 @@ func (h *history) record(worker int, o op, do func() (string, error)) bool {
 			h.kept = append(h.kept, o.key)
 		}
 	}
-	h.operations = append(h.operations, porcupine.Operation{ClientId: worker, Input: o, Call: called, Output: r, Return: returned})
+	h.operations = append(h.operations, porcupine.Operation{ClientId: worker, Input: o, Call: called, Output: r, Return: returned, Metadata: err})
 	return !r.unknown
 }
 
@@ -170,9 +169,9 @@ func (h *history) read(ctx context.Context, random *rand.Rand, worker int, from 
 }
 
 // readRegister reads one of the keys or, past the last of them, the name.
-func (h *history) readRegister(ctx context.Context, register, worker int, from *client.Client) bool {
-	if register < keys {
-		key := fmt.Sprint("key", register)
+func (h *history) readRegister(ctx context.Context, number, worker int, from *client.Client) bool {
+	if number < keys {
+		key := fmt.Sprint("key", number)
 		return h.record(worker, op{"read", key, ""}, func() (string, error) { return readObject(ctx, from, key) })
 	}
 	return h.record(worker, op{"read", "name", ""}, func() (string, error) {
@@ -202,9 +201,9 @@ func (h *history) readBack(ctx context.Context, worker int, from *client.Client)
 			return unreadable("model "+m.Name, err)
 		}
 	}
-	for register := range keys + 1 {
-		if !h.readRegister(ctx, register, worker, from) {
-			return errors.Join(fmt.Errorf("register %d cannot be read", register), h.wrong)
+	for number := range keys + 1 {
+		if !h.readRegister(ctx, number, worker, from) {
+			return errors.Join(fmt.Errorf("register %d cannot be read", number), h.wrong)
 		}
 	}
 	return nil
@@ -220,14 +219,33 @@ func unreadable(what string, err error) error {
 var errNotLinearizable = errors.New("the history is not linearizable")
 
 func (h *history) check() error {
-	switch porcupine.CheckOperationsTimeout(registers, h.operations, 5*time.Minute) {
-	case porcupine.Illegal:
-		return errNotLinearizable
-	case porcupine.Unknown:
-		return errors.New("the check of the history ran out of time")
+	for _, part := range byRegister(h.operations) {
+		switch porcupine.CheckOperationsTimeout(register, part, 5*time.Minute) {
+		case porcupine.Illegal:
+			return fmt.Errorf("%w:%s", errNotLinearizable, h.describe(part))
+		case porcupine.Unknown:
+			return fmt.Errorf("the check of the history ran out of time:%s", h.describe(part))
+		}
 	}
 	if h.mayBeFull {
 		return h.wrong
 	}
 	return errors.Join(h.wrong, h.noSpace)
+}
+
+// describe lists operations with the times of day at which each began and ended, as the nodes' logs have them.
+func (h *history) describe(operations []porcupine.Operation) string {
+	clock := func(at int64) string { return h.start.Add(time.Duration(at)).Format("15:04:05.000") }
+	var text strings.Builder
+	for _, o := range operations {
+		in, out, end := o.Input.(op), o.Output.(result), clock(o.Return)
+		if out.unknown {
+			end = "unknown"
+		}
+		fmt.Fprintf(&text, "\n  %s to %-12s client %d: %s %s %.12s", clock(o.Call), end, o.ClientId, in.kind, in.key, in.value+out.value)
+		if o.Metadata != nil {
+			fmt.Fprintf(&text, " (%.150v)", o.Metadata)
+		}
+	}
+	return text.String()
 }
