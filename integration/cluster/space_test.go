@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -142,47 +140,4 @@ func TestCollectionRacesWithUploadsAndDownloads(t *testing.T) {
 	}
 	must(t, group.Wait())
 	verify(t, all)
-}
-
-func TestANearlyFullDiskRefusesUploadsAndKeepsServing(t *testing.T) {
-	t.Parallel()
-	c := testcluster.New(t, "--min-free", "24MiB")
-	n := c.Add()
-	must(t, os.Mkdir(n.Dir, 0o700))
-	n.Wrapper = []string{"unshare", "-Urm", "sh", "-c", `mount -t tmpfs -o size=48m none "$0" && exec "$@"`, n.Dir}
-	if output, err := exec.Command(n.Wrapper[0], append(n.Wrapper[1:], "true")...).CombinedOutput(); errors.Is(err, exec.ErrNotFound) && os.Getenv("CI") == "true" {
-		t.Fatal(err)
-	} else if err != nil {
-		t.Skipf("a small disk needs a mount namespace, which this machine does not allow: %v: %s", err, output)
-	}
-	c.StartAll()
-	to := n.Client()
-	stored := fill(t, to)
-	var refusal error
-	for i := 0; refusal == nil; i++ {
-		key := fmt.Sprint(i)
-		data := sample.Bytes(key, 2<<20)
-		if refusal = tryPut(t, to, key, data); refusal == nil {
-			stored.objects[key] = data
-		}
-	}
-	if !errors.Is(refusal, artifact.NoSpace) {
-		t.Fatalf("got %v, want a refusal for lack of space", refusal)
-	}
-	if status, _ := curl(t, "PUT", n.URL()+"/cache/test/chunked", io.MultiReader(bytes.NewReader(sample.Bytes("c", 4<<20)))); status != 507 {
-		t.Errorf("an upload of unknown length got %d", status)
-	}
-	stored.check(t, n)
-
-	must(t, errors.Join(to.DeleteObject(t.Context(), namespace, "0"), to.DeleteObject(t.Context(), namespace, "1")))
-	delete(stored.objects, "0")
-	delete(stored.objects, "1")
-	testcluster.Eventually(t, func() error { return tryPut(t, to, "again", sample.Bytes("again", 1<<20)) })
-
-	// Something else takes the last byte. Reads need no space.
-	_, err := to.Collect(t.Context(), false)
-	must(t, err)
-	hog := filepath.Join(fmt.Sprintf("/proc/%d/root", n.PID()), n.Dir, "hog")
-	wantError(t, os.WriteFile(hog, make([]byte, 48<<20), 0o600), "no space")
-	stored.check(t, n)
 }

@@ -48,7 +48,9 @@ func (c *Cluster) replicate(ctx context.Context, payload storeapi.Payload) (hold
 	for range others {
 		r := <-replies
 		if r.err != nil {
-			err = fmt.Errorf("copying blobs to node %s: %w", r.name(), r.err)
+			if !errors.Is(err, artifact.NoSpace) { // which is the clearer cause, if there are several
+				err = fmt.Errorf("copying blobs to node %s: %w", r.name(), r.err)
+			}
 			continue
 		}
 		holders = append(holders, string(r.ID))

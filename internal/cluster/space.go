@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
 	"github.com/artifactd/artifactd/internal/raftcmd"
-	"github.com/artifactd/artifactd/internal/raftlog"
 	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
@@ -29,6 +27,8 @@ const (
 	spaceCheckEvery = 500 * time.Millisecond
 	// electionRoom is the space in the log that no client may use, so that a lone node can start and serve reads.
 	electionRoom = 32 << 10
+	// deletionRoom is the space in the log that reads may not use for their holds, so that an operator can free space.
+	deletionRoom = 512 << 10
 	// shortLog is how much of its log a node keeps while it is short of space.
 	shortLog = 1 << 20
 )
@@ -61,7 +61,11 @@ func (s *space) init(c *Cluster) {
 
 // admit refuses a command that there is no room for.
 func (c *Cluster) admit(command raftcmd.Command, payload storeapi.Payload) error {
-	if err := c.logRoom(); err != nil || !addsData(command) {
+	needed := int64(electionRoom)
+	if _, isHold := command.(*raftcmd.Hold); isHold {
+		needed = deletionRoom
+	}
+	if err := c.logRoom(needed); err != nil || !addsData(command) {
 		return err
 	}
 	if len(payload.Files) == 0 { // staged files have taken their space already
@@ -83,13 +87,13 @@ func addsData(command raftcmd.Command) bool {
 	return false
 }
 
-// logRoom refuses if this node's log can take no command at all.
-func (c *Cluster) logRoom() error {
+// logRoom refuses unless this node's log can take the needed bytes.
+func (c *Cluster) logRoom(needed int64) error {
 	if err := errors.Join(c.space.suspended.get(), c.space.unwritable.get()); err != nil || !c.reserve.Short() {
 		return err
 	}
 	free, _, err := disk.Space(c.config.Dir)
-	if err == nil && free+c.reserve.Size()+c.log.Preallocated() < electionRoom {
+	if err == nil && free+c.reserve.Size()+c.log.Preallocated() < needed {
 		return artifact.Refuse(artifact.NoSpace, "the disk of node %s is full, and its reserve is spent; free some space on it", c.ID())
 	}
 	return nil
@@ -97,7 +101,7 @@ func (c *Cluster) logRoom() error {
 
 // room refuses if this node is short of space.
 func (c *Cluster) room() error {
-	if err := c.logRoom(); err != nil {
+	if err := c.logRoom(electionRoom); err != nil {
 		return err
 	}
 	if c.reserve.Short() {
@@ -201,52 +205,17 @@ func (c *Cluster) watchVoters() {
 		}
 		c.space.noQuorum.set(refusal)
 		if len(roomy) >= majority(voters) && c.isLeader() && errors.Is(c.room(), artifact.NoSpace) {
-			if heir, err := c.firstCaughtUp(c.ctx, c.others(roomy)); err == nil {
-				c.logger.Warn("handing over the leadership, for lack of space", "to", heir.name())
-				_ = c.raft().transferTo(c.ctx, heir) // the next round tries again
-			}
+			c.handOverTo(c.others(roomy))
 		}
 	}
 }
 
-// awaitLog runs while Raft is stopped. If a full disk has failed the log, it waits for room and reopens it.
-func (c *Cluster) awaitLog() error {
-	_ = c.log.Sync() // a failure shows in Err
-	err := c.log.Err()
-	if !disk.IsFull(err) {
-		return explain(err, c.config.Dir)
+// handOverTo makes one try.
+func (c *Cluster) handOverTo(candidates []member) {
+	ctx, cancel := context.WithTimeout(c.ctx, quorumWait)
+	defer cancel()
+	if heir, err := c.firstCaughtUp(ctx, candidates); err == nil {
+		c.logger.Warn("handing over the leadership, for lack of space", "to", heir.name())
+		_ = c.raft().transferTo(ctx, heir)
 	}
-	c.logger.Error("the disk is full: serving reads only, until there is room", "error", err)
-	c.space.suspended.set(artifact.Refuse(artifact.NoSpace, "the disk of node %s is full, so it serves only reads; free some space on it", c.ID()))
-	defer c.space.suspended.set(nil)
-	c.leadership.changed()
-	for disk.IsFull(err) && pause(c.ctx, 2*spaceCheckEvery) {
-		if failure := c.store.Err(); failure != nil {
-			return explain(failure, c.config.Dir)
-		}
-		// A follower would be sent the same entries at once. A lone voter needs room only to elect itself.
-		if len(c.others(c.voters())) > 0 && c.reserve.Short() {
-			continue
-		}
-		if err = c.log.Reopen(); err == nil {
-			latest := c.snapshots.Latest()
-			err = c.log.Rebase(latest.Index, latest.Term)
-		}
-	}
-	return explain(err, c.config.Dir)
-}
-
-// haltingVotes ends Raft's main loop when a term cannot be saved, where Raft would panic.
-// The log has failed by then, and so the node stops Raft.
-type haltingVotes struct {
-	*raftlog.Votes
-	log *overlappedLog
-}
-
-func (v haltingVotes) SetUint64(key []byte, value uint64) error {
-	err := v.Votes.SetUint64(key, value)
-	if started := v.log.raft.Load() != nil; err != nil && started {
-		runtime.Goexit()
-	}
-	return err
 }
