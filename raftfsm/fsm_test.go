@@ -232,6 +232,9 @@ func TestAnEntryThatCannotBeReadStopsTheStoreByName(t *testing.T) {
 		`command "rewrite"`:           replace("restore", "rewrite"),
 		`unknown field "subject"`:     replace("session", "subject"),
 		`restore action "merge"`:      replace("clear", "merge"),
+		"cluster version 9 is unknown": func([]byte) []byte {
+			return logEntry(t, 1, time.Now(), storeapi.NewID(), &raftcmd.Upgrade{Version: 9}, storeapi.Payload{}).Data
+		},
 	} {
 		r := newReplica(t, t.TempDir())
 		entry := logEntry(t, 1, time.Now(), storeapi.NewID(), &raftcmd.Restore{RestoreStep: storeapi.RestoreStep{Action: "clear"}}, storeapi.Payload{})

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -9,38 +10,86 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-const requestsTable kv.Table = "requests" // period, request ID → outcome
+// A request is applied at most once, although the store remembers it only for a time.
+//
+// Each try carries the period in which it arrived at a node. A client retries within one
+// period's length, so any earlier try was applied in the period before that one, or later.
+// The store looks there, and refuses the try if it no longer remembers that far back.
+//
+// At version 1 a try carries no period, and periods are fixed stretches of the clock.
 
-// requestPeriod is the least time for which a request is remembered. Keys start
-// with the period's number, so that old ones can be dropped without an index.
+const requestsTable kv.Table = "requests" // slot, request ID → outcome
+
+// requestPeriod is the least time for which a request is remembered. Keys start with
+// a slot that stands for their period, so that old ones can be dropped without an index.
 const requestPeriod = 2 * time.Minute
 
-func period(clock int64) int64 { return clock / requestPeriod.Milliseconds() }
+// periods is the part of the head row that counts periods. It is zero at version 1.
+type periods struct {
+	number int64
+	began  int64 // in Unix milliseconds
+	slot   int64
+}
 
-// recall returns the outcome of the change's request, if it has been applied before.
-func (tx *txn) recall() (outcome storeapi.Outcome, found bool) {
+func slotAt(clock int64) int64 { return clock / requestPeriod.Milliseconds() }
+
+// advancePeriod moves on by one period at most, so that a try that
+// arrives after an idle hour, or as the clock jumps, is not taken for an old one.
+func (tx *txn) advancePeriod() {
+	switch p, clock := &tx.head.periods, tx.head.clock; {
+	case tx.Version() < storeapi.Version2:
+	case p.number == 0:
+		*p = periods{number: 1, began: clock, slot: slotAt(clock)}
+	case clock-p.began >= requestPeriod.Milliseconds():
+		*p = periods{number: p.number + 1, began: clock, slot: p.slot + 1}
+	}
+}
+
+func (v *view) period() storeapi.Period { return storeapi.Period(max(v.head.periods.number, 1)) }
+
+func (v *view) slot() int64 { return cmp.Or(v.head.periods.slot, slotAt(v.head.clock)) }
+
+// findRequest returns the row of a request that arrived in a period, or nil.
+// Without a row, complete says whether that proves that it has not been applied.
+func (v *view) findRequest(request storeapi.ID, arrived storeapi.Period) (row []byte, complete bool) {
+	waited := max(int64(v.period()-cmp.Or(arrived, v.period())), 0)
+	for age := int64(0); row == nil && age <= min(waited, 1)+1; age++ {
+		row = v.kv.Get(requestsTable, append(ordered(v.slot()-age), request[:]...))
+	}
+	return row, waited <= 1
+}
+
+// recall returns the answer to a change that must not be applied, because it has been or may have been.
+func (tx *txn) recall() (outcome storeapi.Outcome, answered bool) {
 	if tx.change.Request == (storeapi.ID{}) {
 		return outcome, false
 	}
-	for age := range int64(2) {
-		key := append(ordered(period(tx.head.clock)-age), tx.change.Request[:]...)
-		if row := tx.kv.Get(requestsTable, key); row != nil {
-			return decode[storeapi.Outcome](row), true
+	row, complete := tx.findRequest(tx.change.Request, tx.change.Arrived)
+	if row != nil {
+		return decode[storeapi.Outcome](row), true
+	}
+	if !complete {
+		outcome.Refusal = &artifact.Refusal{
+			Reason:  artifact.Unavailable,
+			Message: "the node was out of touch for minutes, and cannot tell whether this write has been applied already",
 		}
 	}
-	return outcome, false
+	return outcome, !complete
 }
 
 func (tx *txn) remember(outcome storeapi.Outcome) {
 	// A request that lacked blobs is meant to be made again, with them.
 	if tx.change.Request != (storeapi.ID{}) && (outcome.Refusal == nil || outcome.Refusal.Reason != artifact.MissingBlobs) {
-		tx.kv.Put(requestsTable, append(ordered(period(tx.head.clock)), tx.change.Request[:]...), encode(outcome))
+		tx.kv.Put(requestsTable, append(ordered(tx.slot()), tx.change.Request[:]...), encode(outcome))
 	}
 }
 
 // staleRequests lists up to limit requests that need not be remembered any more.
 func (v *view) staleRequests(now time.Time, limit int) (keys [][]byte) {
-	oldest := ordered(period(now.UnixMilli()) - 1)
+	oldest := ordered(slotAt(now.UnixMilli()) - 1)
+	if v.Version() >= storeapi.Version2 {
+		oldest = ordered(max(v.slot()-2, 0))
+	}
 	for key := range v.kv.Scan(requestsTable, nil, nil) {
 		if len(keys) == limit || bytes.Compare(key, oldest) >= 0 {
 			break
@@ -48,4 +97,23 @@ func (v *view) staleRequests(now time.Time, limit int) (keys [][]byte) {
 		keys = append(keys, key)
 	}
 	return keys
+}
+
+func (s *replica) Period() storeapi.Period {
+	period := storeapi.Period(1)
+	_ = s.view(func(v *view) error { // a store that has failed applies nothing more
+		period = v.period()
+		return nil
+	})
+	return period
+}
+
+func (s *replica) Renew(request storeapi.ID, arrived storeapi.Period) storeapi.Period {
+	_ = s.view(func(v *view) error { // as in Period
+		if row, complete := v.findRequest(request, arrived); row == nil && complete {
+			arrived = max(arrived, v.period())
+		}
+		return nil
+	})
+	return arrived
 }

@@ -20,6 +20,7 @@ type head struct {
 	serial    int64 // orders entries and inline blobs
 	restoring int64 // the session of an unfinished restore, or 0
 	usage     artifact.Usage
+	periods   periods
 }
 
 func (h *head) fields() []*int64 {
@@ -27,8 +28,16 @@ func (h *head) fields() []*int64 {
 	return []*int64{&h.revision, &h.base, &h.clock, &h.serial, &h.restoring, &u.Codes, &u.Entries, &u.Objects, &u.Blobs, &u.Bytes}
 }
 
+// fieldsAt returns the fields that the row has at a version.
+func (h *head) fieldsAt(version storeapi.Version) []*int64 {
+	if version < storeapi.Version2 {
+		return h.fields()
+	}
+	return append(h.fields(), &h.periods.number, &h.periods.began, &h.periods.slot)
+}
+
 func parseHead(row []byte) (h head) {
-	readFields(row[copy(h.history[:], row):], h.fields()...)
+	readFields(row[copy(h.history[:], row):], h.fieldsAt(storeapi.Latest)...)
 	return h
 }
 
@@ -163,8 +172,8 @@ func (s *replica) ApplyAll(changes []storeapi.Change, do func(i int, tx storeapi
 func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, error) {
 	rows.Savepoint()
 	tx.begin(rows)
-	outcome, repeated := tx.recall()
-	if !repeated {
+	outcome, answered := tx.recall()
+	if !answered {
 		value, err := do(tx)
 		switch {
 		case errors.As(err, &outcome.Refusal):
@@ -178,7 +187,7 @@ func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, e
 		outcome.Revision = artifact.Revision(tx.head.revision)
 		tx.remember(outcome)
 	}
-	rows.Put(headTable, []byte(headTable), appendFields(tx.head.history[:], tx.head.fields()...))
+	rows.Put(headTable, []byte(headTable), appendFields(tx.head.history[:], tx.head.fieldsAt(tx.Version())...))
 	rows.SetIndex(tx.change.Index)
 	return outcome, nil
 }
@@ -187,6 +196,7 @@ func (tx *txn) begin(rows *kv.Tx) {
 	*tx = txn{view: newView(rows), change: tx.change}
 	tx.firstSerial = tx.head.serial
 	tx.head.clock = max(tx.head.clock, tx.change.Time.UnixMilli())
+	tx.advancePeriod()
 	if tx.head.history == (storeapi.ID{}) {
 		tx.head.history = tx.change.Request
 	}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/testcluster"
 )
 
@@ -253,17 +254,21 @@ func TestARolledBackNodeDoesNotHelpElectALeaderThatLacksAWrite(t *testing.T) {
 	})
 }
 
-func TestALeaderNoticesAFollowerThatWasRolledBackWithinOneRun(t *testing.T) {
+func TestAFollowerThatWasRolledBackWithinOneRunCountsTowardNoCommit(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, 3)
 	wantHealthy(t, c)
-	n := c.Followers()[0]
+	n, other, leader := c.Followers()[0], c.Followers()[1], c.Leader()
 	old := copyFolder(t, n, diskImage)
-	stored := fill(t, n.Client())
-	stored.check(t, n)
+	other.Kill()
+	stored := fill(t, leader.Client())
 	rollBack(t, n, old)
+	n.Start()
+	n.WaitLog("does not vote")
+	if tryPut(t, leader.Client(client.WithPatience(0)), "key", nil) == nil {
+		t.Error("it made up a quorum")
+	}
 	c.StartAll()
-	n.WaitLog("older than what this node has acknowledged")
 	stored.check(t, n)
 	verify(t, c.Client())
 }

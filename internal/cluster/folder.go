@@ -36,6 +36,7 @@ func (c *Cluster) rewriteDeleted() error {
 	}{
 		{"lock", c.rewriteLock},
 		{"identity", c.rewriteIdentity},
+		{"incarnations", c.identity.incarnations.rewriteDeleted},
 		{"store", c.store.RewriteDeleted},
 		{"votes", c.votes.RewriteDeleted},
 		{"log", c.log.RewriteDeleted},

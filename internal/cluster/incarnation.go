@@ -133,6 +133,14 @@ func (f *incarnationFile) renewMarker(change func(*incarnations)) error {
 	return nil
 }
 
+// rewriteDeleted writes the file again if it is gone, or else the next start would seem stale.
+func (f *incarnationFile) rewriteDeleted() (bool, error) {
+	if disk.Exists(filepath.Join(f.dir, incarnationsName)) {
+		return false, nil
+	}
+	return true, f.update(func(*incarnations) {})
+}
+
 func (c *Cluster) incarnations() *incarnations { return c.identity.incarnations.get() }
 
 // token names this process among the member's incarnations.

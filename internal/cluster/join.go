@@ -88,6 +88,7 @@ func (c *Cluster) tendMembership() {
 	started := time.Now()
 	c.workers.Go(c.keepRegistered)
 	c.workers.Go(c.raiseVersion)
+	c.workers.Go(c.dateArrivals)
 	if c.identity.get().Cluster != "" {
 		c.checkJoinList()
 	}
@@ -211,6 +212,7 @@ func (c *Cluster) tend() error {
 				return err
 			}
 		}
+		c.peers.arrivals.caughtUp(c.store.Period())
 		c.caughtUp.Store(true)
 	}
 	members := c.members()
@@ -302,5 +304,5 @@ func (c *Cluster) Ready() error {
 	case !self.Voter && !c.config.Replica:
 		return artifact.Refuse(artifact.Unavailable, "node %s is fetching blobs, and votes once it has them all", c.ID())
 	}
-	return nil
+	return c.takesWrites()
 }

@@ -45,12 +45,15 @@ type peers struct {
 	register call[registration, verdict]
 	part     participation
 	durable  durable
+	arrivals arrivals
 }
 
 func (p *peers) init(c *Cluster) {
 	p.sign = c.config.Access.Signer()
 	p.register = newCall(c, registerPath, c.witness)
 	p.part.bar("node %s is registering with its peers", c.ID())
+	p.arrivals.started = time.Now()
+	p.arrivals.reset(c.store.Period())
 	p.dialer.Timeout = time.Second
 	p.client.Transport = &http.Transport{
 		DialContext: c.dial, MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Minute, DisableCompression: true,

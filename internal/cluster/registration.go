@@ -48,7 +48,7 @@ type participation struct {
 }
 
 func (p *participation) bar(format string, args ...any) {
-	p.barred.Store(new(error(artifact.Refuse(artifact.Unavailable, format, args...))))
+	p.barred.Store(new(artifact.Refuse(artifact.Unavailable, format, args...)))
 }
 
 // check returns nil if the node takes part in Raft.

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// commitWait bounds one write, well inside the time for which the store remembers its request.
+	// commitWait bounds one write, well inside the two minutes after which the store may refuse it as too old.
 	commitWait = 30 * time.Second
 	// maxShared is the largest command that shares its trip to the leader with others.
 	maxShared = 64 << 10
@@ -86,6 +86,7 @@ func (c *Cluster) write(ctx context.Context, command raftcmd.Command, result any
 }
 
 func (c *Cluster) commit(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload) (done applied, err error) {
+	arrived := c.peers.arrivals.period()
 	if err := c.admit(command, payload); err != nil {
 		return done, unproposedError{err}
 	}
@@ -99,12 +100,17 @@ func (c *Cluster) commit(ctx context.Context, request storeapi.ID, command raftc
 		return done, err
 	}
 	entry = raftcmd.Sign(entry, command, access.Actor(ctx))
-	for p := (proposal{entries: [][]byte{entry}}); ; {
-		if p.holders, err = c.replicate(ctx, payload); err != nil && done.Outvoted {
+	if err := ctx.Err(); err != nil { // the client has gone, perhaps to another node
+		return done, unproposedError{err}
+	}
+	for p := (proposal{}); ; {
+		if p.holders, err = c.replicateDated(ctx, request, &arrived, payload); err != nil && done.Outvoted {
 			return done, err // a try before the one that was outvoted may have committed
 		} else if err != nil {
 			return done, unproposedError{err}
 		}
+		entry = raftcmd.WithArrival(entry, arrived, c.Version())
+		p.entries = [][]byte{entry}
 		if done, err = c.commitOnce(ctx, p); err != nil || !done.Outvoted {
 			return done, err
 		}

@@ -27,9 +27,10 @@ const (
 	nameField protowire.Number = iota + 1
 	argumentsField
 	uploadField
-	fileField   // digest, size
-	inlineField // digest, size, stored bytes
-	actorField  // JSON
+	fileField    // digest, size
+	inlineField  // digest, size, stored bytes
+	actorField   // JSON
+	arrivedField // eight bytes; only from cluster version 2
 )
 
 var errMalformed = errors.New("the command is malformed")
@@ -73,6 +74,15 @@ func Stamp(data []byte, now time.Time) {
 	binary.BigEndian.PutUint64(data[timeAt:], uint64(now.UnixMilli()))
 }
 
+// WithArrival adds to an encoded command the period in which it arrived, in the
+// place of any earlier one. At version 1, whose nodes do not know the field, it does nothing.
+func WithArrival(data []byte, arrived storeapi.Period, version storeapi.Version) []byte {
+	if version < storeapi.Version2 {
+		return data
+	}
+	return appendField(data, arrivedField, binary.BigEndian.AppendUint64(nil, uint64(arrived)), nil)
+}
+
 // Decode reads a log entry. The change has no index yet, and shares memory with data.
 func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 	if len(data) < fieldsAt {
@@ -103,7 +113,9 @@ func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 		case field == inlineField && len(value) >= blobLength:
 			payload.Inline = append(payload.Inline, storeapi.Inline{Blob: parseBlob(value), Stored: value[blobLength:]})
 		case field == actorField && decodeAll(value, &change.Actor) == nil:
-		case field > actorField:
+		case field == arrivedField && len(value) == 8:
+			change.Arrived = storeapi.Period(binary.BigEndian.Uint64(value))
+		case field > arrivedField:
 			return nil, change, fmt.Errorf("field %d of a command is unknown to this build", field)
 		default:
 			return nil, change, errMalformed

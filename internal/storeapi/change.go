@@ -37,6 +37,7 @@ type Change struct {
 	Index   uint64    // a change whose index is not above the store's is skipped
 	Request ID        // a request that was applied lately is answered, not repeated
 	Time    time.Time // the proposer's clock
+	Arrived Period    // when the request reached a node, or earlier; 0 stands for now
 	Payload Payload
 	Actor   artifact.Actor
 }

@@ -15,6 +15,7 @@ import (
 // A Store is an open store. It is safe for concurrent use.
 type Store interface {
 	Uploads
+	Requests
 
 	// View calls read with the present state, and refuses during a restore.
 	View(read func(View) error) error
