@@ -1,6 +1,7 @@
 """PyTorch's own ways to save compiled code and load it again, as vLLM uses them.
 
-The arguments are a folder, "save" or "load", and the client's mode: "off", "graphs" or "precompile".
+The arguments are a folder, `save` or `load`, and the client's mode: `off`, `graphs` or
+`precompile`.
 """
 
 import functools
