@@ -45,6 +45,9 @@ func (s *replica) DropUnused(ask func([]artifact.Digest) (storeapi.Unused, error
 		if s.Index() <= unused.Index && s.files.retained == 0 {
 			for _, digest := range unused.Digests {
 				_ = os.Remove(s.blobPath(digest))
+				for _, upload := range s.files.settled.uploads { // applied but not yet durable, so they still link to it
+					_ = os.Remove(s.stagedPath(upload, digest))
+				}
 			}
 		}
 		s.files.mu.Unlock()

@@ -89,7 +89,7 @@ func TestTheRouteTakesPlainHTTPAndRefusesMalformedCalls(t *testing.T) {
 		body, want string
 		status     int
 	}{
-		{line + "seed\x00", `"tensors":[{"dtype":"int64","shape":[]}]}` + "\nA\x00\x00\x00\x00\x00\x00\x00", http.StatusOK},
+		{line + "seed\x00", `"tensors":[{"name":"report","dtype":"int64","shape":[]}]}` + "\nA\x00\x00\x00\x00\x00\x00\x00", http.StatusOK},
 		{line + "seed", "ends before tensor 0", http.StatusBadRequest},
 		{line + "seed\x00!", "1 bytes after", http.StatusBadRequest},
 		{strings.Replace(line, "[5]", "[1000000000000]", 1), "ends before tensor 0", http.StatusBadRequest},

@@ -135,7 +135,7 @@ func TestTheImageAndStatefulSetsSettingsFormACluster(t *testing.T) {
 			n.Env = append(n.Env, v.Name+"="+value)
 		}
 		for _, v := range n.Env {
-			if name, _, _ := strings.Cut(v, "="); !strings.Contains(help, "[$"+name+"]") {
+			if name, _, _ := strings.Cut(v, "="); name != "GOMEMLIMIT" && !strings.Contains(help, "[$"+name+"]") { // Go's runtime reads that one
 				t.Errorf("artifactd does not read %s", name)
 			}
 		}

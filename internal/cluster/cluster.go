@@ -147,7 +147,7 @@ func lockFolder(dir string) (*flock.Flock, error) {
 func openReplica(config Config, installed func(index, term uint64) error) (r *replica, err error) {
 	reserve := disk.NewReserve(config.Dir)
 	err = reserve.Retry(func() (err error) {
-		r, err = openFiles(config, installed)
+		r, err = openFiles(config, reserve, installed)
 		return err
 	})
 	if err != nil {
@@ -158,7 +158,7 @@ func openReplica(config Config, installed func(index, term uint64) error) (r *re
 	return r, nil
 }
 
-func openFiles(config Config, installed func(index, term uint64) error) (_ *replica, err error) {
+func openFiles(config Config, reserve *disk.Reserve, installed func(index, term uint64) error) (_ *replica, err error) {
 	r := &replica{}
 	defer func() {
 		if err != nil {
@@ -168,7 +168,7 @@ func openFiles(config Config, installed func(index, term uint64) error) (_ *repl
 	if r.lock, err = lockFolder(config.Dir); err != nil {
 		return nil, err
 	}
-	if r.identity, err = openIdentity(config); err != nil {
+	if r.identity, err = openIdentity(config, reserve); err != nil {
 		return nil, err
 	}
 	dir := filepath.Join(config.Dir, raftDir)

@@ -14,7 +14,7 @@ import (
 
 func TestANodesIDHasUpTo128Bytes(t *testing.T) {
 	for size, allowed := range map[int]bool{128: true, 129: false, 16 << 20: false} {
-		_, err := openIdentity(Config{Dir: t.TempDir(), ID: strings.Repeat("n", size)})
+		_, err := openIdentity(Config{Dir: t.TempDir(), ID: strings.Repeat("n", size)}, nil)
 		if (err == nil) != allowed || err != nil && (!strings.Contains(err.Error(), "up to 128") || len(err.Error()) > 400) {
 			t.Errorf("an ID of %d bytes: %.500v", size, err)
 		}
@@ -23,7 +23,7 @@ func TestANodesIDHasUpTo128Bytes(t *testing.T) {
 
 func TestANodeThatHasNotJoinedCannotBeRecovered(t *testing.T) {
 	config := Config{Dir: t.TempDir(), ID: "n1"}
-	_, err := openIdentity(config)
+	_, err := openIdentity(config, nil)
 	must(t, err)
 	if _, err := Recover(config.Dir); err == nil || !strings.Contains(err.Error(), "no state to recover") {
 		t.Errorf("got %v", err)

@@ -48,10 +48,10 @@ type identityFile struct {
 }
 
 // openIdentity reads or makes the node's identity, and begins a new incarnation of it.
-func openIdentity(config Config) (*identityFile, error) {
+func openIdentity(config Config, reserve *disk.Reserve) (*identityFile, error) {
 	f, err := readIdentity(config)
 	if err == nil {
-		f.incarnations, err = beginIncarnation(config.Dir, f.get().Member)
+		f.incarnations, err = beginIncarnation(config.Dir, f.get().Member, reserve)
 	}
 	return f, err
 }

@@ -68,10 +68,13 @@ type incarnationFile struct {
 
 	writing sync.Mutex
 	value   atomic.Pointer[incarnations]
+	unsaved atomic.Bool // the file is older than value
 }
 
 // beginIncarnation records a new start of the member in dir.
-func beginIncarnation(dir string, id raft.ServerID) (*incarnationFile, error) {
+//
+// On a full disk the record waits for room. If the node stops before that, its peers find it stale, which is safe.
+func beginIncarnation(dir string, id raft.ServerID, reserve *disk.Reserve) (*incarnationFile, error) {
 	var value incarnations
 	err := disk.ReadRecord(filepath.Join(dir, incarnationsName), incarnationsFormat, &value)
 	if err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, disk.ErrDamaged) {
@@ -90,10 +93,16 @@ func beginIncarnation(dir string, id raft.ServerID) (*incarnationFile, error) {
 
 	f := &incarnationFile{dir: dir}
 	f.value.Store(&value)
+	save := f.renewMarker
 	if value.Copied {
-		return f, f.update(func(*incarnations) {})
+		save = f.update
 	}
-	return f, f.renewMarker(func(*incarnations) {})
+	err = reserve.Retry(func() error { return save(func(*incarnations) {}) })
+	if disk.IsFull(err) {
+		f.unsaved.Store(true)
+		return f, nil
+	}
+	return f, err
 }
 
 func (f *incarnationFile) get() *incarnations { return f.value.Load() }
@@ -106,7 +115,9 @@ func (f *incarnationFile) update(change func(*incarnations)) error {
 	value.Peers = maps.Clone(value.Peers)
 	change(&value)
 	f.value.Store(&value)
-	return disk.WriteRecord("incarnations", filepath.Join(f.dir, incarnationsName), incarnationsFormat, value)
+	err := disk.WriteRecord("incarnations", filepath.Join(f.dir, incarnationsName), incarnationsFormat, value)
+	f.unsaved.Store(err != nil)
+	return err
 }
 
 // renewMarker is update for a folder that is known to be the member's latest. Each start has
@@ -133,12 +144,17 @@ func (f *incarnationFile) renewMarker(change func(*incarnations)) error {
 	return nil
 }
 
-// rewriteDeleted writes the file again if it is gone, or else the next start would seem stale.
+// rewriteDeleted writes the file again if it is gone or outdated, or else the next start would seem stale.
 func (f *incarnationFile) rewriteDeleted() (bool, error) {
-	if disk.Exists(filepath.Join(f.dir, incarnationsName)) {
+	deleted := !disk.Exists(filepath.Join(f.dir, incarnationsName))
+	if !deleted && !f.unsaved.Load() {
 		return false, nil
 	}
-	return true, f.update(func(*incarnations) {})
+	err := f.update(func(*incarnations) {})
+	if disk.IsFull(err) { // the next check tries again
+		return false, nil
+	}
+	return deleted, err
 }
 
 func (c *Cluster) incarnations() *incarnations { return c.identity.incarnations.get() }

@@ -865,6 +865,7 @@ components:
         role: {type: string, enum: [leader, follower, replica]}
         revision: {$ref: "#/components/schemas/Revision"}
         problem: {type: string, description: "Why it is unreachable or unwell."}
+        version: {type: integer, minimum: 2, description: "The latest cluster version that it speaks. Left out if that is 1, or if it did not answer."}
 
     Status:
       allOf:
@@ -875,6 +876,7 @@ components:
             leader: {type: string, description: "An ID."}
             usage: {$ref: "#/components/schemas/Usage"}
             nodes: {type: array, items: {$ref: "#/components/schemas/Node"}}
+            version: {type: integer, minimum: 1, description: "The cluster version. A node that speaks only version 1 leaves it out."}
 
     Verification:
       type: object

@@ -191,12 +191,13 @@ func (s *Service) run(ctx context.Context, call *artifact.Call, memory *scratch)
 	if err != nil {
 		return nil, err
 	}
-	if declared := f.Code().Outputs; len(result.Outputs) != len(declared) {
-		return nil, fmt.Errorf("the code declares %d outputs, and its entry gave %d", len(declared), len(result.Outputs))
+	var names []string
+	if declared := f.Code().Outputs; len(declared) == len(result.Outputs) { // a Go program may publish a code that declares none
+		names = binding.Names(declared)
 	}
 	return &artifact.Answer{
 		Code: f.Code().Hash, Entry: result.Entry.ID(), Source: string(result.Origin),
 		ArenaBytes: result.ArenaBytes, Profile: result.Profile,
-		Outputs: result.Outputs, OutputNames: binding.Names(f.Code().Outputs),
+		Outputs: result.Outputs, OutputNames: names,
 	}, nil
 }

@@ -256,7 +256,8 @@ class Graphs:
         return None
 
     def _publish(self, compile: _Compile, entry: Any, content: bytes, notes: Document) -> None:
-        report, files = self.sharing.report, {}
+        report = self.sharing.report
+        files: dict[str, bytes] = {}
         for graph in entries.graphs_in(entry):
             files |= self._kernels.of_module(entries.module_of(graph))
         if files and libraries.fell_back_to_scalar():
