@@ -40,8 +40,8 @@ linters:
           files: ["${base-path}/planner/**", "!$test"]
           deny: *project
           allow:
-            - github.com/artifactd/artifactd/internal/memory
-            - github.com/artifactd/artifactd/internal/textfile
+            - github.com/artifactd/artifactd/internal/system/memory
+            - github.com/artifactd/artifactd/internal/format/textfile
             - github.com/artifactd/artifactd/planner
         guard:
           list-mode: lax
@@ -55,7 +55,7 @@ linters:
           deny: *project
           allow:
             - github.com/artifactd/artifactd/artifact
-            - github.com/artifactd/artifactd/internal/memory
+            - github.com/artifactd/artifactd/internal/system/memory
             - github.com/artifactd/artifactd/kernel
         client:
           list-mode: lax
@@ -64,8 +64,8 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/client
-            - github.com/artifactd/artifactd/internal/binding
-            - github.com/artifactd/artifactd/internal/callwire
+            - github.com/artifactd/artifactd/internal/worker/binding
+            - github.com/artifactd/artifactd/internal/format/callwire
         store:
           list-mode: lax
           files: ["${base-path}/store/**", "!$test"]
@@ -76,8 +76,8 @@ linters:
               desc: the store knows nothing of Raft
           allow:
             - github.com/artifactd/artifactd/artifact
-            - github.com/artifactd/artifactd/internal/disk
-            - github.com/artifactd/artifactd/internal/storeapi
+            - github.com/artifactd/artifactd/internal/system/disk
+            - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/store
         raftfsm:
           list-mode: lax
@@ -85,9 +85,9 @@ linters:
           deny: *project
           allow:
             - github.com/artifactd/artifactd/artifact
-            - github.com/artifactd/artifactd/internal/disk
-            - github.com/artifactd/artifactd/internal/raftcmd
-            - github.com/artifactd/artifactd/internal/storeapi
+            - github.com/artifactd/artifactd/internal/system/disk
+            - github.com/artifactd/artifactd/internal/storage/raftcmd
+            - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/store
         exec:
           list-mode: lax
@@ -96,7 +96,7 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/exec
-            - github.com/artifactd/artifactd/internal/memory
+            - github.com/artifactd/artifactd/internal/system/memory
             - github.com/artifactd/artifactd/kernel
             - github.com/artifactd/artifactd/planner
         precompile:
@@ -107,7 +107,7 @@ linters:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/exec
             - github.com/artifactd/artifactd/guard
-            - github.com/artifactd/artifactd/internal/cache
+            - github.com/artifactd/artifactd/internal/worker/cache
             - github.com/artifactd/artifactd/precompile
         compiler:
           list-mode: lax
@@ -117,7 +117,7 @@ linters:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/compiler
             - github.com/artifactd/artifactd/guard
-            - github.com/artifactd/artifactd/internal/memory
+            - github.com/artifactd/artifactd/internal/system/memory
             - github.com/artifactd/artifactd/kernel
             - github.com/artifactd/artifactd/planner
 

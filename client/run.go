@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/binding"
-	"github.com/artifactd/artifactd/internal/callwire"
+	"github.com/artifactd/artifactd/internal/format/callwire"
+	"github.com/artifactd/artifactd/internal/worker/binding"
 )
 
 // Run executes a call on a daemon that was started with --allow-remote. If one

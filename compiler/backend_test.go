@@ -13,7 +13,7 @@ import (
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/compiler/internal/codegen"
 	"github.com/artifactd/artifactd/compiler/internal/lower"
-	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 )
 
 // The expected value is the backend's own version, so the only way to make this

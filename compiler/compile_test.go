@@ -13,7 +13,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
-	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 	"github.com/artifactd/artifactd/kernel"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
-	"github.com/artifactd/artifactd/internal/capped"
+	"github.com/artifactd/artifactd/internal/testing/capped"
 	"github.com/artifactd/artifactd/kernel"
 )
 

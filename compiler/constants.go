@@ -11,7 +11,7 @@ import (
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/codegen"
 	"github.com/artifactd/artifactd/compiler/internal/ir"
-	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/system/memory"
 	"github.com/artifactd/artifactd/kernel"
 )
 

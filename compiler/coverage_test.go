@@ -15,8 +15,8 @@ import (
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/guard"
-	"github.com/artifactd/artifactd/internal/onnxtest"
-	"github.com/artifactd/artifactd/internal/property"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/property"
 )
 
 // describes reads an annotation as a user would, and reports whether it promises these inputs.

@@ -14,8 +14,8 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/capped"
-	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/capped"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 )
 
 const mib, gib = 1 << 20, 1 << 30

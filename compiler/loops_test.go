@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/capped"
-	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/capped"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 )
 
 func TestALoopThatNoStoredTensorBoundsIsRefused(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler/internal/lower"
 	"github.com/artifactd/artifactd/compiler/internal/onnx"
-	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/system/memory"
 )
 
 // maxModelBytes is protobuf's limit on a message. Larger weights are external data.

@@ -15,7 +15,7 @@ import (
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/guard"
-	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 )
 
 func missing(t *testing.T, format string, args ...any) {

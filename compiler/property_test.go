@@ -6,7 +6,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
-	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 )
 
 func agrees(t *testing.T, model *compiler.Model, p *program, inputs []artifact.Tensor) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 )
 
 type attrs = onnxtest.Attrs

@@ -10,7 +10,7 @@ import (
 	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/compiler/internal/lower"
 	"github.com/artifactd/artifactd/guard"
-	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/system/memory"
 	"github.com/artifactd/artifactd/kernel"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/artifactd/artifactd/exec/internal/native"
-	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/system/memory"
 )
 
 // ErrTooManyBlocked is matched by the error of an await that would block more than

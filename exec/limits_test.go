@@ -11,7 +11,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/capped"
+	"github.com/artifactd/artifactd/internal/testing/capped"
 )
 
 // loadError loads the entry as it stands, under a cap, and wants a refusal.

@@ -12,7 +12,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec/internal/layout"
 	"github.com/artifactd/artifactd/exec/internal/native"
-	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/system/memory"
 )
 
 // A DamagedError says that a file does not hold the blob it was opened as. The

@@ -15,7 +15,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/property"
+	"github.com/artifactd/artifactd/internal/testing/property"
 	"github.com/artifactd/artifactd/planner"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
-	"github.com/artifactd/artifactd/internal/property"
+	"github.com/artifactd/artifactd/internal/testing/property"
 )
 
 type config struct {

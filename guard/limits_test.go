@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/artifactd/artifactd/internal/capped"
+	"github.com/artifactd/artifactd/internal/testing/capped"
 )
 
 // document joins guards until there are count of them, or no more fit in size bytes.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 // TestRealModelsGiveONNXRuntimesOutputs runs each folder that bench/models/export.py wrote.

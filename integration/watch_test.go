@@ -9,8 +9,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 	"github.com/artifactd/artifactd/precompile"
 )
 

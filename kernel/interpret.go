@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/system/memory"
 )
 
 // ErrIndex reports an index in the data, such as a token ID, that lies outside

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/text/encoding/charmap"
 
-	"github.com/artifactd/artifactd/internal/memory"
-	"github.com/artifactd/artifactd/internal/textfile"
+	"github.com/artifactd/artifactd/internal/format/textfile"
+	"github.com/artifactd/artifactd/internal/system/memory"
 )
 
 // The limits on a CSV. A spreadsheet has no more rows than maxCSVBuffers.

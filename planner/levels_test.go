@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/artifactd/artifactd/internal/property"
+	"github.com/artifactd/artifactd/internal/testing/property"
 	"github.com/artifactd/artifactd/planner"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/artifactd/artifactd/internal/capped"
+	"github.com/artifactd/artifactd/internal/testing/capped"
 	"github.com/artifactd/artifactd/planner"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/system/memory"
 	"github.com/artifactd/artifactd/planner/internal/solver"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/artifactd/artifactd/internal/property"
+	"github.com/artifactd/artifactd/internal/testing/property"
 	"github.com/artifactd/artifactd/planner"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/cache"
+	"github.com/artifactd/artifactd/internal/worker/cache"
 )
 
 // ErrNoCompiler is matched by the error of a [Source] that cannot compile on this

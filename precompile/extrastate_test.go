@@ -12,7 +12,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
-	"github.com/artifactd/artifactd/internal/property"
+	"github.com/artifactd/artifactd/internal/testing/property"
 	"github.com/artifactd/artifactd/precompile"
 )
 

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/artifactd/artifactd/internal/raftcmd"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // apply runs a command, and writes its audit record in the same change.

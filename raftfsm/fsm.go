@@ -2,7 +2,7 @@
 // applies the commands in the log, and [Snapshots] lets the database stand for
 // Raft's snapshots.
 //
-// The commands are the daemon's own. They are declared in internal/raftcmd, and
+// The commands are the daemon's own. They are declared in internal/storage/raftcmd, and
 // only their encoding is kept from one release to the next.
 package raftfsm
 
@@ -13,8 +13,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/artifactd/artifactd/internal/raftcmd"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 const marksKept = 256

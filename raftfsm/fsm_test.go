@@ -17,10 +17,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/property"
-	"github.com/artifactd/artifactd/internal/raftcmd"
-	"github.com/artifactd/artifactd/internal/sample"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/testing/property"
+	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/raftfsm"
 	"github.com/artifactd/artifactd/store"
 )

@@ -9,9 +9,9 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
-	"github.com/artifactd/artifactd/internal/admit"
-	"github.com/artifactd/artifactd/internal/raftcmd"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/service/admit"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/raftfsm"
 	"github.com/artifactd/artifactd/store"
 )

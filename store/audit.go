@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 

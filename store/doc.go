@@ -2,7 +2,7 @@
 // the blobs behind them. It knows nothing of Raft.
 //
 // Other programs reach a store through package client. What [Open] returns is
-// the daemon's own: it is declared in internal/storeapi, and may change in any
+// the daemon's own: it is declared in internal/storage/storeapi, and may change in any
 // release, while a folder or a backup opens in every later one.
 //
 // Every write is a change, which is applied in a transaction. Applying the same

@@ -1,6 +1,6 @@
 package store
 
-import "github.com/artifactd/artifactd/internal/disk"
+import "github.com/artifactd/artifactd/internal/system/disk"
 
 // makeFolders creates the folders for blobs, at first and whenever someone has deleted them.
 func (u *staging) makeFolders() error {

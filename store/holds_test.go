@@ -8,8 +8,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/property"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/testing/property"
 )
 
 func TestEvictionTakesExactlyTheObjectsThatAreNotHeld(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // maxInherited bounds the edges that the new entries of one publication inherit, in all.

@@ -10,7 +10,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 

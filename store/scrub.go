@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 func (v *view) Checksum() string { return fmt.Sprintf("%016x", v.kv.Head().Sum) }

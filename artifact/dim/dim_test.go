@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact/dim"
-	"github.com/artifactd/artifactd/internal/capped"
+	"github.com/artifactd/artifactd/internal/testing/capped"
 )
 
 func Example() {

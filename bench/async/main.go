@@ -20,7 +20,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/bundle/bundletest"
+	"github.com/artifactd/artifactd/internal/format/bundle/bundletest"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // rounds is how often the servers take turns. Each figure is a median over them.

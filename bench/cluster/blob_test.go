@@ -16,8 +16,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/sample"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/sample"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // anonymous returns a process's anonymous resident memory, in MiB. It needs Linux.

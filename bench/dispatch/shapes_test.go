@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 // tokens returns the three inputs of a BERT-like encoder.

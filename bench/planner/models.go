@@ -11,8 +11,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
-	"github.com/artifactd/artifactd/internal/shape"
-	"github.com/artifactd/artifactd/internal/storedplan"
+	"github.com/artifactd/artifactd/internal/format/shape"
+	"github.com/artifactd/artifactd/internal/format/storedplan"
 	"github.com/artifactd/artifactd/planner"
 )
 

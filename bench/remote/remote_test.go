@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/onnxtest"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 const elements = 1 << 18 // of float32: 1 MiB

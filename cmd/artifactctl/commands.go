@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/completion"
+	"github.com/artifactd/artifactd/internal/cli/completion"
 )
 
 // commands lists every command, in the order of the help. Each has its own file.

@@ -4,9 +4,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/bytesize"
-	"github.com/artifactd/artifactd/internal/ctl"
-	"github.com/artifactd/artifactd/internal/gocache"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
+	"github.com/artifactd/artifactd/internal/cli/gocache"
+	"github.com/artifactd/artifactd/internal/format/bytesize"
 )
 
 func gocacheprogCommand() *cli.Command {

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/ctl"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
 )
 
 // maxPath bounds the steps printed for one entry, so that a long chain costs no more than its length.

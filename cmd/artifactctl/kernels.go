@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/ctl"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
 )
 
 func kernelFlags() []cli.Flag {

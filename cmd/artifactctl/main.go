@@ -12,8 +12,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/terminal"
-	"github.com/artifactd/artifactd/internal/version"
+	"github.com/artifactd/artifactd/internal/cli/terminal"
+	"github.com/artifactd/artifactd/internal/system/version"
 	"github.com/artifactd/artifactd/precompile"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/npy"
-	"github.com/artifactd/artifactd/internal/onnxtest"
+	"github.com/artifactd/artifactd/internal/format/npy"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"artifactctl": main}) }

@@ -13,10 +13,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/bytesize"
-	"github.com/artifactd/artifactd/internal/ctl"
-	"github.com/artifactd/artifactd/internal/shape"
-	"github.com/artifactd/artifactd/internal/storedplan"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
+	"github.com/artifactd/artifactd/internal/format/bytesize"
+	"github.com/artifactd/artifactd/internal/format/shape"
+	"github.com/artifactd/artifactd/internal/format/storedplan"
 	"github.com/artifactd/artifactd/planner"
 )
 

@@ -3,7 +3,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/artifactd/artifactd/internal/ctl"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
 )
 
 // profile writes the table of run --profile, if there is one.

@@ -4,8 +4,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/ctl"
-	"github.com/artifactd/artifactd/internal/tensorview"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
+	"github.com/artifactd/artifactd/internal/cli/tensorview"
 	"github.com/artifactd/artifactd/precompile"
 )
 

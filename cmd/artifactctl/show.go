@@ -8,8 +8,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
-	"github.com/artifactd/artifactd/internal/ctl"
-	"github.com/artifactd/artifactd/internal/terminal"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
+	"github.com/artifactd/artifactd/internal/cli/terminal"
 )
 
 func showCommand() *cli.Command {

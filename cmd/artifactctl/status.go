@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/ctl"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
 )
 
 func statusCommand() *cli.Command {

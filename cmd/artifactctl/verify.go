@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/ctl"
+	"github.com/artifactd/artifactd/internal/cli/ctl"
 )
 
 func verifyCommand() *cli.Command {

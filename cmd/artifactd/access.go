@@ -6,9 +6,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/certs"
-	"github.com/artifactd/artifactd/internal/node"
-	"github.com/artifactd/artifactd/internal/textfile"
+	"github.com/artifactd/artifactd/internal/access/certs"
+	"github.com/artifactd/artifactd/internal/daemon/node"
+	"github.com/artifactd/artifactd/internal/format/textfile"
 )
 
 // strongToken is the length below which an admin token draws a warning.

@@ -12,7 +12,7 @@ import (
 	"github.com/BurntSushi/toml"
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/textfile"
+	"github.com/artifactd/artifactd/internal/format/textfile"
 )
 
 func configFlag() cli.Flag {

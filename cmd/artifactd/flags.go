@@ -12,8 +12,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/bytesize"
-	"github.com/artifactd/artifactd/internal/node"
+	"github.com/artifactd/artifactd/internal/daemon/node"
+	"github.com/artifactd/artifactd/internal/format/bytesize"
 )
 
 const (

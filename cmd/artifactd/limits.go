@@ -6,10 +6,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/bytesize"
-	"github.com/artifactd/artifactd/internal/limit"
-	"github.com/artifactd/artifactd/internal/storeapi"
-	"github.com/artifactd/artifactd/internal/wire"
+	"github.com/artifactd/artifactd/internal/access/limit"
+	"github.com/artifactd/artifactd/internal/format/bytesize"
+	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 const (

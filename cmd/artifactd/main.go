@@ -13,10 +13,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/artifactd/artifactd/internal/cli/completion"
 	"github.com/artifactd/artifactd/internal/cluster"
-	"github.com/artifactd/artifactd/internal/completion"
-	"github.com/artifactd/artifactd/internal/node"
-	"github.com/artifactd/artifactd/internal/version"
+	"github.com/artifactd/artifactd/internal/daemon/node"
+	"github.com/artifactd/artifactd/internal/system/version"
 )
 
 // errUsage marks an error in the command line, for exit status 2.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/artifactd/artifactd/internal/bytesize"
-	"github.com/artifactd/artifactd/internal/remote"
+	"github.com/artifactd/artifactd/internal/daemon/remote"
+	"github.com/artifactd/artifactd/internal/format/bytesize"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/httpapi"
-	"github.com/artifactd/artifactd/internal/redis"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/daemon/httpapi"
+	"github.com/artifactd/artifactd/internal/daemon/redis"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // Who gets in. "inside" may write and execute in the namespaces that the table uses, "outside" in others, and "star" in *.

@@ -21,7 +21,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 var soak = flag.Duration("soak", 0, "run the mixed load for this long")

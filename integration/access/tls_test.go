@@ -22,7 +22,7 @@ import (
 
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/access"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // certify makes a certificate for loopback. With no issuer it is an authority.

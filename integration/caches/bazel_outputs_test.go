@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // When first and second are hits, Bazel leaves first.txt in the cache until last needs it.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 func bazelCache(t *testing.T, n *testcluster.Node) folder {

@@ -20,9 +20,9 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/sample"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/wire"
+	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/testing/sample"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // ctl runs artifactctl and decodes its answer into result, which may be nil. An error has its message.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/storeapi"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 	"github.com/artifactd/artifactd/store"
 )
 

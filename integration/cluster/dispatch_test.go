@@ -7,14 +7,14 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/sample"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/web"
+	"github.com/artifactd/artifactd/internal/daemon/web"
+	"github.com/artifactd/artifactd/internal/testing/sample"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 func TestEveryWayOfUsingACodeKeepsItFromEviction(t *testing.T) {
 	t.Parallel()
-	const limit = 5_500_000 // the three codes and seven objects
+	const limit = 5_500_000                                       // the three codes and seven objects
 	c := testcluster.Start(t, 1, "--max-size", fmt.Sprint(limit)) // a leader does not wait for a slow follower's reads
 	all, ctx := c.Client(), t.Context()
 	uses := map[string]func(artifact.Digest) error{

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/sample"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/sample"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // around names the failpoints on both sides of each step. A step that ends in a

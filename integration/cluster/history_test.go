@@ -16,7 +16,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/sample"
+	"github.com/artifactd/artifactd/internal/testing/sample"
 )
 
 // keys is how many objects are overwritten and deleted again and again.

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/artifactd/artifactd/internal/embedded"
-	"github.com/artifactd/artifactd/internal/sample"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/storage/embedded"
+	"github.com/artifactd/artifactd/internal/testing/sample"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 	"github.com/artifactd/artifactd/store"
 )
 

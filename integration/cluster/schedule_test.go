@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"strings"
 
-	"github.com/artifactd/artifactd/internal/crashfs"
+	"github.com/artifactd/artifactd/internal/testing/crashfs"
 )
 
 // A fault is one kind of step in a schedule.

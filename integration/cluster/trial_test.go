@@ -18,9 +18,9 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/crashfs"
-	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/system/disk"
+	"github.com/artifactd/artifactd/internal/testing/crashfs"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 const (

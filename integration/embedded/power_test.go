@@ -15,10 +15,10 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/crashfs"
-	"github.com/artifactd/artifactd/internal/embedded"
-	"github.com/artifactd/artifactd/internal/sample"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/storage/embedded"
+	"github.com/artifactd/artifactd/internal/testing/crashfs"
+	"github.com/artifactd/artifactd/internal/testing/sample"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // With this variable set, the test binary is a user of the store in that folder. The store maps

@@ -14,14 +14,14 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/bundle/bundletest"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/format/bundle/bundletest"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 const (
 	softmax = "../../examples/c-bundle"
-	moody   = "../../internal/isolate/testdata/moody"
+	moody   = "../../internal/worker/isolate/testdata/moody"
 	digits  = "../../examples/digits/digits.onnx"
 )
 

@@ -14,10 +14,10 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/bundle/bundletest"
-	"github.com/artifactd/artifactd/internal/capped"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/format/bundle/bundletest"
+	"github.com/artifactd/artifactd/internal/testing/capped"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 // peakMiB returns the most memory that a process has had resident.

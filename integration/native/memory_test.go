@@ -12,11 +12,11 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/capped"
-	"github.com/artifactd/artifactd/internal/npy"
-	"github.com/artifactd/artifactd/internal/onnxtest"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/format/npy"
+	"github.com/artifactd/artifactd/internal/testing/capped"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 func TestWhatDoesNotFitUnderAMemoryCapIsRefused(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/onnxtest"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 func TestLoadServesTheRangeThatItPrintsAndSaysWhyThatIsLessThanAsked(t *testing.T) {

@@ -17,10 +17,10 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/bundle"
-	"github.com/artifactd/artifactd/internal/bundle/bundletest"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/format/bundle"
+	"github.com/artifactd/artifactd/internal/format/bundle/bundletest"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 	"github.com/artifactd/artifactd/precompile"
 )
 

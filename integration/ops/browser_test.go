@@ -16,9 +16,9 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/onnxtest"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/testing/onnxtest"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 // A tab is a headless Chromium that can reach only this machine.

@@ -20,13 +20,13 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/httpapi"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/testworker"
+	"github.com/artifactd/artifactd/internal/daemon/httpapi"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
 func loadDescription(t *testing.T) *openapi3.T {
-	doc, err := openapi3.NewLoader().LoadFromFile("../../internal/httpapi/openapi.yaml")
+	doc, err := openapi3.NewLoader().LoadFromFile("../../internal/daemon/httpapi/openapi.yaml")
 	must(t, err)
 	must(t, doc.Validate(t.Context()))
 	return doc

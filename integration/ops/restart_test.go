@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/testcluster"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 func TestARollingRestartDropsNoRequest(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/testcluster"
-	"github.com/artifactd/artifactd/internal/web"
+	"github.com/artifactd/artifactd/internal/daemon/web"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // publishMany publishes n codes side by side.

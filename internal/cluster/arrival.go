@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // The store refuses a write that arrived too many periods ago (store/requests.go), so a node

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storeapi"
-	"github.com/artifactd/artifactd/internal/wire"
+	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 const transfers = 4 // at once, to or from one peer

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storeapi"
-	"github.com/artifactd/artifactd/internal/wire"
+	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // maxMessage bounds a call and its answer. The largest is a step of a restore with the largest row.

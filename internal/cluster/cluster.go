@@ -22,10 +22,10 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/artifactd/artifactd/internal/access"
-	"github.com/artifactd/artifactd/internal/certs"
-	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/internal/raftlog"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/access/certs"
+	"github.com/artifactd/artifactd/internal/cluster/raftlog"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/disk"
 	"github.com/artifactd/artifactd/raftfsm"
 	"github.com/artifactd/artifactd/store"
 )

@@ -8,8 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
 func TestANodesIDHasUpTo128Bytes(t *testing.T) {

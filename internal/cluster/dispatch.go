@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/raftcmd"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // Timeline is [storeapi.View.Timeline], linearizable. Like [Cluster.State], it counts as a use of the code.

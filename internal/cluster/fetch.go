@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // fetch gets this replica a good copy of a blob. Callers share one download, which outlives them.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
 const folderCheckEvery = 500 * time.Millisecond

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 const (

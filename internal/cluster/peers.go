@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/wire"
+	"github.com/artifactd/artifactd/internal/format/wire"
 )
 
 // PeerPrefix starts the paths on which nodes talk to each other.

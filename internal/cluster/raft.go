@@ -12,8 +12,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/failpoint"
-	"github.com/artifactd/artifactd/internal/raftlog"
+	"github.com/artifactd/artifactd/internal/cluster/raftlog"
+	"github.com/artifactd/artifactd/internal/system/failpoint"
 )
 
 const (

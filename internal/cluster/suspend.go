@@ -4,8 +4,8 @@ import (
 	"runtime"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/internal/raftlog"
+	"github.com/artifactd/artifactd/internal/cluster/raftlog"
+	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
 // awaitLog runs while Raft is stopped. If a full disk has failed the log, it waits for room and reopens it.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/raftcmd"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // tokenLease is how long a node trusts its copy of the tokens after it last made

@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/artifactd/artifactd/internal/failpoint"
+	"github.com/artifactd/artifactd/internal/system/failpoint"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/raftcmd"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // The cluster's version is part of the replicated state, and only rises. The leader

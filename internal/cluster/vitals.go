@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/internal/lookups"
-	"github.com/artifactd/artifactd/internal/version"
+	"github.com/artifactd/artifactd/internal/service/lookups"
+	"github.com/artifactd/artifactd/internal/system/disk"
+	"github.com/artifactd/artifactd/internal/system/version"
 )
 
 // surveyWait is how long a member has to give its vitals.

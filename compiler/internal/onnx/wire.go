@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/artifactd/artifactd/internal/memory"
+	"github.com/artifactd/artifactd/internal/system/memory"
 )
 
 // A parser walks protobuf messages and keeps the first error. It uses the wire

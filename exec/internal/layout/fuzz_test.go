@@ -7,7 +7,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec/internal/layout"
-	"github.com/artifactd/artifactd/internal/bundle/bundletest"
+	"github.com/artifactd/artifactd/internal/format/bundle/bundletest"
 )
 
 func FuzzProgram(f *testing.F) {

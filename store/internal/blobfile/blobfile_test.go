@@ -13,9 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/capped"
-	"github.com/artifactd/artifactd/internal/property"
-	"github.com/artifactd/artifactd/internal/sample"
+	"github.com/artifactd/artifactd/internal/testing/capped"
+	"github.com/artifactd/artifactd/internal/testing/property"
+	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
 

@@ -19,8 +19,8 @@ import (
 	"github.com/google/btree"
 	"go.etcd.io/bbolt"
 
-	"github.com/artifactd/artifactd/internal/disk"
-	"github.com/artifactd/artifactd/internal/storeapi"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
 // Options say how to open a database.

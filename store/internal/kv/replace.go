@@ -8,7 +8,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
 // buildBatch bounds the bytes that building a file holds in memory.

@@ -10,7 +10,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
 // bulkBatch is small, since deleting a value copies its neighbours to new pages.

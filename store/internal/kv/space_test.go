@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/artifactd/artifactd/internal/disk"
+	"github.com/artifactd/artifactd/internal/system/disk"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 

@@ -1,0 +1,114 @@
+package ctl
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"strings"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/format/bundle"
+	"github.com/artifactd/artifactd/internal/format/shape"
+	"github.com/artifactd/artifactd/precompile"
+)
+
+// LoadOptions say what the load command compiles.
+type LoadOptions struct {
+	Name     string            // "" for the file's base name
+	Shapes   []shape.Shape     // with none, every open axis stays open
+	Targets  []artifact.Target // with none, this machine
+	Depends  []string
+	OptLevel int
+	Revive   bool // load a bundle even if it has been invalidated
+}
+
+// A LoadReport is the result of the load command.
+type LoadReport struct {
+	Code     artifact.Digest   `json:"code"`
+	Name     string            `json:"name"`
+	Revision artifact.Revision `json:"revision"`
+	Entries  []Loaded          `json:"entries"`
+	Narrowed []Narrowed        `json:"narrowed,omitempty"`
+}
+
+// Narrowed is one reason why an entry serves fewer sizes than the command asked for.
+type Narrowed struct {
+	Entry artifact.Digest `json:"entry"`
+	artifact.Narrowing
+}
+
+// A notingSource keeps the narrowings of each build, by the guards of its entry.
+type notingSource struct {
+	precompile.Source
+	narrowed map[string][]artifact.Narrowing
+}
+
+func (s notingSource) Compile(ctx context.Context, v artifact.Variant) (*artifact.Build, error) {
+	build, err := s.Source.Compile(ctx, v)
+	if err == nil && len(build.Narrowed) > 0 {
+		s.narrowed[string(build.Entry.Guards)] = build.Narrowed
+	}
+	return build, err
+}
+
+// A Loaded entry is one that the load command published or found there.
+type Loaded struct {
+	ID         artifact.Digest `json:"id"`
+	Target     string          `json:"target"`
+	Annotation string          `json:"annotation"`
+}
+
+// defaultName returns a file's base name without its extension.
+func defaultName(path string) string {
+	base := filepath.Base(path)
+	return cmp.Or(strings.TrimSuffix(base, filepath.Ext(base)), base)
+}
+
+// Load precompiles a model file, one variant for each shape and target.
+func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*LoadReport, error) {
+	if isFolder(path) || bundle.Is(path) {
+		return s.loadBundle(ctx, path, opts)
+	}
+	source, err := s.compiler(opts.OptLevel).OpenFile(path)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	if len(opts.Shapes) == 0 {
+		opts.Shapes = []shape.Shape{{}}
+	}
+	if len(opts.Targets) == 0 {
+		opts.Targets = []artifact.Target{artifact.Host()}
+	}
+	load := precompile.LoadOptions{Name: cmp.Or(opts.Name, defaultName(path))}
+	for _, sh := range opts.Shapes {
+		variant, err := sh.Variant(source.Code().Inputs)
+		if err != nil {
+			return nil, err
+		}
+		for _, variant.Target = range opts.Targets {
+			load.Variants = append(load.Variants, variant)
+		}
+	}
+	if load.Depends, err = s.edges(ctx, opts.Depends); err != nil {
+		return nil, err
+	}
+	defer s.Cache.Trim() // the compile adds kernels to it
+	noting := notingSource{source, map[string][]artifact.Narrowing{}}
+	loaded, err := s.dispatcher(precompile.Config{}).Load(ctx, noting, load)
+	if err != nil {
+		return nil, err
+	}
+	report := &LoadReport{Code: source.Code().Hash, Name: load.Name, Revision: loaded.Revision}
+	for _, e := range loaded.Entries {
+		report.Entries = append(report.Entries, Loaded{e.ID(), e.Target.String(), e.Annotation})
+		for i, n := range noting.narrowed[string(e.Guards)] {
+			if i == 0 {
+				s.Printer.Say("entry %s serves only part of %s:", e.ID().Short(), n.Asked)
+			}
+			s.Printer.Say("  node %q needs %s", n.Node, n.Condition)
+			report.Narrowed = append(report.Narrowed, Narrowed{e.ID(), n})
+		}
+	}
+	return report, nil
+}

@@ -1,0 +1,124 @@
+// Package ctl is what artifactctl does, apart from its flags and its printing.
+package ctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/cli/terminal"
+	"github.com/artifactd/artifactd/internal/storage/embedded"
+	"github.com/artifactd/artifactd/internal/worker/cache"
+	"github.com/artifactd/artifactd/internal/worker/onnxbackend"
+	"github.com/artifactd/artifactd/precompile"
+)
+
+// Options say which store and cache a session uses.
+type Options struct {
+	Servers   []string // with none, the embedded store in Data
+	Token     string
+	CA        string // a PEM file of authorities to trust instead of the system's
+	Data      string
+	Cache     string
+	CacheSize int64
+}
+
+// A Store is what the embedded store and a cluster's client have in common.
+type Store interface {
+	precompile.Store
+	Reset(ctx context.Context, code artifact.Digest, all bool) (int, artifact.Revision, error)
+	Invalidate(ctx context.Context, inv artifact.Invalidation) (*artifact.Fallout, error)
+	SetStrategy(ctx context.Context, code artifact.Digest, strategy artifact.Strategy) (artifact.Revision, error)
+	List(ctx context.Context) ([]artifact.Summary, error)
+	Status(ctx context.Context) (*artifact.Status, error)
+	Verify(ctx context.Context) ([]artifact.Verification, error)
+	Expire(ctx context.Context, age time.Duration) (int, error)
+	Collect(ctx context.Context, compact bool) (artifact.Collection, error)
+	Backup(ctx context.Context, w io.Writer) error
+	Restore(ctx context.Context, backup io.ReaderAt, size int64) (artifact.Backup, error)
+	Close() error
+}
+
+// A Session is one command's store and cache.
+type Session struct {
+	Store   Store // a *client.Client or an *embedded.Store
+	Cache   *cache.Cache
+	Printer *terminal.Printer
+
+	cluster   string // the servers, in a fixed order; "" for the embedded store
+	tempCache string
+	opts      Options
+}
+
+// Open starts a session. It does not contact a cluster yet.
+func Open(opts Options, printer *terminal.Printer) (*Session, error) {
+	s := &Session{Printer: printer, cluster: strings.Join(slices.Sorted(slices.Values(opts.Servers)), ",")}
+	var err error
+	if s.Store, err = openStore(opts); err != nil {
+		return nil, err
+	}
+	if opts.Cache == "" {
+		if user, err := os.UserCacheDir(); err == nil {
+			opts.Cache = filepath.Join(user, "artifactd")
+		} else if s.tempCache, err = os.MkdirTemp("", "artifactd-"); err == nil {
+			opts.Cache = s.tempCache
+		} else {
+			return nil, errors.Join(fmt.Errorf("no folder for the cache; set --cache: %w", err), s.Store.Close())
+		}
+	}
+	s.opts, s.Cache = opts, cache.New(opts.Cache, opts.CacheSize)
+	return s, nil
+}
+
+func openStore(opts Options) (Store, error) {
+	if len(opts.Servers) > 0 {
+		return newClient(opts)
+	}
+	if opts.Data == "" {
+		user, err := userDataDir()
+		if err != nil {
+			return nil, fmt.Errorf("no folder for the embedded store; set --data or --server: %w", err)
+		}
+		opts.Data = filepath.Join(user, "artifactd", "store")
+	}
+	return embedded.Open(opts.Data)
+}
+
+func userDataDir() (string, error) {
+	if dir := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(dir) {
+		return dir, nil
+	}
+	if runtime.GOOS == "darwin" {
+		return os.UserConfigDir()
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, ".local", "share"), err
+}
+
+// Close ends the session.
+func (s *Session) Close() error {
+	if s.tempCache != "" {
+		os.RemoveAll(s.tempCache)
+	}
+	return s.Store.Close()
+}
+
+func (s *Session) compiler(optLevel int) *onnxbackend.Compiler {
+	return onnxbackend.New(s.Cache, optLevel, s.Printer.Progress)
+}
+
+// dispatcher fills in config with the session's store, cache and printer.
+func (s *Session) dispatcher(config precompile.Config) *precompile.Dispatcher {
+	config.Store, config.StoreName = s.Store, s.cluster
+	config.CacheDir, config.CacheSize = s.opts.Cache, s.opts.CacheSize
+	config.Log, config.Progress = s.Printer.Logger(), s.Printer.Progress
+	return precompile.New(config)
+}

@@ -1,0 +1,46 @@
+package httpapi
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/format/wire"
+)
+
+const maxEntries = 1 << 14
+
+// A countedPublication has its entries counted before it is decoded, since an
+// empty one takes a hundred times more memory than text.
+type countedPublication artifact.Publication
+
+func (p *countedPublication) UnmarshalJSON(text []byte) error {
+	var outline struct{ Entries []struct{} }
+	if err := json.Unmarshal(text, &outline); err != nil {
+		return err
+	}
+	if len(outline.Entries) > maxEntries {
+		return fmt.Errorf("a publication has at most %d entries, not %d", maxEntries, len(outline.Entries))
+	}
+	return json.Unmarshal(text, (*artifact.Publication)(p))
+}
+
+// decodeExactly refuses a field that T lacks. It is for a request that would do
+// more if one were misspelt: make a token without limits, or a dry run real.
+func decodeExactly[T any](r *http.Request) (T, error) {
+	body, err := wire.Decode[exactly[T]](r)
+	return body.value, err
+}
+
+type exactly[T any] struct{ value T }
+
+func (e *exactly[T]) UnmarshalJSON(text []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&e.value); err != nil {
+		return fmt.Errorf("%.200w", err)
+	}
+	return nil
+}

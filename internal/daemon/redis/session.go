@@ -1,0 +1,199 @@
+package redis
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/artifactd/artifactd/internal/access/limit"
+	"github.com/artifactd/artifactd/internal/cluster"
+)
+
+const (
+	bufferSize = 16 << 10
+	// keepBuffers is how long an idle connection keeps its buffers.
+	keepBuffers = 100 * time.Millisecond
+)
+
+// A session is one client's connection.
+type session struct {
+	*Server
+	ctx  context.Context
+	peer *limit.Client
+	in   reader
+	out  writer
+
+	id        int64
+	name      string
+	namespace string
+	busy      bool // a command has begun to arrive
+	closing   bool
+
+	secret   string
+	greeting *time.Timer // closes the connection of a stranger
+	shutOut  error       // why the present command may not read
+}
+
+// A request is a command as a client sent it.
+type request struct {
+	name string // empty unless it is in the table
+	args []string
+	// value stands for the argument that is stored, which never is in args.
+	value cluster.Staged
+}
+
+// A replyError is an error reply, after which the session goes on. It starts with its code.
+type replyError string
+
+func (e replyError) Error() string { return string(e) }
+
+func errorf(format string, args ...any) error {
+	return replyError("ERR " + fmt.Sprintf(format, args...))
+}
+
+func (s *session) serve(conn net.Conn) {
+	defer func() {
+		if cause := recover(); cause != nil { // as net/http does, so that one request cannot end the node
+			s.Logger.Error("panic serving a Redis client", "panic", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	s.greeting = time.AfterFunc(s.Limiter.Greeting(), func() { _ = conn.Close() })
+	defer s.greeting.Stop()
+	if !s.Gate.Required() {
+		s.greeting.Stop()
+	}
+	s.out.link = &link{Conn: conn, session: s}
+	s.in.keep = s.peer.Keep
+	for first := make([]byte, 1); ; {
+		_ = conn.SetReadDeadline(time.Time{}) // fails only where Read does
+		if _, err := io.ReadFull(conn, first); err != nil || !s.answerUntilIdle(first) {
+			return
+		}
+	}
+}
+
+// answerUntilIdle answers the commands that start with the given bytes, and reports whether the session goes on.
+func (s *session) answerUntilIdle(start []byte) bool {
+	s.in.Reader = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), s.out.link), bufferSize)
+	s.out.Writer = bufio.NewWriterSize(s.out.link.Conn, bufferSize)
+	defer func() {
+		_ = s.out.Flush()
+		s.in.Reader, s.out.Writer = nil, nil
+	}()
+	for !s.closing {
+		s.busy = false
+		if _, err := s.in.Peek(1); err != nil {
+			return errors.Is(err, os.ErrDeadlineExceeded) && s.out.Flush() == nil
+		}
+		s.busy = true
+		s.peer.Begin()
+		err := s.answer()
+		s.peer.End()
+		if reply, ok := errors.AsType[replyError](err); ok {
+			s.out.error(string(reply))
+		} else if fault, ok := errors.AsType[protocolError](err); ok {
+			s.out.error("ERR Protocol error: " + string(fault))
+			return false
+		} else if err != nil {
+			return false
+		}
+	}
+	return false
+}
+
+// answer reads one command to its end, and runs it unless it is refused.
+func (s *session) answer() error {
+	if err := s.in.begin(); err != nil || s.in.left == 0 {
+		return err
+	}
+	var r request
+	defer s.Limiter.Leave(s.peer)
+	began := time.Now()
+	c, err := s.receive(&r)
+	if err == nil {
+		err = c.run(s, &r)
+	}
+	s.Metrics.TimeRedis(r.name, err, time.Since(began))
+	s.Cluster.Abandon(r.value) // unless it was written
+	if _, refused := errors.AsType[replyError](err); refused {
+		if err := s.in.skip(); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (s *session) receive(r *request) (command, error) {
+	name, err := s.in.text()
+	if err != nil {
+		return command{}, err
+	}
+	upper := strings.ToUpper(name)
+	c, known := commands[upper]
+	if !known {
+		return c, errorf("unknown command %.40q: artifactd has only the string commands of a cache", name)
+	}
+	r.name = upper
+	if s.in.left < c.least || c.most != many && s.in.left > c.most {
+		return c, errorf("wrong number of arguments for '%s' command", strings.ToLower(name))
+	}
+	if err = s.admit(c); err != nil {
+		return c, err
+	}
+	if c.access == writes {
+		if err := s.Cluster.InTouch(); err != nil {
+			return c, notWritten(err)
+		}
+	}
+	for i := 1; s.in.left > 0 && err == nil; i++ {
+		if i == c.value {
+			err = s.in.stream(func(value io.Reader, size int64) (err error) {
+				if err = s.Limiter.CheckSize(limit.Blob, size); err == nil {
+					r.value, err = s.Cluster.Stage(value, size)
+				}
+				return notWritten(err)
+			})
+			continue
+		}
+		var arg string
+		arg, err = s.in.text()
+		r.args = append(r.args, arg)
+	}
+	return c, err
+}
+
+// notWritten words a failure of the cluster, a full disk included, as the one
+// error after which Inductor compiles for itself rather than end the job.
+func notWritten(err error) error {
+	if err == nil {
+		return nil
+	}
+	return replyError("LOADING " + err.Error())
+}
+
+// A link is the connection under a session's buffers.
+type link struct {
+	net.Conn
+	session *session
+}
+
+// Read sends the replies so far before it waits, so a pipeline's go out together.
+func (l *link) Read(p []byte) (int, error) {
+	if err := l.session.out.Flush(); err != nil {
+		return 0, err
+	}
+	if !l.session.busy {
+		_ = l.SetReadDeadline(time.Now().Add(keepBuffers)) // fails only where Read does
+		return l.Conn.Read(p)
+	}
+	_ = l.SetReadDeadline(time.Now().Add(l.session.Limiter.Stall))
+	return l.session.peer.Receive(l.Conn, p)
+}

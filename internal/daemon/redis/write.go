@@ -1,0 +1,81 @@
+package redis
+
+import (
+	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// write commits a command, together with the request's value if it has one.
+func write[T any](s *session, r *request, command raftcmd.Command) (result T, err error) {
+	value := r.value
+	r.value = cluster.Staged{}
+	_, err = s.Cluster.WriteStaged(s.ctx, storeapi.NewID(), command, value, &result)
+	return result, notWritten(err)
+}
+
+func (s *session) store(r *request, terms storeapi.Terms) (stored bool, err error) {
+	return write[bool](s, r, &raftcmd.SetObject{ObjectKey: s.key(r.args[0]), Terms: terms, Blob: r.value.Blob})
+}
+
+func (s *session) set(r *request) error {
+	terms, err := parseTerms(r.args[1:])
+	if err != nil {
+		return err
+	}
+	stored, err := s.store(r, terms)
+	if stored {
+		s.out.ok()
+	} else if err == nil {
+		s.out.null()
+	}
+	return err
+}
+
+// setFor makes a command whose second argument is that of one of SET's options.
+func setFor(option string) func(*session, *request) error {
+	return func(s *session, r *request) error {
+		r.args = []string{r.args[0], option, r.args[1]}
+		return s.set(r)
+	}
+}
+
+func (s *session) setIfAbsent(r *request) error {
+	stored, err := s.store(r, storeapi.Terms{IfAbsent: true})
+	if err == nil {
+		s.out.boolean(stored)
+	}
+	return err
+}
+
+func (s *session) delete(r *request) error {
+	count, err := write[int64](s, r, &raftcmd.DeleteObjects{Keys: s.keys(r.args)})
+	if err == nil {
+		s.out.integer(count)
+	}
+	return err
+}
+
+func (s *session) setLife(r *request, life storeapi.Life) error {
+	changed, err := write[bool](s, r, &raftcmd.SetLife{ObjectKey: s.key(r.args[0]), Life: life})
+	if err == nil {
+		s.out.boolean(changed)
+	}
+	return err
+}
+
+func (s *session) persist(r *request) error { return s.setLife(r, storeapi.Life{}) }
+
+func expire(unit int64) func(*session, *request) error {
+	return func(s *session, r *request) error {
+		length, err := parseTime(r.args[1], unit)
+		if err != nil {
+			return err
+		}
+		if length == 0 {
+			r.args = r.args[:1]
+			return s.delete(r)
+		}
+		return s.setLife(r, storeapi.Life{For: length})
+	}
+}

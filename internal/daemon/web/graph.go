@@ -1,0 +1,196 @@
+package web
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+const (
+	maxSide    = 14  // boxes on each side of a graph's own code
+	maxSampled = 100 // the newest entries of a code, whose edges stand for all
+	maxDropped = 100 // codes that a preview lists
+)
+
+// A Graph is what a code depends on and what depends on it.
+type Graph struct {
+	Boxes []*box   `json:"boxes"` // the code itself first
+	Links [][2]int `json:"links"` // from a dependency to its dependent
+	// Hidden counts the boxes on each side, upstream first, that were found and left out.
+	Hidden [2]int `json:"hidden"`
+}
+
+// A box is a code or a named dependency.
+type box struct {
+	artifact.Edge
+	Label string `json:"label"`
+	Layer int    `json:"layer"` // steps from the code; negative upstream
+}
+
+// boxOf returns the box to which an edge leads. Edges on a code's names and entries lead to the code.
+func boxOf(v storeapi.View, e artifact.Edge) box {
+	code, _ := artifact.ParseDigest(e.To)
+	switch e.Kind {
+	case artifact.OnName:
+		var err error
+		if code, err = v.Resolve(e.To); err != nil || !slices.Contains(v.NamesOf(code), e.To) {
+			return box{Edge: e, Label: e.To}
+		}
+	case artifact.OnEntry:
+		record, err := v.Entry(code)
+		if err != nil {
+			return box{Edge: e, Label: e.String()}
+		}
+		code = record.Code
+	}
+	return box{Edge: onCode(code), Label: label(v, code)}
+}
+
+func onCode(code artifact.Digest) artifact.Edge {
+	return artifact.Edge{Kind: artifact.OnCode, To: code.String()}
+}
+
+func label(v storeapi.View, code artifact.Digest) string {
+	if names := v.NamesOf(code); len(names) > 0 {
+		return names[0]
+	}
+	return code.Short()
+}
+
+// dependencies returns the boxes on which a box depends.
+func dependencies(v storeapi.View, b *box) (boxes []box) {
+	code, _ := artifact.ParseDigest(b.To)
+	state, _, err := v.Excerpt(code, 0, maxSampled)
+	if b.Kind != artifact.OnCode || err != nil {
+		return nil
+	}
+	edges := [][]artifact.Edge{state.Depends}
+	for _, r := range state.Entries {
+		edges = append(edges, r.Edges, r.Inherited)
+	}
+	for _, e := range artifact.JoinEdges(edges...) {
+		boxes = append(boxes, boxOf(v, e))
+	}
+	return boxes
+}
+
+// Graph draws the surroundings of a code, nearest first.
+func (p *Page) Graph(r *http.Request) (*Graph, error) {
+	code, err := wire.PathDigest(r, "code")
+	if err != nil {
+		return nil, err
+	}
+	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Graph, error) {
+		g := &graphBuilder{Graph: &Graph{Links: [][2]int{}}, view: v, places: map[artifact.Edge]int{}}
+		g.Boxes, g.places[onCode(code)] = []*box{new(boxOf(v, onCode(code)))}, 0
+		for i := 0; i < len(g.Boxes); i++ {
+			for _, b := range dependencies(v, g.Boxes[i]) {
+				g.add(b.Edge, g.Boxes[i].Layer-1)
+			}
+		}
+		if err := g.addDependents(code); err != nil {
+			return nil, err
+		}
+		g.link()
+		return g.Graph, nil
+	})
+}
+
+type graphBuilder struct {
+	*Graph
+	view   storeapi.View
+	places map[artifact.Edge]int // in Boxes, or -1 if hidden
+	shown  [2]int
+}
+
+func (g *graphBuilder) add(e artifact.Edge, layer int) {
+	side := min(max(layer, 0), 1)
+	if _, known := g.places[e]; known {
+		return
+	}
+	if g.shown[side] == maxSide {
+		g.places[e] = -1
+		g.Hidden[side]++
+		return
+	}
+	b := boxOf(g.view, e)
+	b.Layer, g.places[e] = layer, len(g.Boxes)
+	g.Boxes = append(g.Boxes, &b)
+	g.shown[side]++
+}
+
+// addDependents adds the codes that would lose entries along with the given one.
+func (g *graphBuilder) addDependents(code artifact.Digest) error {
+	fallout, err := g.view.Fallout([]artifact.Edge{onCode(code)})
+	if err != nil {
+		return err
+	}
+	layers := map[artifact.Digest]int{code: 0}
+	for _, fallen := range fallout.Fallen {
+		if _, known := layers[fallen.Code]; known {
+			continue
+		}
+		if layers[fallen.Code] = 1; fallen.After >= 0 {
+			layers[fallen.Code] += layers[fallout.Fallen[fallen.After].Code]
+		}
+		g.add(onCode(fallen.Code), layers[fallen.Code])
+	}
+	return nil
+}
+
+func (g *graphBuilder) link() {
+	for to, dependent := range g.Boxes {
+		for _, b := range dependencies(g.view, dependent) {
+			if from, known := g.places[b.Edge]; known && from >= 0 && from != to && !slices.Contains(g.Links, [2]int{from, to}) {
+				g.Links = append(g.Links, [2]int{from, to})
+			}
+		}
+	}
+}
+
+// A Preview is what an invalidation would drop.
+type Preview struct {
+	Entries int        `json:"entries"`
+	Codes   int        `json:"codes"`
+	Dropped []*dropped `json:"dropped"` // the nearest codes
+}
+
+type dropped struct {
+	Code    artifact.Digest `json:"code"`
+	Label   string          `json:"label"`
+	Entries int             `json:"entries"`
+	Via     string          `json:"via"` // what it depends on; empty if it is the root itself
+}
+
+// Preview walks an invalidation of the edge in the query, and changes nothing.
+func (p *Page) Preview(r *http.Request) (*Preview, error) {
+	roots := []artifact.Edge{{Kind: artifact.EdgeKind(r.URL.Query().Get("kind")), To: r.URL.Query().Get("to")}}
+	if err := storeapi.CheckEdges(roots); err != nil {
+		return nil, err
+	}
+	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Preview, error) {
+		fallout, err := v.Fallout(storeapi.WithBuiltFor(roots))
+		if err != nil {
+			return nil, err
+		}
+		preview, codes := &Preview{Entries: fallout.Count, Dropped: []*dropped{}}, map[artifact.Digest]*dropped{}
+		for _, fallen := range fallout.Fallen {
+			d := codes[fallen.Code]
+			if d == nil {
+				d = &dropped{Code: fallen.Code}
+				if codes[fallen.Code] = d; len(codes) <= maxDropped {
+					d.Label, preview.Dropped = label(v, d.Code), append(preview.Dropped, d)
+					if via := boxOf(v, fallen.Via); via.Edge != onCode(d.Code) {
+						d.Via = via.Label
+					}
+				}
+			}
+			d.Entries++
+		}
+		preview.Codes = len(codes)
+		return preview, nil
+	})
+}
