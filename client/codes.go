@@ -4,20 +4,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/artifactd/artifactd/artifact"
-)
-
-const (
-	uploaders = 4
-	// publishRounds allows for collections that take blobs away between two rounds.
-	publishRounds = 8
+	"github.com/artifactd/artifactd/internal/service/upload"
 )
 
 // Resolve finds the code that a name, or a unique prefix of a hash, stands for.
@@ -57,40 +50,16 @@ func (c *Client) Publish(ctx context.Context, p artifact.Publication, open artif
 		return 0, artifact.Refuse(artifact.Invalid, "the publication cannot be encoded: %v", err)
 	}
 	var answer struct{ Revision artifact.Revision }
-	upload, id := newID(), newID()
-	err = c.failover(ctx, func(server string) (err error) { // an upload lives on one server
-		for range publishRounds {
-			r := request{method: http.MethodPost, path: "/v1/publish?upload=" + upload, id: id, body: bytes.NewReader(body), size: int64(len(body))}
-			err = c.exchange(ctx, server, r, &answer)
-			refusal, _ := errors.AsType[*artifact.Refusal](err)
-			if refusal == nil || refusal.Reason != artifact.MissingBlobs || open == nil {
-				break
-			}
-			if err := c.upload(ctx, server, upload, refusal.Missing, open); err != nil {
-				return err
-			}
+	uploadID, id := newID(), newID()
+	err = c.failover(ctx, func(server string) error { // an upload lives on one server
+		publish := func() error {
+			r := request{method: http.MethodPost, path: "/v1/publish?upload=" + uploadID, id: id, body: bytes.NewReader(body), size: int64(len(body))}
+			return c.exchange(ctx, server, r, &answer)
 		}
-		return err
-	})
-	return answer.Revision, err
-}
-
-func (c *Client) upload(ctx context.Context, server, upload string, blobs []artifact.Blob, open artifact.BlobOpener) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(uploaders)
-	for _, blob := range blobs {
-		group.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			content, err := open(blob)
-			if err != nil {
-				return fmt.Errorf("opening blob %s: %w", blob.Digest.Short(), err)
-			}
-			defer content.Close()
-			path := "/v1/uploads/" + upload + "/" + blob.Digest.String()
+		return upload.Missing(ctx, publish, open, func(ctx context.Context, blob artifact.Blob, content io.Reader) error {
+			path := "/v1/uploads/" + uploadID + "/" + blob.Digest.String()
 			return c.exchange(ctx, server, request{method: http.MethodPut, path: path, body: content, size: blob.Size}, nil)
 		})
-	}
-	return group.Wait()
+	})
+	return answer.Revision, err
 }

@@ -62,7 +62,7 @@ func (f *FSM) ApplyBatch(entries []*raft.Log) []any {
 		if _, isMark := commands[i].(*raftcmd.Mark); isMark {
 			f.mark(changes[i].Index, tx.Checksum())
 		}
-		return apply(commands[i], tx)
+		return raftcmd.ApplyAudited(commands[i], tx)
 	})
 	results := make([]any, len(entries))
 	for i := range results {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
-	"github.com/artifactd/artifactd/internal/service/admit"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/raftcmd"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/raftfsm"
@@ -27,7 +27,7 @@ func FuzzPublication(f *testing.F) {
 	}
 	sound := artifact.Publication{Code: code, Name: "m", Entries: []artifact.Entry{entry}, Depends: entry.Edges, Began: 1}
 	seed, err := json.Marshal(sound)
-	if err = cmp.Or(err, admit.Publication(&sound)); err != nil {
+	if err = cmp.Or(err, service.CheckPublication(&sound)); err != nil {
 		f.Fatal(err)
 	}
 	f.Add(seed)
@@ -39,7 +39,7 @@ func FuzzPublication(f *testing.F) {
 	fsm := raftfsm.New(s, nil)
 	f.Fuzz(func(t *testing.T, document []byte) {
 		var p artifact.Publication
-		if json.Unmarshal(document, &p) != nil || admit.Publication(&p) != nil {
+		if json.Unmarshal(document, &p) != nil || service.CheckPublication(&p) != nil {
 			return
 		}
 		for _, command := range []raftcmd.Command{

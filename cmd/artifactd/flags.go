@@ -70,7 +70,7 @@ func configure(c *cli.Context) (config node.Config, err error) {
 	}
 	config.ID, config.Expect, config.Replica = c.String("id"), c.Int("expect"), c.Bool("replica")
 	config.Listen, config.ScrubInterval, config.Output = c.String("listen"), c.Duration("scrub-interval"), os.Stdout
-	config.Redis, config.HoldTime = c.String("redis"), c.Duration("hold-outputs")
+	config.Redis, config.Eviction.HoldTime = c.String("redis"), c.Duration("hold-outputs")
 	if config.Dir, err = dataDir(c); err != nil {
 		return config, err
 	}
@@ -89,7 +89,7 @@ func configure(c *cli.Context) (config node.Config, err error) {
 		}
 		config.Join = append(config.Join, peer)
 	}
-	for name, size := range map[string]*int64{"max-size": &config.MaxSize, "min-free": &config.MinFree, "log-size": &config.LogSize} {
+	for name, size := range map[string]*int64{"max-size": &config.Eviction.MaxSize, "min-free": &config.MinFree, "log-size": &config.LogSize} {
 		bytes, err := bytesize.Parse(c.String(name))
 		if c.String(name) != "" && (err != nil || bytes > math.MaxInt64>>8) {
 			return config, usage("--%s %q is not a size such as 512MiB or 2GB", name, c.String(name))
@@ -125,7 +125,7 @@ func check(config *node.Config) error {
 	switch {
 	case config.Expect < 0 || config.ScrubInterval < 0:
 		return usage("--expect and --scrub-interval cannot be negative")
-	case config.HoldTime != 0 && (config.HoldTime < time.Second || config.HoldTime > maxHoldTime):
+	case config.Eviction.HoldTime != 0 && (config.HoldTime < time.Second || config.HoldTime > maxHoldTime):
 		return usage("--hold-outputs is 0, or from 1s to %v", maxHoldTime)
 	case config.Expect > len(config.Join)+1:
 		return usage("--expect %d needs a --join list that names the other nodes", config.Expect)

@@ -14,7 +14,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/internal/cli/completion"
-	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/cluster/datadir"
+	"github.com/artifactd/artifactd/internal/cluster/fencing"
 	"github.com/artifactd/artifactd/internal/daemon/node"
 	"github.com/artifactd/artifactd/internal/system/version"
 )
@@ -46,7 +47,7 @@ func exitStatus(err error) int {
 	switch {
 	case errors.Is(err, errUsage):
 		return 2
-	case errors.As(err, new(cluster.FinalError)):
+	case errors.As(err, new(fencing.FinalError)):
 		return 3
 	}
 	return 1
@@ -85,7 +86,7 @@ func rebuild(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	kept, err := cluster.Rebuild(dir)
+	kept, err := datadir.Rebuild(dir)
 	if err == nil {
 		fmt.Printf("Start the node again to copy the state from its peers. Once it is ready, delete %s.\n", kept)
 	}
@@ -97,7 +98,7 @@ func recoverAlone(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	status, err := cluster.Recover(dir)
+	status, err := datadir.Recover(dir)
 	if err == nil {
 		fmt.Printf("The node is now a cluster of one, at revision %d. Start it without --join, then join empty nodes to it.\n", status.Revision)
 	}

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storage/embedded"
+	"github.com/artifactd/artifactd/internal/service/embedded"
 	"github.com/artifactd/artifactd/internal/testing/crashfs"
 	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"

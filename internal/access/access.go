@@ -1,4 +1,4 @@
-// Package access decides who may do what. Each door of a node asks one [Gate].
+// Package access decides who may do what. Every protocol of a node authenticates at one [Gate].
 package access
 
 import (
@@ -52,58 +52,93 @@ func New(config Config, tokens Tokens) *Gate {
 // Required reports whether clients need a token.
 func (g *Gate) Required() bool { return len(g.admins) > 0 }
 
-// A Need is what an operation takes.
-type Need struct {
-	Role      artifact.Role
-	Namespace string // or one of the two below
-}
-
-// Neither of these can be the name of a namespace.
+// These stand for a namespace in [Require]. Neither can be the name of one.
 const (
 	SomeNamespace  = "/some"
 	EveryNamespace = "/every"
 )
 
-// Check returns the name of the token with the given secret, if it meets the need.
-func (g *Gate) Check(ctx context.Context, secret string, need Need) (name string, err error) {
+// A caller is who made a request.
+type caller struct {
+	artifact.Actor
+	secret string
+	grant  *artifact.Grant // nil for a peer, which may do nothing that a client does
+}
+
+type callerKey struct{}
+
+func withCaller(ctx context.Context, c caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, c)
+}
+
+func callerOf(ctx context.Context) caller {
+	c, _ := ctx.Value(callerKey{}).(caller)
+	return c
+}
+
+// Authenticate returns a context for the requests of the client at address who has shown secret.
+func (g *Gate) Authenticate(ctx context.Context, secret, address string) (context.Context, error) {
+	grant, err := g.grantOf(ctx, secret)
+	if err != nil {
+		return nil, err
+	}
+	return withCaller(ctx, caller{artifact.Actor{Token: grant.Name, Address: address}, secret, grant}), nil
+}
+
+// Reauthenticate refuses if the token of ctx's request has expired or been revoked since the request began.
+func (g *Gate) Reauthenticate(ctx context.Context) error {
+	_, err := g.grantOf(ctx, callerOf(ctx).secret)
+	return err
+}
+
+func (g *Gate) grantOf(ctx context.Context, secret string) (*artifact.Grant, error) {
+	admin := []artifact.Role{artifact.RoleAdmin}
 	if !g.Required() {
-		return "", nil
+		return &artifact.Grant{Roles: admin}, nil
 	}
 	if secret == "" {
-		return "", artifact.Refuse(artifact.Unauthorized, "this cluster needs a token; set ARTIFACT_TOKEN, or give it as the password")
+		return nil, artifact.Refuse(artifact.Unauthorized, "this cluster needs a token; set ARTIFACT_TOKEN, or give it as the password")
 	}
 	presented := digest(secret)
 	if among(g.admins, presented) {
-		return adminName, nil
+		return &artifact.Grant{Name: adminName, Roles: admin}, nil
 	}
 	token, found, err := g.tokens.Token(ctx, presented)
 	switch {
 	case err != nil:
-		return "", artifact.Refuse(artifact.Unavailable, "the token cannot be checked: %v", err)
+		return nil, artifact.Refuse(artifact.Unavailable, "the token cannot be checked: %v", err)
 	case !found:
-		return "", artifact.Refuse(artifact.Unauthorized, "the token is unknown, or has been revoked")
+		return nil, artifact.Refuse(artifact.Unauthorized, "the token is unknown, or has been revoked")
 	case token.Expired(time.Now()):
-		return "", artifact.Refuse(artifact.Unauthorized, "token %s expired at %s", token.Name, token.Expires.Format(time.RFC3339))
+		return nil, artifact.Refuse(artifact.Unauthorized, "token %s expired at %s", token.Name, token.Expires.Format(time.RFC3339))
 	}
-	return token.Name, allows(&token.Grant, need)
+	return &token.Grant, nil
 }
 
-func allows(grant *artifact.Grant, need Need) error {
+// Actor returns who made the request that ctx belongs to.
+func Actor(ctx context.Context) artifact.Actor { return callerOf(ctx).Actor }
+
+// Require refuses unless the caller of ctx's request has a role in a namespace.
+func Require(ctx context.Context, role artifact.Role, namespace string) error {
+	grant := callerOf(ctx).grant
+	if grant == nil {
+		return artifact.Refuse(artifact.Unauthorized, "the request has not been authenticated")
+	}
 	covers := func(pattern string) bool {
 		prefix, open := strings.CutSuffix(pattern, "*")
 		// A prefix that was meant for caches, such as c*, must not let its holder publish code.
-		open = open && (prefix == "" || need.Namespace != artifact.CodesNamespace)
-		return pattern == need.Namespace || open && strings.HasPrefix(need.Namespace, prefix)
+		open = open && (prefix == "" || namespace != artifact.CodesNamespace)
+		return pattern == namespace || open && strings.HasPrefix(namespace, prefix)
 	}
 	switch {
-	case need.Role != artifact.RoleRead && !slices.Contains(grant.Roles, need.Role) && !slices.Contains(grant.Roles, artifact.RoleAdmin):
-		return artifact.Refuse(artifact.Forbidden, "token %s lacks the %s role", grant.Name, need.Role)
-	case len(grant.Namespaces) == 0 || need.Namespace == SomeNamespace || slices.ContainsFunc(grant.Namespaces, covers):
+	case role != artifact.RoleRead && !slices.Contains(grant.Roles, role) && !slices.Contains(grant.Roles, artifact.RoleAdmin):
+		return artifact.Refuse(artifact.Forbidden, "token %s lacks the %s role", grant.Name, role)
+	case len(grant.Namespaces) == 0 || namespace == SomeNamespace || slices.ContainsFunc(grant.Namespaces, covers):
 		return nil
-	case need.Namespace == EveryNamespace:
+	case namespace == EveryNamespace:
 		return artifact.Refuse(artifact.Forbidden, "token %s is limited to some namespaces, and this takes them all", grant.Name)
 	}
-	return artifact.Refuse(artifact.Forbidden, "token %s does not reach namespace %.128q", grant.Name, need.Namespace)
+	return artifact.Refuse(artifact.Forbidden, "token %s does not reach namespace %.128q", grant.Name, namespace)
 }
 
 func digest(secret string) artifact.Digest { return artifact.Sum([]byte(secret)) }

@@ -1,7 +1,6 @@
 package access
 
 import (
-	"context"
 	"net"
 	"net/http"
 	"net/netip"
@@ -12,28 +11,17 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// A pass is what a request was let in with.
-type pass struct {
-	artifact.Actor
-	gate   *Gate // nil for a peer
-	secret string
-	need   Need
-}
-
-type passKey struct{}
-
-// Admit returns a client's request with its actor in the context, if its token meets the need.
-func (g *Gate) Admit(r *http.Request, need Need) (*http.Request, error) {
+// Admit is [Gate.Authenticate] for an HTTP request, which it returns with the new context.
+func (g *Gate) Admit(r *http.Request) (*http.Request, error) {
 	if err := g.checkBrowser(r); err != nil {
 		return nil, err
 	}
-	p := &pass{gate: g, secret: secretIn(r), need: need}
-	p.Address, _, _ = net.SplitHostPort(r.RemoteAddr)
-	var err error
-	if p.Token, err = g.Check(r.Context(), p.secret, need); err != nil {
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	ctx, err := g.Authenticate(r.Context(), secretIn(r), address)
+	if err != nil {
 		return nil, err
 	}
-	return r.WithContext(context.WithValue(r.Context(), passKey{}, p)), nil
+	return r.WithContext(ctx), nil
 }
 
 // secretIn reads a bearer token, or Basic credentials: the password, or else the user.
@@ -46,33 +34,6 @@ func secretIn(r *http.Request) string {
 		return user
 	}
 	return password
-}
-
-// Actor returns who made the request that ctx belongs to.
-func Actor(ctx context.Context) artifact.Actor {
-	if p, ok := ctx.Value(passKey{}).(*pass); ok {
-		return p.Actor
-	}
-	return artifact.Actor{}
-}
-
-// Require refuses unless the token of ctx's request meets a further need.
-func Require(ctx context.Context, need Need) error {
-	p, ok := ctx.Value(passKey{}).(*pass)
-	if !ok || p.gate == nil {
-		return artifact.Refuse(artifact.Unauthorized, "the request has not passed the gate")
-	}
-	_, err := p.gate.Check(ctx, p.secret, need)
-	return err
-}
-
-// Recheck refuses if the token of ctx's request has expired or been revoked since the request began.
-func Recheck(ctx context.Context) error {
-	var need Need
-	if p, ok := ctx.Value(passKey{}).(*pass); ok {
-		need = p.need
-	}
-	return Require(ctx, need)
 }
 
 // checkBrowser refuses what a page of another site has made a browser send. That

@@ -1,7 +1,6 @@
 package access
 
 import (
-	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -10,6 +9,9 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 )
+
+// PeerPrefix starts the paths on which nodes talk to each other.
+const PeerPrefix = "/peer/1/"
 
 const (
 	// A page cannot set a header that starts with Sec-, so this one keeps
@@ -44,7 +46,7 @@ func (g *Gate) AdmitPeer(r *http.Request) (*http.Request, error) {
 	if !among(g.peerKeys, digest(r.Header.Get(peerHeader))) {
 		return nil, artifact.Refuse(artifact.Unauthorized, "the caller is not a node with the same ARTIFACTD_TOKEN as %.100s", r.Host)
 	}
-	p := &pass{}
-	p.Token, p.Address, _ = strings.Cut(r.Header.Get(actorHeader), "/")
-	return r.WithContext(context.WithValue(r.Context(), passKey{}, p)), nil
+	var client caller
+	client.Token, client.Address, _ = strings.Cut(r.Header.Get(actorHeader), "/")
+	return r.WithContext(withCaller(r.Context(), client)), nil
 }

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/cluster/consensus"
+	"github.com/artifactd/artifactd/internal/cluster/peer"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
@@ -15,55 +16,45 @@ import (
 // sure of it. A revocation outwaits the lease of any node that it cannot reach.
 const tokenLease = 3 * time.Second
 
-// A lease holds when the last successful Sync for tokens began.
-type lease struct{ began atomic.Pointer[time.Time] }
+// Tokens looks tokens up in this node's replica, under a lease that bounds how stale it can be.
+type Tokens struct {
+	store   storeapi.Store
+	raft    *consensus.Node
+	catchUp peer.Call[peer.None, peer.None]
+	synced  atomic.Pointer[time.Time] // when the last successful Sync for tokens began
+}
 
-func (l *lease) held() bool {
-	began := l.began.Load()
-	return began != nil && time.Since(*began) < tokenLease
+func newTokens(net *peer.Network, store storeapi.Store, raft *consensus.Node) *Tokens {
+	catchUp := func(ctx context.Context, _ peer.None) (peer.None, error) { return peer.None{}, raft.Sync(ctx) }
+	return &Tokens{store: store, raft: raft, catchUp: peer.NewCall(net, "catch-up", catchUp)}
 }
 
 // Token returns the token whose secret has the given digest. It never returns
 // one whose revocation has been acknowledged, and so fails without a quorum.
-func (c *Cluster) Token(ctx context.Context, digest artifact.Digest) (token artifact.Token, found bool, err error) {
-	if c.tokenLease.held() {
-		if token, found, err = c.store.Token(digest); found || err != nil {
+func (t *Tokens) Token(ctx context.Context, digest artifact.Digest) (token artifact.Token, found bool, err error) {
+	if synced := t.synced.Load(); synced != nil && time.Since(*synced) < tokenLease {
+		if token, found, err := t.store.Token(digest); found || err != nil {
 			return token, found, err
 		}
 	}
 	began := time.Now()
-	if err := c.InTouch(); err != nil {
+	if err := t.raft.CheckLeader(); err != nil {
 		return token, false, err
 	}
-	if err := c.Sync(ctx); err != nil {
+	if err := t.raft.Sync(ctx); err != nil {
 		return token, false, err
 	}
-	c.tokenLease.began.Store(&began)
-	return c.store.Token(digest)
+	t.synced.Store(&began)
+	return t.store.Token(digest)
 }
 
-// RevokeToken removes a token, and returns once no node accepts it.
-func (c *Cluster) RevokeToken(ctx context.Context, request storeapi.ID, name string) (artifact.Revision, error) {
-	revision, err := c.Write(ctx, request, &raftcmd.RevokeToken{Name: name}, storeapi.Payload{}, nil)
-	if err != nil {
-		return 0, err
-	}
+// AwaitRevocation returns once no node accepts the tokens that were revoked before the call.
+func (t *Tokens) AwaitRevocation(ctx context.Context) error {
 	leases, cancel := context.WithTimeout(ctx, tokenLease+tokenLease/100) // clocks may run at different rates
 	defer cancel()
-	failed := func(r reply[nothing]) bool { return r.err != nil }
-	if c.Sync(leases) != nil || slices.ContainsFunc(c.calls.catchUp.atEach(leases, c.members(), nothing{}), failed) {
+	failed := func(r peer.Reply[peer.None]) bool { return r.Err != nil }
+	if t.raft.Sync(leases) != nil || slices.ContainsFunc(t.catchUp.AtEach(leases, t.raft.Members(), peer.None{}), failed) {
 		<-leases.Done()
 	}
-	return revision, ctx.Err()
-}
-
-func (c *Cluster) catchUp(ctx context.Context, _ nothing) (nothing, error) {
-	return nothing{}, c.Sync(ctx)
-}
-
-// Audit records something that has been done, but that is no change to the store.
-func (c *Cluster) Audit(ctx context.Context, action, subject string) {
-	if err := c.write(context.WithoutCancel(ctx), &raftcmd.Note{Action: action, Subject: subject}, nil); err != nil {
-		c.logger.Warn("missing from the audit log", "action", action, "subject", subject, "error", err)
-	}
+	return ctx.Err()
 }

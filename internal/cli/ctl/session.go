@@ -15,7 +15,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cli/terminal"
-	"github.com/artifactd/artifactd/internal/storage/embedded"
+	"github.com/artifactd/artifactd/internal/service/embedded"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/onnxbackend"
 	"github.com/artifactd/artifactd/precompile"

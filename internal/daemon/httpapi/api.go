@@ -3,116 +3,122 @@ package httpapi
 
 import (
 	"context"
+	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/access/limit"
-	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/daemon/metrics"
 	"github.com/artifactd/artifactd/internal/daemon/web"
 	"github.com/artifactd/artifactd/internal/format/wire"
-	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/service"
 )
+
+// Config is what the API is made of.
+type Config struct {
+	Service *service.Service
+	Gate    *access.Gate
+	Limiter *limit.Limiter
+	Metrics *metrics.Metrics
+	Run     wire.Handler // answers POST /v1/run
+	Peers   http.Handler // answers other nodes
+}
 
 // An api is the handlers' shared state.
 type api struct {
-	cluster  *cluster.Cluster
-	doors    Doors
-	run      wire.Handler
-	page     *web.Page
+	Config
 	draining context.Context // ends when the node begins to stop
 }
 
-// routes is the table of the API, but for objects; see [api.serveObject].
+// openRoutes need no token, and are served at any load.
+func (a *api) openRoutes() map[string]wire.Handler {
+	return map[string]wire.Handler{"GET /healthz": wire.JSON(a.health), "GET /readyz": wire.JSON(a.ready)}
+}
+
+// routes is the table of the API, but for objects; see [api.authorizeObject].
 func (a *api) routes() map[string]route {
+	s, page := a.Service, web.New()
 	return map[string]route{
-		"GET /healthz": {open, limit.Document, wire.JSON(a.health)},
-		"GET /readyz":  {open, limit.Document, wire.JSON(a.ready)},
+		"GET /v1/resolve":                   document(s.CodeReader, resolve),
+		"GET /v1/codes":                     document(s.CodeReader, list),
+		"GET /v1/codes/{code}":              document(s.CodeReader, state),
+		"POST /v1/codes/{code}/reset":       document(s.CodeWriter, reset),
+		"POST /v1/publish":                  document(s.CodeWriter, publish),
+		"PUT /v1/uploads/{upload}/{digest}": document(s.CodeWriter, upload).withLoad(limit.Blob),
+		"GET /v1/blobs/{digest}":            raw(s.CodeReader, limit.Document, blob),
+		"GET /v1/watch":                     {limit.Stream, a.authorizeWatch},
 
-		"GET /v1/resolve":                   {readCodes, limit.Document, wire.JSON(a.resolve)},
-		"GET /v1/codes":                     {readCodes, limit.Document, wire.JSON(a.list)},
-		"GET /v1/codes/{code}":              {readCodes, limit.Document, wire.JSON(a.state)},
-		"POST /v1/codes/{code}/reset":       {writeCodes, limit.Document, wire.JSON(a.reset)},
-		"POST /v1/publish":                  {writeCodes, limit.Document, wire.JSON(a.publish)},
-		"PUT /v1/uploads/{upload}/{digest}": {writeCodes, limit.Blob, a.cluster.ServeUpload},
-		"GET /v1/blobs/{digest}":            {readCodes, limit.Document, a.blob},
-		"GET /v1/watch":                     {readFeed, limit.Stream, a.watch},
+		"GET /v1/timeline":              document(s.CodeReader, timeline),
+		"POST /v1/invalidate":           document(s.CodeReader, a.invalidate), // and a writer, unless it is a dry run
+		"PUT /v1/codes/{code}/strategy": document(s.CodeWriter, strategy),
+		"POST /v1/claim":                document(s.CodeWriter, claim),
+		"POST /v1/expire":               document(s.Admin, expire),
 
-		"GET /v1/timeline":              {readCodes, limit.Document, wire.JSON(a.timeline)},
-		"POST /v1/invalidate":           {readCodes, limit.Document, wire.JSON(a.invalidate)}, // and write, unless it is a dry run
-		"PUT /v1/codes/{code}/strategy": {writeCodes, limit.Document, wire.JSON(a.strategy)},
-		"POST /v1/claim":                {writeCodes, limit.Document, wire.JSON(a.claim)},
-		"POST /v1/expire":               {admin, limit.Document, wire.JSON(a.expire)},
+		"POST /v1/run": plain(s.Executor, limit.Unbounded, a.Run),
 
-		"POST /v1/run": {execute, limit.Unbounded, a.run},
+		"GET /v1/status":              document(s.Observer, status),
+		"DELETE /v1/nodes/{id}":       document(s.Admin, a.remove),
+		"POST /v1/nodes/{id}/promote": document(s.Admin, a.promote),
+		"POST /v1/leader":             document(s.Admin, a.transfer),
+		"POST /v1/verify":             document(s.Admin, verify),
+		"POST /v1/gc":                 document(s.Admin, collect),
+		"GET /v1/backup":              raw(s.Admin, limit.Document, backup),
+		"POST /v1/restore":            document(s.Admin, a.restore).withLoad(limit.Unbounded),
 
-		"GET /v1/status":              {readAny, limit.Document, wire.JSON(a.status)},
-		"DELETE /v1/nodes/{id}":       {admin, limit.Document, wire.JSON(a.remove)},
-		"POST /v1/nodes/{id}/promote": {admin, limit.Document, wire.JSON(a.promote)},
-		"POST /v1/leader":             {admin, limit.Document, wire.JSON(a.transfer)},
-		"POST /v1/verify":             {admin, limit.Document, wire.JSON(a.verify)},
-		"POST /v1/gc":                 {admin, limit.Document, wire.JSON(a.collect)},
-		"GET /v1/backup":              {admin, limit.Document, a.backup},
-		"POST /v1/restore":            {admin, limit.Unbounded, wire.JSON(a.restore)},
+		"POST /v1/tokens":          document(s.Admin, createToken),
+		"GET /v1/tokens":           document(s.Admin, listTokens),
+		"DELETE /v1/tokens/{name}": document(s.Admin, revokeToken).withLoad(limit.Uncounted),
+		"GET /v1/audit":            document(s.Admin, auditLog),
 
-		"POST /v1/tokens":          {admin, limit.Document, wire.JSON(a.createToken)},
-		"GET /v1/tokens":           {admin, limit.Document, wire.JSON(a.listTokens)},
-		"DELETE /v1/tokens/{name}": {admin, limit.Uncounted, wire.JSON(a.revokeToken)},
-		"GET /v1/audit":            {admin, limit.Document, wire.JSON(a.auditLog)},
+		"GET /metrics":         plain(s.Observer, limit.Uncounted, a.Metrics.Serve),
+		"POST /v1/report":      document(s.Observer, a.report),
+		"GET /v1/openapi.yaml": plain(s.Observer, limit.Document, describe),
 
-		"GET /metrics":         {readAny, limit.Uncounted, a.doors.Metrics.Serve},
-		"POST /v1/report":      {readAny, limit.Document, wire.JSON(a.report)},
-		"GET /v1/openapi.yaml": {readAny, limit.Document, describe},
-
-		"GET /{$}":                   {readAny, limit.Document, a.page.File},
-		"GET /ui/assets/{file}":      {readAny, limit.Document, a.page.File},
-		"GET /ui/overview":           {readAny, limit.Document, wire.JSON(a.page.Overview)},
-		"GET /ui/codes":              {readCodes, limit.Document, wire.JSON(a.page.List)},
-		"GET /ui/codes/{code}":       {readCodes, limit.Document, wire.JSON(a.page.Code)},
-		"GET /ui/codes/{code}/graph": {readCodes, limit.Document, wire.JSON(a.page.Graph)},
-		"GET /ui/entries/{entry}":    {readCodes, limit.Document, wire.JSON(a.page.Program)},
-		"GET /ui/preview":            {readCodes, limit.Document, wire.JSON(a.page.Preview)},
+		"GET /{$}":                   plain(s.Observer, limit.Document, page.File),
+		"GET /ui/assets/{file}":      plain(s.Observer, limit.Document, page.File),
+		"GET /ui/overview":           document(s.Observer, page.Overview),
+		"GET /ui/codes":              document(s.Inspector, page.List),
+		"GET /ui/codes/{code}":       document(s.Inspector, page.Code),
+		"GET /ui/codes/{code}/graph": document(s.Inspector, page.Graph),
+		"GET /ui/entries/{entry}":    document(s.Inspector, page.Program),
+		"GET /ui/preview":            document(s.Inspector, page.Preview),
 	}
+}
+
+// Routes lists the patterns of the API, but for objects.
+func Routes() []string {
+	var a api
+	return slices.Concat(slices.Sorted(maps.Keys(a.openRoutes())), slices.Sorted(maps.Keys(a.routes())))
 }
 
 // New returns the handler of everything on a node's port. Once draining ends,
 // the node reports that it is not ready and ends its watches.
-func New(draining context.Context, c *cluster.Cluster, doors Doors, run wire.Handler) http.Handler {
-	a := &api{cluster: c, doors: doors, run: run, page: web.New(c), draining: draining}
-	mux := http.NewServeMux()
-	for pattern, route := range a.routes() {
-		mux.Handle(pattern, doors.guard(route))
+func New(draining context.Context, config Config) http.Handler {
+	a, mux := &api{config, draining}, http.NewServeMux()
+	for pattern, handler := range a.openRoutes() {
+		mux.Handle(pattern, handler)
 	}
-	mux.Handle("/", doors.guard(route{readAny, limit.Document, func(_ http.ResponseWriter, r *http.Request) error {
+	for pattern, route := range a.routes() {
+		mux.Handle(pattern, a.guard(route))
+	}
+	mux.Handle("/", a.guard(plain(a.Service.Observer, limit.Document, func(_ http.ResponseWriter, r *http.Request) error {
 		return artifact.Refuse(artifact.Invalid, "there is no route %s %.200q", r.Method, r.URL.Path)
-	}}))
-	objects, peers := doors.guard(route{useObject, limit.Blob, a.serveObject}), doors.guardPeers(c.Handler())
-	return doors.Metrics.Measure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	})))
+	objects := a.guard(route{limit.Blob, a.authorizeObject})
+	return a.Metrics.Measure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case strings.HasPrefix(r.URL.Path, cachePrefix): // the mux would redirect a key such as a//b
 			objects.ServeHTTP(w, r)
-		case strings.HasPrefix(r.URL.Path, cluster.PeerPrefix):
-			peers.ServeHTTP(w, r)
+		case strings.HasPrefix(r.URL.Path, access.PeerPrefix):
+			wire.Handler(a.servePeer).ServeHTTP(w, r)
 		default:
 			mux.ServeHTTP(w, r)
 		}
 	}))
-}
-
-// requestID returns what makes a repeated write harmless: the client's
-// Idempotency-Key, or else a new ID that covers this node's own retries.
-func requestID(r *http.Request) storeapi.ID {
-	key := r.Header.Get("Idempotency-Key")
-	if key == "" {
-		return storeapi.NewID()
-	}
-	digest := artifact.Sum([]byte(r.Method + " " + r.URL.RequestURI() + "\n" + key))
-	id := storeapi.ID(digest[:len(storeapi.ID{})])
-	if ordered, err := storeapi.ParseID(key); err == nil {
-		copy(id[:6], ordered[:]) // keeps the time that such a key starts with
-	}
-	return id
 }
 
 // flag reads a Boolean query parameter.

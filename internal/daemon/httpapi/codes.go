@@ -1,12 +1,12 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/format/wire"
-	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
@@ -14,23 +14,21 @@ type resolved struct {
 	Code artifact.Digest `json:"code"`
 }
 
-func (a *api) resolve(r *http.Request) (resolved, error) {
-	code, err := cluster.Read(r.Context(), a.cluster, func(v storeapi.View) (artifact.Digest, error) {
-		return v.Resolve(r.URL.Query().Get("ref"))
-	})
+func resolve(codes service.CodeReader, r *http.Request) (resolved, error) {
+	code, err := codes.Resolve(r.Context(), r.URL.Query().Get("ref"))
 	return resolved{code}, err
 }
 
-func (a *api) list(r *http.Request) ([]artifact.Summary, error) {
-	return cluster.Read(r.Context(), a.cluster, storeapi.View.List)
+func list(codes service.CodeReader, r *http.Request) ([]artifact.Summary, error) {
+	return codes.List(r.Context())
 }
 
-func (a *api) state(r *http.Request) (*artifact.State, error) {
+func state(codes service.CodeReader, r *http.Request) (*artifact.State, error) {
 	code, err := wire.PathDigest(r, "code")
 	if err != nil {
 		return nil, err
 	}
-	return a.cluster.State(r.Context(), code)
+	return codes.State(r.Context(), code)
 }
 
 type wasReset struct {
@@ -38,22 +36,30 @@ type wasReset struct {
 	Dropped int `json:"dropped"`
 }
 
-func (a *api) reset(r *http.Request) (answer wasReset, err error) {
-	var command raftcmd.Reset
-	if command.Code, err = wire.PathDigest(r, "code"); err != nil {
+func reset(codes service.CodeWriter, r *http.Request) (answer wasReset, err error) {
+	code, errCode := wire.PathDigest(r, "code")
+	all, errAll := flag(r, "all")
+	if err := cmp.Or(errCode, errAll); err != nil {
 		return answer, err
 	}
-	if command.All, err = flag(r, "all"); err != nil {
-		return answer, err
-	}
-	answer.Revision, err = a.cluster.Write(r.Context(), requestID(r), &command, storeapi.Payload{}, &answer.Dropped)
+	answer.Dropped, answer.Revision, err = codes.Reset(r.Context(), code, all)
 	return answer, err
 }
 
-func (a *api) publish(r *http.Request) (answer written, err error) {
+func upload(codes service.CodeWriter, r *http.Request) (artifact.Blob, error) {
+	id, errID := storeapi.ParseID(r.PathValue("upload"))
+	digest, errDigest := wire.PathDigest(r, "digest")
+	if err := cmp.Or(errID, errDigest); err != nil {
+		return artifact.Blob{}, err
+	}
+	return codes.Upload(id, digest, r.Body, r.ContentLength)
+}
+
+func publish(codes service.CodeWriter, r *http.Request) (answer written, err error) {
 	var upload storeapi.ID
 	if text := r.URL.Query().Get("upload"); text != "" {
-		if upload, err = storeapi.ParseID(text); err != nil {
+		upload, err = storeapi.ParseID(text)
+		if err != nil {
 			return answer, err
 		}
 	}
@@ -61,16 +67,16 @@ func (a *api) publish(r *http.Request) (answer written, err error) {
 	if err != nil {
 		return answer, err
 	}
-	answer.Revision, err = a.cluster.Publish(r.Context(), requestID(r), upload, (*artifact.Publication)(&publication))
+	answer.Revision, err = codes.PublishUpload(r.Context(), upload, (*artifact.Publication)(&publication))
 	return answer, err
 }
 
-func (a *api) blob(w http.ResponseWriter, r *http.Request) error {
+func blob(codes service.CodeReader, w http.ResponseWriter, r *http.Request) error {
 	digest, err := wire.PathDigest(r, "digest")
 	if err != nil {
 		return err
 	}
-	content, err := a.cluster.OpenBlob(r.Context(), digest)
+	content, err := codes.OpenDigest(r.Context(), digest)
 	if err == nil {
 		wire.ServeBlob(w, r, digest, content)
 	}

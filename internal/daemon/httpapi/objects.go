@@ -10,11 +10,10 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/daemon/httpcache"
 	"github.com/artifactd/artifactd/internal/format/wire"
-	"github.com/artifactd/artifactd/internal/service/lookups"
-	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/stats"
 )
 
 const (
@@ -22,64 +21,63 @@ const (
 	revisionHeader = "Artifactd-Revision"
 )
 
-func objectKey(r *http.Request) (key storeapi.ObjectKey) {
+// authorizeObject picks the handler for /cache/NAMESPACE/KEY.
+func (a *api) authorizeObject(r *http.Request) (wire.Handler, error) {
+	var key storeapi.ObjectKey
 	key.Namespace, key.Key, _ = strings.Cut(strings.TrimPrefix(r.URL.Path, cachePrefix), "/")
-	return key
+	if r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == methodPropfind {
+		objects, err := a.Service.ObjectReader(r.Context(), key.Namespace)
+		return func(w http.ResponseWriter, r *http.Request) error { return readObject(objects, w, r, key) }, err
+	}
+	objects, err := a.Service.ObjectWriter(r.Context(), key.Namespace)
+	return func(w http.ResponseWriter, r *http.Request) error { return a.writeObject(objects, w, r, key) }, err
 }
 
-// serveObject answers /cache/NAMESPACE/KEY.
-func (a *api) serveObject(w http.ResponseWriter, r *http.Request) error {
-	key := objectKey(r)
-	if key.Namespace == artifact.CodesNamespace { // or a token for that cache could publish code
-		return artifact.Refuse(artifact.Invalid, "the namespace %s is reserved, since in a token it stands for all codes", key.Namespace)
-	}
-	switch r.Method { // these may name a folder
-	case httpcache.MethodPropfind:
-		return httpcache.Describe(w, r, a.cluster, key)
-	case httpcache.MethodMkcol:
+func (a *api) writeObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
+	if r.Method == methodMkcol { // folders are not stored
 		w.WriteHeader(http.StatusCreated)
 		return nil
 	}
-	if err := a.checkKey(r, key); err != nil {
-		return err
+	err := key.Check()
+	if r.Method == http.MethodPut { // only new keys are held to the node's own limit, so lowering that strands no object
+		err = cmp.Or(a.Limiter.CheckKey(key.Key), err)
 	}
-	switch r.Method {
-	case http.MethodGet, http.MethodHead:
-		return a.getObject(w, r, key)
-	case http.MethodPut:
-		return a.putObject(w, r, key)
-	case http.MethodDelete:
-		return a.deleteObject(w, r, key)
+	switch {
+	case err != nil:
+		return err
+	case r.Method == http.MethodPut:
+		return putObject(objects, w, r, key.Key)
+	case r.Method == http.MethodDelete:
+		return deleteObject(objects, w, r, key.Key)
 	}
 	w.Header().Set("Allow", "GET, HEAD, PUT, DELETE, PROPFIND, MKCOL")
 	w.WriteHeader(http.StatusMethodNotAllowed)
 	return nil
 }
 
-// checkKey holds only a PUT to the node's own limit, so lowering that strands no object.
-func (a *api) checkKey(r *http.Request, key storeapi.ObjectKey) error {
-	if r.Method != http.MethodPut {
-		return key.Check()
+func readObject(objects service.ObjectReader, w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
+	if r.Method == methodPropfind { // which may name a folder
+		return propfind(objects, w, r, key)
 	}
-	return cmp.Or(a.doors.Limiter.CheckKey(key.Key), key.Check())
-}
-
-func (a *api) getObject(w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
+	if err := key.Check(); err != nil {
+		return err
+	}
 	consistency := r.URL.Query().Get("consistency")
 	if consistency != "" && consistency != "local" && consistency != "linearizable" {
 		return artifact.Refuse(artifact.Invalid, "consistency must be local or linearizable, not %.40q", consistency)
 	}
-	blob, content, err := httpcache.Open(r.Context(), a.cluster, key, consistency == "linearizable")
+	options := service.ReadOptions{Linearizable: consistency == "linearizable", Bazel: true}
 	if r.Method == http.MethodGet {
-		a.cluster.Lookups().Read(lookups.ClientOf(r.UserAgent()), err)
+		options.Client = stats.ClientOf(r.UserAgent())
 	}
+	blob, content, err := objects.Open(r.Context(), key.Key, options)
 	if err == nil {
 		wire.ServeBlob(w, r, blob.Digest, content)
 	}
 	return err
 }
 
-func (a *api) putObject(w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
+func putObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Request, key string) error {
 	if r.Header.Get("Content-Range") != "" { // or a part would be stored as the whole
 		return artifact.Refuse(artifact.Invalid, "an object is written whole, without Content-Range")
 	}
@@ -87,11 +85,12 @@ func (a *api) putObject(w http.ResponseWriter, r *http.Request, key storeapi.Obj
 	if err != nil {
 		return err
 	}
-	blob, revision, err := httpcache.Put(r, a.cluster, requestID(r), key, terms)
-	if errors.Is(err, httpcache.ErrUnmet) {
+	blob, revision, err := objects.Put(r.Context(), key, r.Body, r.ContentLength, terms)
+	if errors.Is(err, service.ErrPrecondition) {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusPreconditionFailed)
-		_ = json.NewEncoder(w).Encode(artifact.Refusal{Reason: artifact.Conflict, Message: err.Error()}) // the client has gone
+		const message = "the request's If-Match or If-None-Match does not hold, so nothing was written"
+		_ = json.NewEncoder(w).Encode(artifact.Refusal{Reason: artifact.Conflict, Message: message}) // the client has gone
 		return nil
 	}
 	if err == nil {
@@ -112,11 +111,11 @@ func termsOf(r *http.Request) (storeapi.Terms, error) {
 	return storeapi.Terms{IfPresent: match != nil, IfAbsent: noneMatch != nil}, nil
 }
 
-func (a *api) deleteObject(w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
+func deleteObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Request, key string) error {
 	if terms, err := termsOf(r); err != nil || terms.IfAbsent { // any DELETE needs the object to be present
 		return cmp.Or(err, artifact.Refuse(artifact.Invalid, "a DELETE takes no If-None-Match"))
 	}
-	revision, err := a.cluster.Write(r.Context(), requestID(r), &raftcmd.DeleteObject{ObjectKey: key}, storeapi.Payload{}, nil)
+	revision, err := objects.Delete(r.Context(), key)
 	if err == nil {
 		w.Header().Set(revisionHeader, strconv.FormatUint(uint64(revision), 10))
 	}

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -9,17 +8,26 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/access"
+	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // slowWatcher is how long a client may leave a batch of events unread.
 const slowWatcher = 30 * time.Second
 
-// watch streams events, one JSON document a line. The stream ends when this
-// node loses touch with the cluster, so that the client resumes on another.
-func (a *api) watch(w http.ResponseWriter, r *http.Request) error {
-	feed, since, err := a.watchFrom(r)
+func (a *api) authorizeWatch(r *http.Request) (wire.Handler, error) {
+	feed := storeapi.CodeFeed
+	if r.URL.Query().Get("feed") == "objects" {
+		feed = storeapi.ObjectFeed
+	}
+	watcher, err := a.Service.Watcher(r.Context(), feed)
+	return func(w http.ResponseWriter, r *http.Request) error { return a.watch(watcher, w, r) }, err
+}
+
+// watch streams events, one JSON document a line.
+func (a *api) watch(watcher service.Watcher, w http.ResponseWriter, r *http.Request) error {
+	since, err := watchFrom(watcher, r)
 	if err != nil {
 		return err
 	}
@@ -30,10 +38,7 @@ func (a *api) watch(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	encoder, control := json.NewEncoder(w), http.NewResponseController(w)
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // the connection may be gone
-	_ = a.cluster.Store().Watch(ctx, feed, since, func(events []artifact.Event) error {
-		if err := cmp.Or(a.cluster.InTouch(), access.Recheck(ctx)); err != nil {
-			return err
-		}
+	_ = watcher.Watch(ctx, since, func(events []artifact.Event) error {
 		_ = control.SetWriteDeadline(time.Now().Add(slowWatcher))
 		for _, event := range events {
 			if err := encoder.Encode(event); err != nil {
@@ -45,25 +50,18 @@ func (a *api) watch(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (a *api) watchFrom(r *http.Request) (feed storeapi.Feed, since artifact.Cursor, err error) {
+func watchFrom(watcher service.Watcher, r *http.Request) (since artifact.Cursor, err error) {
 	query := r.URL.Query()
-	switch name := query.Get("feed"); name {
-	case "objects":
-		feed = storeapi.ObjectFeed
-	case "", "codes":
-	default:
-		return feed, since, artifact.Refuse(artifact.Invalid, "feed must be codes or objects, not %.40q", name)
+	if name := query.Get("feed"); name != "" && name != "codes" && name != "objects" {
+		return since, artifact.Refuse(artifact.Invalid, "feed must be codes or objects, not %.40q", name)
 	}
-	if err := a.cluster.Sync(r.Context()); err != nil {
-		return feed, since, err
-	}
-	now, err := a.cluster.Store().Status()
+	now, err := watcher.Now(r.Context())
 	if err != nil || !query.Has("since") {
-		return feed, artifact.Cursor{History: now.History, Revision: now.Revision}, err
+		return now, err
 	}
 	revision, err := strconv.ParseUint(query.Get("since"), 10, 63)
 	if err != nil {
-		return feed, since, artifact.Refuse(artifact.Invalid, "since must be a revision, not %.40q", query.Get("since"))
+		return since, artifact.Refuse(artifact.Invalid, "since must be a revision, not %.40q", query.Get("since"))
 	}
 	since = artifact.Cursor{History: now.History, Revision: artifact.Revision(revision)}
 	if query.Has("history") {
@@ -72,5 +70,5 @@ func (a *api) watchFrom(r *http.Request) (feed storeapi.Feed, since artifact.Cur
 	if since.Revision > now.Revision { // this history has never been there
 		since.History = ""
 	}
-	return feed, since, nil
+	return since, nil
 }

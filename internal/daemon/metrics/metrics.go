@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/service"
 )
 
 const (
@@ -24,12 +24,12 @@ type Metrics struct {
 }
 
 // New returns the metrics of a node.
-func New(c *cluster.Cluster) *Metrics {
+func New(health service.Health) *Metrics {
 	m := &Metrics{requests: newRequests()}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		vitals{c}, m.requests.seconds, m.requests.redisSeconds, m.requests.inFlight,
+		vitals{health}, m.requests.seconds, m.requests.redisSeconds, m.requests.inFlight,
 	)
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	return m
@@ -42,14 +42,14 @@ func (m *Metrics) Serve(w http.ResponseWriter, r *http.Request) error {
 }
 
 // vitals collects what the node counts for itself.
-type vitals struct{ cluster *cluster.Cluster }
+type vitals struct{ health service.Health }
 
 // Describe declares nothing, since what is collected depends on the node's role.
 func (vitals) Describe(chan<- *prometheus.Desc) {}
 
 func (c vitals) Collect(out chan<- prometheus.Metric) {
 	gauge, counter := sample(out, prometheus.GaugeValue), sample(out, prometheus.CounterValue)
-	v := c.cluster.Vitals()
+	v := c.health.Vitals()
 
 	for _, t := range v.Lookups {
 		counter("hits_total", "Look-ups that found something.", float64(t.Hits), "client", t.Client)
@@ -82,7 +82,7 @@ func (c vitals) Collect(out chan<- prometheus.Metric) {
 	if v.Role != "leader" {
 		return
 	}
-	for _, peer := range c.cluster.Survey(context.Background()) {
+	for _, peer := range c.health.Survey(context.Background()) {
 		gauge("peer_up", "Whether a member answers the leader.", number(peer.Reachable), "peer", peer.ID)
 		if peer.Reachable {
 			gauge("replication_lag_entries", "Log entries that the leader has applied and a member has not.", float64(peer.Lag), "peer", peer.ID)

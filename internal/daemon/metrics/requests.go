@@ -10,7 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/access"
 )
 
 // requests measures the requests of clients.
@@ -43,7 +43,7 @@ func (m *Metrics) TimeRedis(command string, err error, took time.Duration) {
 // Measure times the requests that next answers, but for those between nodes.
 func (m *Metrics) Measure(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, cluster.PeerPrefix) {
+		if strings.HasPrefix(r.URL.Path, access.PeerPrefix) {
 			next.ServeHTTP(w, r)
 			return
 		}

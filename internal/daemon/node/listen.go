@@ -4,18 +4,12 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
-	"os"
-	"slices"
 	"syscall"
 
-	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/access/limit"
-	"github.com/artifactd/artifactd/internal/cluster"
-	"github.com/artifactd/artifactd/internal/daemon/httpapi"
-	"github.com/artifactd/artifactd/internal/daemon/metrics"
 )
 
-// listen opens the port that a flag names, unless that would leave it open to strangers.
+// listen opens the port that a flag names, unless that would leave it open to anyone.
 func listen(config *Config, limiter *limit.Limiter, flag, address string) (net.Listener, error) {
 	wanted, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
@@ -51,15 +45,6 @@ func newLimiter(config *Config) *limit.Limiter {
 		config.Logger.Info("lowering --max-connections to fit the limit on open files", "connections", limits.Connections, "files", files.Cur)
 	}
 	return limit.New(limits)
-}
-
-func newDoors(config *Config, limiter *limit.Limiter, member *cluster.Cluster) httpapi.Doors {
-	advertised, _, _ := net.SplitHostPort(config.Address)
-	listening, _, _ := net.SplitHostPort(config.Listen)
-	machine, _ := os.Hostname()
-	rules := config.Access
-	rules.Hosts = slices.Concat(rules.Hosts, []string{advertised, listening, machine})
-	return httpapi.Doors{Gate: access.New(rules, member), Limiter: limiter, Metrics: metrics.New(member)}
 }
 
 // url is the node's address as clients write it.

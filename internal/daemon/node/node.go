@@ -12,10 +12,14 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/access/limit"
 	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/cluster/datadir"
+	"github.com/artifactd/artifactd/internal/cluster/membership"
 	"github.com/artifactd/artifactd/internal/daemon/httpapi"
 	"github.com/artifactd/artifactd/internal/daemon/remote"
+	"github.com/artifactd/artifactd/internal/system/stats"
 )
 
 // drainWait is how long requests in progress may take once the node is told to stop.
@@ -37,15 +41,15 @@ type Config struct {
 func Run(ctx context.Context, config Config) error {
 	for {
 		err := serve(ctx, &config)
-		if errors.Is(err, cluster.ErrRemoved) {
+		if errors.Is(err, membership.ErrRemoved) {
 			return fmt.Errorf("%w; to join again, empty %s or run `artifactd rebuild` on it", err, config.Dir)
 		}
-		claimed, wasClaimed := errors.AsType[*cluster.ClaimedError](err)
+		claimed, wasClaimed := errors.AsType[*membership.ClaimedError](err)
 		if !wasClaimed {
 			return err
 		}
 		config.Logger.Warn("this node has lost its disk, and joins its old cluster again", "peer", claimed.Peer)
-		empty, err := cluster.Rebuild(config.Dir, claimed.Peer)
+		empty, err := datadir.Rebuild(config.Dir, claimed.Peer)
 		if err != nil {
 			return err
 		}
@@ -64,26 +68,28 @@ func serve(ctx context.Context, config *Config) error {
 	if config.Address == "" {
 		config.Address = advertised(config.Listen, bound)
 	}
-	member, err := cluster.Open(config.Config)
+	var lookups stats.Lookups
+	member, err := cluster.Open(config.Config, &lookups)
 	if err != nil {
 		return err
 	}
-	config.Logger.Info("listening", "node", member.ID(), "address", config.Address, "data", config.Dir)
-	doors := newDoors(config, limiter, member)
+	config.Logger.Info("listening", "node", member.Health.ID(), "address", config.Address, "data", config.Dir)
+	api := newAPI(config, limiter, member, &lookups)
 
 	var runner *remote.Service
 	if config.Remote != nil {
-		runner = remote.New(*config.Remote, member, filepath.Join(config.Dir, "remote-cache"), config.Logger)
+		runner = remote.New(*config.Remote, api.Service.OwnExecutor(), filepath.Join(config.Dir, "remote-cache"), config.Logger)
 	}
 
 	draining, drain := context.WithCancel(ctx)
 	defer drain()
-	waitForRedis, err := serveRedis(draining, config, member, doors)
+	waitForRedis, err := serveRedis(draining, config, api)
 	if err != nil {
 		runner.Close()
 		return errors.Join(err, member.Close())
 	}
-	server := limiter.Server(httpapi.New(draining, member, doors, runner.Serve), cluster.PeerPrefix)
+	api.Run = runner.Serve
+	server := limiter.Server(httpapi.New(draining, api), access.PeerPrefix)
 	server.ErrorLog = slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
@@ -92,7 +98,7 @@ func serve(ctx context.Context, config *Config) error {
 	select {
 	case <-ctx.Done():
 		config.Logger.Info("stopping")
-		member.HandOver(context.WithoutCancel(ctx))
+		member.Membership.HandOver(context.WithoutCancel(ctx))
 	case <-member.Stopped():
 		err = member.Err()
 	case err = <-served:

@@ -30,16 +30,16 @@ const (
 )
 
 // key names the object for a Redis key, which may be any bytes.
-func (s *session) key(name string) storeapi.ObjectKey {
+func (s *session) key(name string) string {
 	key := storeapi.ObjectKey{Namespace: s.namespace, Key: name}
 	if len(name) > maxPlainKey || key.Check() != nil || strings.HasPrefix(name, hashedPrefix) {
-		key.Key = hashedPrefix + artifact.Sum([]byte(name)).String()
+		return hashedPrefix + artifact.Sum([]byte(name)).String()
 	}
-	return key
+	return name
 }
 
-func (s *session) keys(names []string) []storeapi.ObjectKey {
-	keys := make([]storeapi.ObjectKey, len(names))
+func (s *session) keys(names []string) []string {
+	keys := make([]string, len(names))
 	for i, name := range names {
 		keys[i] = s.key(name)
 	}

@@ -33,7 +33,8 @@ func (s *session) selectDatabase(r *request) error {
 	if n < 0 {
 		return errorf("DB index is out of range")
 	}
-	if s.namespace = firstNamespace; n > 0 {
+	s.namespace = firstNamespace
+	if n > 0 {
 		s.namespace = fmt.Sprintf("%s-%d", firstNamespace, n)
 	}
 	s.out.ok()
@@ -44,7 +45,8 @@ func (s *session) selectDatabase(r *request) error {
 func (s *session) hello(r *request) error {
 	resp3, name := s.out.resp3, s.name
 	if len(r.args) > 0 {
-		if resp3 = r.args[0] == "3"; !resp3 && r.args[0] != "2" {
+		resp3 = r.args[0] == "3"
+		if !resp3 && r.args[0] != "2" {
 			return replyError("NOPROTO the protocol's version must be 2 or 3")
 		}
 		for options := r.args[1:]; len(options) > 0; {
@@ -61,7 +63,7 @@ func (s *session) hello(r *request) error {
 			}
 		}
 	}
-	if s.stranger() {
+	if s.needsToken() {
 		return replyError("NOAUTH this cluster needs a token; send HELLO with AUTH, or AUTH first")
 	}
 	s.out.resp3, s.name = resp3, name

@@ -7,18 +7,23 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
+// clientKind is the label of this protocol's hits and misses.
+const clientKind = "redis"
+
 // stat returns each key's object, or the zero Object for a miss.
 func (s *session) stat(names ...string) []storeapi.Object {
-	objects, _ := s.statOrSayWhy(names)
+	objects, _ := s.statWithError(names)
 	return objects
 }
 
-func (s *session) statOrSayWhy(names []string) (objects []storeapi.Object, err error) {
-	if objects, err = make([]storeapi.Object, len(names)), s.shutOut; err == nil {
-		objects, err = s.Cluster.StatObjects(s.ctx, s.keys(names)...)
+func (s *session) statWithError(names []string) (objects []storeapi.Object, err error) {
+	objects, err = make([]storeapi.Object, len(names)), s.refusal
+	if err == nil {
+		objects, err = s.reader.Stat(s.ctx, s.keys(names)...)
 	}
 	s.missed(err)
 	return objects, err
@@ -26,12 +31,12 @@ func (s *session) statOrSayWhy(names []string) (objects []storeapi.Object, err e
 
 // open returns a key's value, or nil for a miss.
 func (s *session) open(name string) (content io.ReadSeekCloser, size int64) {
-	var blob artifact.Blob
-	err := s.shutOut
-	if err == nil {
-		blob, content, err = s.Cluster.OpenObject(s.ctx, s.key(name), false)
+	if s.refusal != nil {
+		s.Service.CountMiss(clientKind, s.refusal)
+		s.missed(s.refusal)
+		return nil, 0
 	}
-	s.Cluster.Lookups().Read("redis", err)
+	blob, content, err := s.reader.Open(s.ctx, s.key(name), service.ReadOptions{Client: clientKind})
 	s.missed(err)
 	return content, blob.Size
 }
@@ -62,10 +67,10 @@ func (s *session) send(name string) error {
 func (s *session) getMany(r *request) error {
 	s.noticeTriton(r.args[0])
 	s.out.array(len(r.args))
-	objects, unsure := s.statOrSayWhy(r.args) // confirms all the misses at once
+	objects, unsure := s.statWithError(r.args) // confirms all the misses at once
 	for i, o := range objects {
 		if !present(o) {
-			s.Cluster.Lookups().Read("redis", cmp.Or(unsure, artifact.ErrNotFound))
+			s.Service.CountMiss(clientKind, cmp.Or(unsure, artifact.ErrNotFound))
 			s.out.null()
 		} else if err := s.send(r.args[i]); err != nil {
 			return err

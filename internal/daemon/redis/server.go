@@ -19,8 +19,8 @@ import (
 
 	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/access/limit"
-	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/daemon/metrics"
+	"github.com/artifactd/artifactd/internal/service"
 )
 
 // drainWait is how long a command in progress may take once the server is told to stop.
@@ -28,7 +28,7 @@ const drainWait = 5 * time.Second
 
 // A Server is what all connections share.
 type Server struct {
-	Cluster *cluster.Cluster
+	Service *service.Service
 	Gate    *access.Gate
 	Limiter *limit.Limiter
 	Metrics *metrics.Metrics

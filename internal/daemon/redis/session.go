@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/internal/access/limit"
-	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/service"
 )
 
 const (
@@ -38,8 +38,12 @@ type session struct {
 	closing   bool
 
 	secret   string
-	greeting *time.Timer // closes the connection of a stranger
-	shutOut  error       // why the present command may not read
+	greeting *time.Timer // closes the connection of a client that shows no token
+
+	// What the token allows the present command.
+	reader  service.ObjectReader
+	writer  service.ObjectWriter
+	refusal error // why it may not read
 }
 
 // A request is a command as a client sent it.
@@ -47,7 +51,7 @@ type request struct {
 	name string // empty unless it is in the table
 	args []string
 	// value stands for the argument that is stored, which never is in args.
-	value cluster.Staged
+	value service.Staged
 }
 
 // A replyError is an error reply, after which the session goes on. It starts with its code.
@@ -122,7 +126,7 @@ func (s *session) answer() error {
 		err = c.run(s, &r)
 	}
 	s.Metrics.TimeRedis(r.name, err, time.Since(began))
-	s.Cluster.Abandon(r.value) // unless it was written
+	r.value.Discard()
 	if _, refused := errors.AsType[replyError](err); refused {
 		if err := s.in.skip(); err != nil {
 			return err
@@ -145,19 +149,20 @@ func (s *session) receive(r *request) (command, error) {
 	if s.in.left < c.least || c.most != many && s.in.left > c.most {
 		return c, errorf("wrong number of arguments for '%s' command", strings.ToLower(name))
 	}
-	if err = s.admit(c); err != nil {
+	if err := s.admit(c); err != nil {
 		return c, err
 	}
 	if c.access == writes {
-		if err := s.Cluster.InTouch(); err != nil {
+		if err := s.writer.CheckLeader(); err != nil {
 			return c, notWritten(err)
 		}
 	}
 	for i := 1; s.in.left > 0 && err == nil; i++ {
 		if i == c.value {
 			err = s.in.stream(func(value io.Reader, size int64) (err error) {
-				if err = s.Limiter.CheckSize(limit.Blob, size); err == nil {
-					r.value, err = s.Cluster.Stage(value, size)
+				err = s.Limiter.CheckSize(limit.Blob, size)
+				if err == nil {
+					r.value, err = s.writer.Stage(value, size)
 				}
 				return notWritten(err)
 			})
@@ -170,7 +175,7 @@ func (s *session) receive(r *request) (command, error) {
 	return c, err
 }
 
-// notWritten words a failure of the cluster, a full disk included, as the one
+// notWritten phrases a failure of the cluster, a full disk included, as the one
 // error after which Inductor compiles for itself rather than end the job.
 func notWritten(err error) error {
 	if err == nil {

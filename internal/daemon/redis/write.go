@@ -1,21 +1,10 @@
 package redis
 
-import (
-	"github.com/artifactd/artifactd/internal/cluster"
-	"github.com/artifactd/artifactd/internal/storage/raftcmd"
-	"github.com/artifactd/artifactd/internal/storage/storeapi"
-)
-
-// write commits a command, together with the request's value if it has one.
-func write[T any](s *session, r *request, command raftcmd.Command) (result T, err error) {
-	value := r.value
-	r.value = cluster.Staged{}
-	_, err = s.Cluster.WriteStaged(s.ctx, storeapi.NewID(), command, value, &result)
-	return result, notWritten(err)
-}
+import "github.com/artifactd/artifactd/internal/storage/storeapi"
 
 func (s *session) store(r *request, terms storeapi.Terms) (stored bool, err error) {
-	return write[bool](s, r, &raftcmd.SetObject{ObjectKey: s.key(r.args[0]), Terms: terms, Blob: r.value.Blob})
+	stored, _, err = s.writer.Set(s.ctx, s.key(r.args[0]), &r.value, terms)
+	return stored, notWritten(err)
 }
 
 func (s *session) set(r *request) error {
@@ -49,19 +38,19 @@ func (s *session) setIfAbsent(r *request) error {
 }
 
 func (s *session) delete(r *request) error {
-	count, err := write[int64](s, r, &raftcmd.DeleteObjects{Keys: s.keys(r.args)})
+	count, err := s.writer.DeleteAll(s.ctx, s.keys(r.args))
 	if err == nil {
 		s.out.integer(count)
 	}
-	return err
+	return notWritten(err)
 }
 
 func (s *session) setLife(r *request, life storeapi.Life) error {
-	changed, err := write[bool](s, r, &raftcmd.SetLife{ObjectKey: s.key(r.args[0]), Life: life})
+	changed, err := s.writer.SetLife(s.ctx, s.key(r.args[0]), life)
 	if err == nil {
 		s.out.boolean(changed)
 	}
-	return err
+	return notWritten(err)
 }
 
 func (s *session) persist(r *request) error { return s.setLife(r, storeapi.Life{}) }

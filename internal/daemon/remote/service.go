@@ -15,8 +15,8 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/exec"
-	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/format/callwire"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/worker/binding"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/isolate"
@@ -36,7 +36,7 @@ type Config struct {
 type Service struct {
 	config     Config
 	dispatch   precompile.Config
-	cluster    *cluster.Cluster
+	store      service.Executor
 	dispatcher *precompile.Dispatcher
 	hydrated   *hydrated[*precompile.Function]
 	supervisor *isolate.Supervisor
@@ -46,10 +46,10 @@ type Service struct {
 
 // New returns a service that keeps its copies of blobs in cacheDir. It starts no
 // process until the first call.
-func New(config Config, c *cluster.Cluster, cacheDir string, log *slog.Logger) *Service {
+func New(config Config, store service.Executor, cacheDir string, log *slog.Logger) *Service {
 	s := &Service{
 		config:     config,
-		cluster:    c,
+		store:      store,
 		supervisor: isolate.New(isolate.Config{Deadline: config.Deadline, Memory: config.Memory, Confine: true}),
 		admitted:   make(chan struct{}, config.Workers+config.Queue),
 		workers:    make(chan *scratch, config.Workers),
@@ -59,14 +59,14 @@ func New(config Config, c *cluster.Cluster, cacheDir string, log *slog.Logger) *
 	}
 	blobs := cache.New(cacheDir, 0)
 	s.dispatch = precompile.Config{
-		Store: replica{c}, CacheDir: cacheDir, Log: log,
+		Store: store, CacheDir: cacheDir, Log: log,
 		Compiler: compileOnly{onnxbackend.New(blobs, compiler.DefaultOptLevel, nil)},
 		Loader: func(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (precompile.Executable, error) {
 			return s.supervisor.Load(entry, open)
 		},
 	}
 	s.dispatcher = precompile.New(s.dispatch)
-	s.hydrated = &hydrated[*precompile.Function]{index: func() uint64 { return c.Store().Index() }, hydrate: s.dispatcher.Open}
+	s.hydrated = &hydrated[*precompile.Function]{index: store.Index, hydrate: s.dispatcher.Open}
 	log.Warn("remote execution is on: whoever can publish can run native code here", "denied_to_kernels", isolate.Confinement())
 	return s
 }
@@ -110,14 +110,15 @@ func (s *Service) serve(w http.ResponseWriter, r *http.Request, memory *scratch)
 	// A call sees every change acknowledged before it. The quorum can confirm that
 	// while the inputs arrive.
 	synced := make(chan error, 1)
-	go func() { synced <- s.cluster.Sync(r.Context()) }()
+	go func() { synced <- s.store.Sync(r.Context()) }()
 
 	// A stalled client must not keep a worker. Setting fails only on a closed connection.
 	connection := http.NewResponseController(w)
 	_ = connection.SetReadDeadline(time.Now().Add(s.config.Deadline))
 	var call artifact.Call
 	var err error
-	switch call.Inputs, err = callwire.Decode(r.Body, r.ContentLength, &call, memory.allocate); {
+	call.Inputs, err = callwire.Decode(r.Body, r.ContentLength, &call, memory.allocate)
+	switch {
 	case errors.Is(err, artifact.TooLarge):
 		return err
 	case errors.Is(err, os.ErrDeadlineExceeded):

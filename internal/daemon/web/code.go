@@ -8,6 +8,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
@@ -54,7 +55,7 @@ func params(declared []artifact.Param) []param {
 }
 
 // Code describes a code, and its variants but for the newest skip.
-func (p *Page) Code(r *http.Request) (*Code, error) {
+func (*Page) Code(codes service.Inspector, r *http.Request) (*Code, error) {
 	hash, err := wire.PathDigest(r, "code")
 	if err != nil {
 		return nil, err
@@ -63,7 +64,7 @@ func (p *Page) Code(r *http.Request) (*Code, error) {
 	if err != nil {
 		return nil, artifact.Refuse(artifact.Invalid, "skip must be a count, not %.40q", r.URL.Query().Get("skip"))
 	}
-	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Code, error) {
+	return service.Inspect(codes, func(v storeapi.View) (*Code, error) {
 		state, total, err := v.Excerpt(hash, int(skip), variantPage)
 		if err != nil {
 			return nil, err

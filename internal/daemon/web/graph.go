@@ -6,6 +6,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
@@ -78,12 +79,12 @@ func dependencies(v storeapi.View, b *box) (boxes []box) {
 }
 
 // Graph draws the surroundings of a code, nearest first.
-func (p *Page) Graph(r *http.Request) (*Graph, error) {
+func (*Page) Graph(codes service.Inspector, r *http.Request) (*Graph, error) {
 	code, err := wire.PathDigest(r, "code")
 	if err != nil {
 		return nil, err
 	}
-	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Graph, error) {
+	return service.Inspect(codes, func(v storeapi.View) (*Graph, error) {
 		g := &graphBuilder{Graph: &Graph{Links: [][2]int{}}, view: v, places: map[artifact.Edge]int{}}
 		g.Boxes, g.places[onCode(code)] = []*box{new(boxOf(v, onCode(code)))}, 0
 		for i := 0; i < len(g.Boxes); i++ {
@@ -166,22 +167,22 @@ type dropped struct {
 }
 
 // Preview walks an invalidation of the edge in the query, and changes nothing.
-func (p *Page) Preview(r *http.Request) (*Preview, error) {
-	roots := []artifact.Edge{{Kind: artifact.EdgeKind(r.URL.Query().Get("kind")), To: r.URL.Query().Get("to")}}
-	if err := storeapi.CheckEdges(roots); err != nil {
+func (*Page) Preview(codes service.Inspector, r *http.Request) (*Preview, error) {
+	roots, err := service.InvalidationRoots([]artifact.Edge{{Kind: artifact.EdgeKind(r.URL.Query().Get("kind")), To: r.URL.Query().Get("to")}})
+	if err != nil {
 		return nil, err
 	}
-	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*Preview, error) {
-		fallout, err := v.Fallout(storeapi.WithBuiltFor(roots))
+	return service.Inspect(codes, func(v storeapi.View) (*Preview, error) {
+		fallout, err := v.Fallout(roots)
 		if err != nil {
 			return nil, err
 		}
-		preview, codes := &Preview{Entries: fallout.Count, Dropped: []*dropped{}}, map[artifact.Digest]*dropped{}
+		preview, byCode := &Preview{Entries: fallout.Count, Dropped: []*dropped{}}, map[artifact.Digest]*dropped{}
 		for _, fallen := range fallout.Fallen {
-			d := codes[fallen.Code]
+			d := byCode[fallen.Code]
 			if d == nil {
 				d = &dropped{Code: fallen.Code}
-				if codes[fallen.Code] = d; len(codes) <= maxDropped {
+				if byCode[fallen.Code] = d; len(byCode) <= maxDropped {
 					d.Label, preview.Dropped = label(v, d.Code), append(preview.Dropped, d)
 					if via := boxOf(v, fallen.Via); via.Edge != onCode(d.Code) {
 						d.Via = via.Label
@@ -190,7 +191,7 @@ func (p *Page) Preview(r *http.Request) (*Preview, error) {
 			}
 			d.Entries++
 		}
-		preview.Codes = len(codes)
+		preview.Codes = len(byCode)
 		return preview, nil
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
@@ -29,9 +30,9 @@ type row struct {
 }
 
 // List finds the codes that have q in a name or at the start of their hash.
-func (p *Page) List(r *http.Request) (List, error) {
+func (*Page) List(codes service.Inspector, r *http.Request) (List, error) {
 	query := r.URL.Query()
-	return storeapi.Read(p.cluster.Store(), func(v storeapi.View) (List, error) {
+	return service.Inspect(codes, func(v storeapi.View) (List, error) {
 		list, last := List{Rows: []row{}}, ""
 		for place, code := range search(v, strings.ToLower(strings.TrimSpace(query.Get("q"))), query.Get("after")) {
 			if len(list.Rows) == listPage {

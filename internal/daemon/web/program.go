@@ -3,15 +3,14 @@ package web
 import (
 	"cmp"
 	"context"
-	"io"
 	"net/http"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/cluster"
 	"github.com/artifactd/artifactd/internal/format/shape"
 	"github.com/artifactd/artifactd/internal/format/storedplan"
 	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/planner"
 )
@@ -37,12 +36,12 @@ type kernel struct {
 }
 
 // Program describes an entry's program.
-func (p *Page) Program(r *http.Request) (*Program, error) {
+func (p *Page) Program(codes service.Inspector, r *http.Request) (*Program, error) {
 	id, err := wire.PathDigest(r, "entry")
 	if err != nil {
 		return nil, err
 	}
-	state, err := storeapi.Read(p.cluster.Store(), func(v storeapi.View) (*artifact.State, error) { return stateOfEntry(v, id) })
+	state, err := service.Inspect(codes, func(v storeapi.View) (*artifact.State, error) { return stateOfEntry(v, id) })
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +58,7 @@ func (p *Page) Program(r *http.Request) (*Program, error) {
 	case <-r.Context().Done():
 		return nil, r.Context().Err()
 	}
-	program, err := storedplan.Fetch(r.Context(), blobs{p.cluster}, entry)
+	program, err := storedplan.Fetch(r.Context(), codes, entry)
 	if err != nil {
 		return nil, artifact.Refuse(artifact.Conflict, "this node cannot read the program: %v", err)
 	}
@@ -70,7 +69,7 @@ func (p *Page) Program(r *http.Request) (*Program, error) {
 	for _, task := range program.Tasks {
 		view.Kernels[task.Kernel].Tasks = append(view.Kernels[task.Kernel].Tasks, task.Name)
 	}
-	if err := p.draw(r.Context(), view, state, r.URL.Query().Get("shape")); err != nil {
+	if err := draw(r.Context(), codes, view, state, r.URL.Query().Get("shape")); err != nil {
 		view.Problem = err.Error()
 	}
 	return view, nil
@@ -98,14 +97,15 @@ func stateOfEntry(v storeapi.View, id artifact.Digest) (*artifact.State, error) 
 	return state, err
 }
 
-func (p *Page) draw(ctx context.Context, view *Program, state *artifact.State, shapeText string) (err error) {
+func draw(ctx context.Context, codes service.Inspector, view *Program, state *artifact.State, shapeText string) (err error) {
 	var given shape.Shape
 	if shapeText != "" {
-		if given, err = shape.Parse(shapeText); err != nil {
+		given, err = shape.Parse(shapeText)
+		if err != nil {
 			return err
 		}
 	}
-	plan, err := storedplan.Find(ctx, blobs{p.cluster}, state, "", given)
+	plan, err := storedplan.Find(ctx, codes, state, "", given)
 	if err != nil || len(plan.Buffers) == 0 {
 		return err
 	}
@@ -115,11 +115,4 @@ func (p *Page) draw(ctx context.Context, view *Program, state *artifact.State, s
 	}
 	view.Picture, view.Peak = picture.String(), plan.Peak
 	return nil
-}
-
-// blobs reads from the cluster what a worker reads from its store.
-type blobs struct{ cluster *cluster.Cluster }
-
-func (b blobs) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
-	return b.cluster.OpenBlob(ctx, blob.Digest)
 }

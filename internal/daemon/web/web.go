@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/service"
+	"github.com/artifactd/artifactd/internal/system/stats"
 )
 
 //go:embed assets
@@ -24,12 +25,11 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 
 // A Page serves one node's web page.
 type Page struct {
-	cluster *cluster.Cluster
 	drawing chan struct{} // held while a program is in memory
 }
 
 // New returns the page of a node.
-func New(c *cluster.Cluster) *Page { return &Page{cluster: c, drawing: make(chan struct{}, 2)} }
+func New() *Page { return &Page{drawing: make(chan struct{}, 2)} }
 
 // File serves the file in the request's path, or else the page itself.
 func (*Page) File(w http.ResponseWriter, r *http.Request) error {
@@ -48,11 +48,11 @@ func (*Page) File(w http.ResponseWriter, r *http.Request) error {
 
 // An Overview is the cluster as one node sees it.
 type Overview struct {
-	Self  string           `json:"self"`
-	Nodes []cluster.Vitals `json:"nodes"`
+	Self  string         `json:"self"`
+	Nodes []stats.Vitals `json:"nodes"`
 }
 
 // Overview surveys the cluster.
-func (p *Page) Overview(r *http.Request) (Overview, error) {
-	return Overview{p.cluster.ID(), p.cluster.Survey(r.Context())}, nil
+func (*Page) Overview(observer service.Observer, r *http.Request) (Overview, error) {
+	return Overview{observer.ID(), observer.Survey(r.Context())}, nil
 }

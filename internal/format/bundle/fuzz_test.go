@@ -10,7 +10,7 @@ import (
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/internal/format/bundle"
 	"github.com/artifactd/artifactd/internal/format/bundle/bundletest"
-	"github.com/artifactd/artifactd/internal/service/admit"
+	"github.com/artifactd/artifactd/internal/service"
 )
 
 // linkedExample builds the example with a shared library, so that reading it runs no linker.
@@ -39,7 +39,7 @@ func FuzzManifest(f *testing.F) {
 			p, err = b.Publication(t.Context())
 		}
 		if err == nil {
-			err = admit.Publication(&p)
+			err = service.CheckPublication(&p)
 		}
 		if err != nil && bytes.Equal(manifest, sound) {
 			t.Fatal(err)

@@ -10,8 +10,18 @@ import (
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
-// Sign adds who asked for it to an encoded command, if the audit log will say so.
-func Sign(data []byte, command Command, actor artifact.Actor) []byte {
+// ApplyAudited is [Apply], and adds the command's audit record in the same change.
+func ApplyAudited(command Command, tx storeapi.Tx) (any, error) {
+	value, err := command.apply(tx)
+	if c, isAudited := command.(audited); isAudited && err == nil && tx.Revised() {
+		trail, subject := c.subject()
+		tx.Audit(trail, command.name(), subject)
+	}
+	return value, err
+}
+
+// WithActor adds the caller to an encoded command, if the command is audited.
+func WithActor(data []byte, command Command, actor artifact.Actor) []byte {
 	_, isNote := command.(*Note)
 	if _, isAudited := command.(audited); !isNote && !isAudited || actor == (artifact.Actor{}) {
 		return data
@@ -24,15 +34,6 @@ func Sign(data []byte, command Command, actor artifact.Actor) []byte {
 // subject quotes in ASCII, since what counts as printable changes with the Go release.
 type audited interface {
 	subject() (storeapi.Trail, string)
-}
-
-// Describe gives the audit record for a command that has had an effect, if it needs one.
-func Describe(command Command) (trail storeapi.Trail, action, subject string, needed bool) {
-	c, needed := command.(audited)
-	if needed {
-		trail, subject = c.subject()
-	}
-	return trail, command.name(), subject, needed
 }
 
 func (c *CreateToken) subject() (storeapi.Trail, string) {

@@ -16,7 +16,7 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			f.Fatal(err)
 		}
-		f.Add(Sign(entry, command, artifact.Actor{Token: "ci"}))
+		f.Add(WithActor(entry, command, artifact.Actor{Token: "ci"}))
 	}
 	f.Fuzz(func(t *testing.T, entry []byte) {
 		command, change, err := Decode(entry)

@@ -60,6 +60,13 @@ func (o Outcome) Result(value any) error {
 	return json.Unmarshal(o.Value, value)
 }
 
+// A NotAppliedError ends a write that was not applied and never will be, so its upload
+// can be deleted. After any other error, the write may still commit.
+type NotAppliedError struct{ Err error }
+
+func (e NotAppliedError) Error() string { return e.Err.Error() }
+func (e NotAppliedError) Unwrap() error { return e.Err }
+
 // A Payload is the blobs that come with a change.
 type Payload struct {
 	Inline []Inline

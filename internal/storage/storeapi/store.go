@@ -108,6 +108,12 @@ func Read[T any](s Store, read func(View) (T, error)) (result T, err error) {
 	return result, err
 }
 
+// Is reports whether the present state meets a condition. A store that cannot be read meets none.
+func Is(s Store, condition func(View) bool) bool {
+	met, _ := Read(s, func(v View) (bool, error) { return condition(v), nil })
+	return met
+}
+
 // Uploads is the part of a store's folder where blobs wait for the change that
 // names them. It needs no lock on the store.
 type Uploads interface {
@@ -135,6 +141,9 @@ var ErrDamaged = errors.New("the database is damaged")
 // ErrNoCopy is matched when a blob is in the store but this replica has no good
 // copy of it. [Store.Mend] takes one from elsewhere.
 var ErrNoCopy = errors.New("no good copy here")
+
+// ErrLost is matched when every member has answered, and none has a good copy of a blob.
+var ErrLost = errors.New("no node has a good copy")
 
 // A Feed is one stream of events. Objects have their own, so that their traffic
 // neither wakes the watchers of codes nor pushes their events out.

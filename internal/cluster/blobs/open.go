@@ -1,0 +1,99 @@
+package blobs
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/cluster/peer"
+	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// OpenDigest is [Replicator.Open] for a blob that has yet to be looked up.
+func (b *Replicator) OpenDigest(ctx context.Context, digest artifact.Digest) (io.ReadSeekCloser, error) {
+	var blob artifact.Blob
+	err := b.raft.ViewLocal(ctx, func(v storeapi.View) (err error) {
+		blob, err = v.Blob(digest)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	content, err := b.Open(ctx, blob)
+	if errors.Is(err, storeapi.ErrLost) { // a worker then misses, and publishes it again
+		err = artifact.Refuse(artifact.NotFound, "%v", err)
+	}
+	return content, err
+}
+
+// Open opens a blob, and fetches it from a peer if the copy here is missing or damaged.
+func (b *Replicator) Open(ctx context.Context, blob artifact.Blob) (io.ReadSeekCloser, error) {
+	content, err := b.store.OpenBlob(blob.Digest)
+	if errors.Is(err, storeapi.ErrNoCopy) {
+		err = b.Fetch(ctx, blob)
+		if err == nil {
+			content, err = b.store.OpenBlob(blob.Digest)
+		} else if errors.Is(err, artifact.NoSpace) {
+			content, err = b.relay(blob)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &repairingReader{ReadSeekCloser: content, reopen: func() (io.ReadSeekCloser, error) {
+		return b.Open(ctx, blob)
+	}}, nil
+}
+
+// A repairingReader continues from a peer's copy when it finds damage.
+type repairingReader struct {
+	io.ReadSeekCloser
+	reopen func() (io.ReadSeekCloser, error)
+}
+
+func (r *repairingReader) Read(p []byte) (int, error) {
+	n, err := r.ReadSeekCloser.Read(p)
+	if !errors.Is(err, storeapi.ErrNoCopy) {
+		return n, err
+	}
+	offset, _ := r.Seek(0, io.SeekCurrent)
+	repaired, err := r.reopen()
+	if err != nil {
+		return 0, err
+	}
+	_ = r.Close()
+	r.ReadSeekCloser = repaired.(*repairingReader).ReadSeekCloser
+	if _, err := r.Seek(offset, io.SeekStart); err != nil {
+		return 0, err
+	}
+	return r.ReadSeekCloser.Read(p)
+}
+
+// serveCopy gives a peer this node's own copy of a blob.
+func (b *Replicator) serveCopy(w http.ResponseWriter, r *http.Request) error {
+	digest, err := wire.PathDigest(r, "digest")
+	if err != nil {
+		return err
+	}
+	content, err := b.store.OpenBlob(digest)
+	if index, _ := strconv.ParseUint(r.FormValue("index"), 10, 64); err != nil && b.store.Index() < index {
+		ctx, cancel := context.WithTimeout(r.Context(), peer.ElectionTimeout)
+		defer cancel()
+		if err := b.store.WaitFor(ctx, index); err != nil {
+			return err
+		}
+	}
+	if err != nil {
+		content, err = b.store.OpenBlob(digest)
+	}
+	if errors.Is(err, storeapi.ErrNoCopy) {
+		return artifact.Refuse(artifact.NotFound, "%v", err)
+	} else if err == nil {
+		wire.ServeBlob(w, r, digest, content)
+	}
+	return err
+}

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package cluster
-
-func birthTime(string) int64 { return 0 }

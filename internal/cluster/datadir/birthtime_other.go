@@ -1,0 +1,5 @@
+//go:build !linux
+
+package datadir
+
+func birthTime(string) int64 { return 0 }

@@ -1,0 +1,148 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/cluster/consensus"
+	"github.com/artifactd/artifactd/internal/cluster/datadir"
+	"github.com/artifactd/artifactd/internal/cluster/peer"
+	"github.com/artifactd/artifactd/internal/cluster/space"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/disk"
+	"github.com/artifactd/artifactd/internal/system/stats"
+	"github.com/artifactd/artifactd/internal/system/version"
+)
+
+// Health describes this node and its cluster, by reading all the other parts.
+type Health struct {
+	parts   *Cluster
+	net     *peer.Network
+	dir     *datadir.Dir
+	raft    *consensus.Node
+	space   *space.Monitor
+	lookups *stats.Lookups
+
+	reportCall peer.Call[uint64, artifact.Node]
+	vitalsCall peer.Call[peer.None, stats.Vitals]
+}
+
+func newHealth(parts *Cluster, space *space.Monitor, lookups *stats.Lookups) *Health {
+	h := &Health{parts: parts, net: parts.Net, dir: parts.Dir, raft: parts.Raft, space: space, lookups: lookups}
+	h.reportCall = peer.NewCall(h.net, "report", h.report)
+	h.vitalsCall = peer.NewCall(h.net, "vitals", func(context.Context, peer.None) (stats.Vitals, error) { return h.Vitals(), nil })
+	return h
+}
+
+// ID returns the node's ID.
+func (h *Health) ID() string { return h.net.Name() }
+
+// Ready returns nil if the node is a full member and takes writes.
+func (h *Health) Ready() error {
+	err := h.parts.Membership.Ready()
+	if err == nil && h.parts.Writer.arrivals.outdated() {
+		return artifact.Refuse(artifact.Unavailable, "node %s is back after minutes, and is turning away the writes that waited for it", h.net.Name())
+	}
+	return err
+}
+
+// Status describes the cluster. Without a quorum it names no leader, and says what this node can see.
+func (h *Health) Status(ctx context.Context) (*artifact.Status, error) {
+	unsure := h.raft.Sync(ctx)
+	members := h.raft.Members()
+	if len(members) == 0 {
+		return nil, h.raft.NoLeader()
+	}
+	status, err := h.dir.Store.Status()
+	if err != nil {
+		return nil, err
+	}
+	leader, _ := h.raft.Leader()
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for _, r := range h.reportCall.AtEach(ctx, members, h.dir.Store.Index()) {
+		node := r.Out
+		node.ID, node.Address, node.Role = r.Name(), r.Address, "follower"
+		if r.ID == leader.ID && unsure == nil {
+			node.Role, status.Leader = "leader", node.ID
+		} else if !r.Voter {
+			node.Role = "replica"
+		}
+		if r.Err != nil {
+			node.Problem = r.Err.Error()
+		}
+		status.Nodes = append(status.Nodes, node)
+	}
+	slices.SortFunc(status.Nodes, func(a, b artifact.Node) int { return strings.Compare(a.ID, b.ID) })
+	return &status, nil
+}
+
+// report gives this node's revision, after a moment's wait for the caller's index.
+func (h *Health) report(ctx context.Context, index uint64) (artifact.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, peer.ElectionTimeout)
+	defer cancel()
+	_ = h.dir.Store.WaitFor(ctx, index)
+	status, err := h.dir.Store.Status()
+	node := artifact.Node{Revision: status.Revision, Version: int(storeapi.Latest)}
+	for _, problem := range []error{h.Ready(), h.space.Room()} {
+		if problem != nil {
+			node.Problem = problem.Error()
+		}
+	}
+	return node, err
+}
+
+// Vitals describes this node.
+func (h *Health) Vitals() stats.Vitals {
+	v := stats.Vitals{
+		Node:      artifact.Node{ID: h.net.Name(), Address: h.net.Self().Address, Role: "follower"},
+		Reachable: true, Version: version.String(), Term: h.raft.Term(), Index: h.dir.Store.Index(),
+		MaxSize: h.parts.Eviction.MaxSize(), LogSize: h.dir.Log.Size(),
+		Lookups: h.lookups.Totals(), Evictions: h.parts.Eviction.Evicted.Load(), Fetches: h.parts.Blobs.Fetched.Load(), Repairs: h.dir.Store.Repairs(),
+	}
+	if self, _ := peer.Find(h.raft.Members(), h.net.Self().ID); h.raft.IsLeader() {
+		v.Role = "leader"
+	} else if !self.Voter {
+		v.Role = "replica"
+	}
+	_, v.HasLeader = h.raft.Leader()
+	status, errStatus := h.dir.Store.Status()
+	lacking, _, errLacking := h.dir.Store.Lacking()
+	v.Revision, v.Usage, v.Lacking = status.Revision, status.Usage, len(lacking)
+	v.DiskFree, v.DiskTotal, _ = disk.Space(h.dir.Path) // Room reports a failure
+	errReady := h.Ready()
+	v.Ready = errReady == nil
+	for _, problem := range []error{errLacking, errReady, h.space.Room(), errStatus} {
+		if problem != nil {
+			v.Problem = problem.Error()
+		}
+	}
+	return v
+}
+
+// Survey asks every member for its vitals, and sorts them by ID.
+func (h *Health) Survey(ctx context.Context) []stats.Vitals {
+	members, index := h.raft.Members(), h.dir.Store.Index()
+	if _, isMember := peer.Find(members, h.net.Self().ID); !isMember {
+		return []stats.Vitals{h.Vitals()}
+	}
+	ctx, cancel := context.WithTimeout(ctx, peer.SurveyWait)
+	defer cancel()
+	var all []stats.Vitals
+	for _, r := range h.vitalsCall.AtEach(ctx, members, peer.None{}) {
+		v := r.Out
+		v.Lag = index - min(index, v.Index)
+		if r.Err != nil {
+			v = stats.Vitals{Node: artifact.Node{ID: r.Name(), Address: r.Address, Role: "follower", Problem: r.Err.Error()}}
+			if !r.Voter {
+				v.Role = "replica"
+			}
+		}
+		all = append(all, v)
+	}
+	slices.SortFunc(all, func(a, b stats.Vitals) int { return strings.Compare(a.ID, b.ID) })
+	return all
+}

@@ -1,0 +1,124 @@
+package cluster
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
+	"github.com/artifactd/artifactd/internal/cluster/blobs"
+	"github.com/artifactd/artifactd/internal/cluster/consensus"
+	"github.com/artifactd/artifactd/internal/cluster/space"
+	"github.com/artifactd/artifactd/internal/cluster/tasks"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// A Writer commits commands. It checks that there is room and that the cluster's version allows
+// the command, copies its blobs to a quorum, and then takes it through the log.
+type Writer struct {
+	group    *tasks.Group
+	store    storeapi.Store
+	raft     *consensus.Node
+	blobs    *blobs.Replicator
+	space    *space.Monitor
+	arrivals *arrivals
+}
+
+// Write commits a command and decodes its value into result, which may be nil.
+// A request is applied once, however often it is written.
+func (w *Writer) Write(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload, result any) (artifact.Revision, error) {
+	done, err := w.commit(ctx, request, command, payload)
+	if err != nil {
+		return 0, err
+	}
+	return done.Revision, done.Result(result)
+}
+
+// Do is Write for the node's own commands.
+func (w *Writer) Do(ctx context.Context, command raftcmd.Command, result any) error {
+	_, err := w.Write(ctx, storeapi.NewID(), command, storeapi.Payload{}, result)
+	return err
+}
+
+func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload) (done consensus.Applied, err error) {
+	arrived := w.arrivals.period()
+	if err := w.space.Admit(command, payload); err != nil {
+		return done, storeapi.NotAppliedError{Err: err}
+	}
+	if w.store.Version() < storeapi.Latest {
+		if err := w.raft.RequireVersion(ctx, raftcmd.Needs(command)); err != nil {
+			return done, storeapi.NotAppliedError{Err: err}
+		}
+	}
+	entry, err := raftcmd.Encode(request, command, payload)
+	if err != nil {
+		return done, err
+	}
+	entry = raftcmd.WithActor(entry, command, access.Actor(ctx))
+	if err := ctx.Err(); err != nil { // the client has gone, perhaps to another node
+		return done, storeapi.NotAppliedError{Err: err}
+	}
+	for {
+		holders, err := w.replicate(ctx, request, &arrived, payload)
+		if err != nil && done.Outvoted {
+			return done, err // a try before the one that was outvoted may have committed
+		} else if err != nil {
+			return done, storeapi.NotAppliedError{Err: err}
+		}
+		entry = raftcmd.WithArrival(entry, arrived, w.store.Version())
+		done, err = w.raft.Commit(ctx, entry, holders)
+		if err != nil || !done.Outvoted {
+			return done, err
+		}
+		if err := w.raft.Sync(ctx); err != nil { // to learn who the voters are
+			return done, err
+		}
+	}
+}
+
+// replicate copies the files of a request to a quorum. It keeps renewing the period in
+// which the request arrived, since copying large blobs can take longer than one.
+func (w *Writer) replicate(ctx context.Context, request storeapi.ID, arrived *storeapi.Period, payload storeapi.Payload) ([]string, error) {
+	if len(payload.Files) > 0 {
+		var renewing sync.WaitGroup
+		defer renewing.Wait()
+		copying, done := context.WithCancel(ctx)
+		defer done()
+		renewing.Go(func() {
+			for tasks.Sleep(copying, time.Second) {
+				*arrived = w.store.Renew(request, *arrived)
+			}
+		})
+	}
+	return w.blobs.Replicate(ctx, payload)
+}
+
+// Claim asks for, renews or releases a compile lease. A claim that would change
+// nothing, as a waiter's does, is answered by a read.
+//
+// The read uses this node's clock and a write the leader's. If they differ, the
+// worst outcome is a needless write, or a takeover that comes some seconds late.
+func (w *Writer) Claim(ctx context.Context, request storeapi.ID, claim artifact.Claim) (lease artifact.Lease, err error) {
+	if !claim.Renew && !claim.Release {
+		var writes bool
+		err := w.raft.View(ctx, func(v storeapi.View) error {
+			lease, writes = v.PeekClaim(&claim, time.Now())
+			return nil
+		})
+		if err != nil || !writes {
+			return lease, err
+		}
+	}
+	var written artifact.Lease
+	_, err = w.Write(ctx, request, &raftcmd.Claim{Claim: claim}, storeapi.Payload{}, &written)
+	return written, err
+}
+
+// audit records something that has been done, but that is no change to the store.
+func (w *Writer) audit(ctx context.Context, action, subject string) {
+	if err := w.Do(context.WithoutCancel(ctx), &raftcmd.Note{Action: action, Subject: subject}, nil); err != nil {
+		w.group.Logger.Warn("missing from the audit log", "action", action, "subject", subject, "error", err)
+	}
+}

@@ -1,0 +1,32 @@
+package node
+
+import (
+	"net"
+	"os"
+	"slices"
+
+	"github.com/artifactd/artifactd/internal/access"
+	"github.com/artifactd/artifactd/internal/access/limit"
+	"github.com/artifactd/artifactd/internal/cluster"
+	"github.com/artifactd/artifactd/internal/daemon/httpapi"
+	"github.com/artifactd/artifactd/internal/daemon/metrics"
+	"github.com/artifactd/artifactd/internal/service"
+	"github.com/artifactd/artifactd/internal/system/stats"
+)
+
+// newAPI builds the service on a cluster's parts, and what every protocol puts in front of it.
+func newAPI(config *Config, limiter *limit.Limiter, c *cluster.Cluster, lookups *stats.Lookups) httpapi.Config {
+	advertised, _, _ := net.SplitHostPort(config.Address)
+	listening, _, _ := net.SplitHostPort(config.Listen)
+	machine, _ := os.Hostname()
+	rules := config.Access
+	rules.Hosts = slices.Concat(rules.Hosts, []string{advertised, listening, machine})
+	gate := access.New(rules, c.Tokens)
+	backend := service.Node{
+		Store: c.Dir.Store, Replica: c.Raft, Writer: c.Writer, Blobs: c.Blobs, Eviction: c.Eviction,
+		Tokens: c.Tokens, Health: c.Health, Membership: c.Membership, Operations: c.Operations,
+	}
+	return httpapi.Config{
+		Service: service.New(backend, gate, lookups), Gate: gate, Limiter: limiter, Metrics: metrics.New(c.Health), Peers: c.Net.Handler(),
+	}
+}

@@ -1,0 +1,145 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/store"
+)
+
+const (
+	lockPoll = 2 * time.Millisecond
+	lockWait = 10 * time.Minute // longer than a backup or a compaction holds it
+)
+
+// A folder is the service's backend.
+type folder struct {
+	storeapi.Uploads
+	dir  string
+	held sync.Map // of the compile leases taken through this handle: heldLease → *flock.Flock
+}
+
+func (f *folder) with(ctx context.Context, options store.Options, use func(storeapi.Store) error) error {
+	ctx, cancel := context.WithTimeout(ctx, lockWait)
+	defer cancel()
+	lock := flock.New(filepath.Join(f.dir, "lock"))
+	acquire := lock.TryLockContext
+	if options.ReadOnly {
+		acquire = lock.TryRLockContext
+	}
+	if _, err := acquire(ctx, lockPoll); err != nil {
+		return fmt.Errorf("locking the store in %s: %w", f.dir, err)
+	}
+	defer lock.Close()
+	opened, err := store.Open(f.dir, options)
+	if err == nil {
+		err = use(opened)
+		if closeErr := opened.Close(); err == nil {
+			err = closeErr
+		}
+	}
+	if errors.Is(err, storeapi.ErrDamaged) {
+		return fmt.Errorf("%w; move %s away, then restore a backup or load the models again", err, f.dir)
+	}
+	return err
+}
+
+func (f *folder) shared(ctx context.Context, use func(storeapi.Store) error) error {
+	return f.with(ctx, store.Options{ReadOnly: true}, use)
+}
+
+func (f *folder) exclusive(ctx context.Context, use func(storeapi.Store) error) error {
+	return f.with(ctx, store.Options{}, use)
+}
+
+func (f *folder) View(ctx context.Context, read func(storeapi.View) error) error {
+	return f.shared(ctx, func(opened storeapi.Store) error { return opened.View(read) })
+}
+
+func (f *folder) Write(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload, result any) (revision artifact.Revision, err error) {
+	var mayBeApplied bool
+	err = f.exclusive(ctx, func(opened storeapi.Store) (err error) {
+		revision, err = apply(opened, request, command, payload, result)
+		_, refused := errors.AsType[*artifact.Refusal](err)
+		mayBeApplied = !refused // a change whose write to the disk failed may have been
+		return err
+	})
+	if err != nil && !mayBeApplied {
+		err = storeapi.NotAppliedError{Err: err}
+	}
+	return revision, err
+}
+
+// apply runs one command and decodes its value into result, which may be nil.
+func apply(opened storeapi.Store, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload, result any) (artifact.Revision, error) {
+	change := storeapi.Change{Index: opened.Index() + 1, Request: request, Time: time.Now(), Payload: payload}
+	outcome, err := opened.Apply(change, func(tx storeapi.Tx) (any, error) {
+		if err := tx.Upgrade(storeapi.Latest); err != nil { // no other replica has to agree
+			return nil, err
+		}
+		value, err := raftcmd.Apply(command, tx)
+		tx.Prune() // no daemon does it
+		return value, err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return outcome.Revision, outcome.Result(result)
+}
+
+func (f *folder) StageBlob(upload storeapi.ID, digest artifact.Digest, body io.Reader, _ int64) (artifact.Blob, error) {
+	return f.Stage(upload, digest, body)
+}
+
+func (f *folder) Pack(ctx context.Context, upload storeapi.ID, p *artifact.Publication) (payload storeapi.Payload, err error) {
+	err = f.shared(ctx, func(opened storeapi.Store) (err error) {
+		payload, err = opened.Pack(upload, p)
+		return err
+	})
+	return payload, err
+}
+
+// OpenDigest has no peer to repair a damaged blob from, so that is not found until it is published again.
+func (f *folder) OpenDigest(ctx context.Context, digest artifact.Digest) (io.ReadSeekCloser, error) {
+	var r blobReader
+	err := f.shared(ctx, func(opened storeapi.Store) (err error) {
+		r.ReadSeekCloser, err = opened.OpenBlob(digest)
+		return err
+	})
+	if err != nil {
+		return nil, lostIfDamaged(err)
+	}
+	return r, nil
+}
+
+type blobReader struct{ io.ReadSeekCloser }
+
+func (r blobReader) Read(p []byte) (int, error) {
+	n, err := r.ReadSeekCloser.Read(p)
+	return n, lostIfDamaged(err)
+}
+
+func lostIfDamaged(err error) error {
+	if errors.Is(err, storeapi.ErrNoCopy) {
+		return artifact.Refuse(artifact.NotFound, "%v", err)
+	}
+	return err
+}
+
+func (f *folder) status(ctx context.Context) (status artifact.Status, err error) {
+	err = f.shared(ctx, func(opened storeapi.Store) (err error) {
+		status, err = opened.Status()
+		return err
+	})
+	return status, err
+}

@@ -1,0 +1,111 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// An ObjectReader reads the objects of one namespace: the values in another compiler's cache.
+type ObjectReader struct {
+	service   *Service
+	namespace string
+}
+
+// ReadOptions qualify the read of an object.
+type ReadOptions struct {
+	// Linearizable rules out an object that has since been replaced. It needs a quorum.
+	Linearizable bool
+	// Bazel applies Bazel's rules, if the key has the form of one of its paths.
+	Bazel bool
+	// Client is the kind of client to count the hit or miss for. If it is empty, none is counted.
+	Client string
+}
+
+func (o ObjectReader) key(name string) storeapi.ObjectKey {
+	return storeapi.ObjectKey{Namespace: o.namespace, Key: name}
+}
+
+func (o ObjectReader) keys(names []string) []storeapi.ObjectKey {
+	keys := make([]storeapi.ObjectKey, len(names))
+	for i, name := range names {
+		keys[i] = o.key(name)
+	}
+	return keys
+}
+
+// Open opens an object, and counts that as a use.
+func (o ObjectReader) Open(ctx context.Context, key string, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
+	open := o.service.openObject
+	if options.Bazel {
+		open = o.service.openForBazel
+	}
+	blob, content, err := open(ctx, o.key(key), options.Linearizable)
+	if options.Client != "" {
+		o.service.lookups.Read(options.Client, err)
+	}
+	return blob, content, err
+}
+
+// Stat returns the object under each key, or the zero Object, all as of one moment. It needs no quorum,
+// and counts as a use. With an error, the objects are those of this replica, if it can be read.
+func (o ObjectReader) Stat(ctx context.Context, keys ...string) ([]storeapi.Object, error) {
+	return o.service.statObjects(ctx, o.keys(keys))
+}
+
+func (s *Service) openObject(ctx context.Context, key storeapi.ObjectKey, linearizable bool) (artifact.Blob, io.ReadSeekCloser, error) {
+	index := s.node.Store.Index()
+	if o := s.hot.get(key); !linearizable && o.current(index) { // and so this use is noted already
+		return o.Blob, o.open(), nil
+	}
+	view := s.node.Replica.ViewLocal
+	if linearizable {
+		view = s.node.Replica.View
+	}
+	for {
+		var revision artifact.Revision
+		object, err := read(ctx, view, func(v storeapi.View) (storeapi.Object, error) {
+			revision = v.Cursor().Revision
+			return v.LiveObject(key, time.Now())
+		})
+		if err != nil {
+			return artifact.Blob{}, nil, err
+		}
+		content, err := s.openHot(ctx, key, object, index)
+		if errors.Is(err, artifact.ErrNotFound) && ctx.Err() == nil {
+			continue // replaced or deleted since it was looked up
+		}
+		if errors.Is(err, storeapi.ErrLost) {
+			err = artifact.Refuse(artifact.NotFound, "object %q: %v", key, err) // its writer will store it again
+		}
+		if err == nil {
+			s.node.Eviction.NoteUse(storeapi.ObjectItem(key), revision)
+		}
+		return object.Blob, content, err
+	}
+}
+
+func (s *Service) statObjects(ctx context.Context, keys []storeapi.ObjectKey) ([]storeapi.Object, error) {
+	objects := make([]storeapi.Object, len(keys))
+	err := s.node.Replica.ViewLocal(ctx, func(v storeapi.View) (missing error) {
+		now, revision := time.Now(), v.Cursor().Revision
+		for i, key := range keys {
+			var err error
+			objects[i], err = v.LiveObject(key, now)
+			if err != nil {
+				missing = err
+			} else {
+				s.node.Eviction.NoteUse(storeapi.ObjectItem(key), revision)
+			}
+		}
+		return missing
+	})
+	if errors.Is(err, artifact.ErrNotFound) {
+		err = nil
+	}
+	return objects, err
+}

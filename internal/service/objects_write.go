@@ -1,0 +1,123 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// An ObjectWriter changes the objects of one namespace.
+type ObjectWriter struct{ ObjectReader }
+
+// A Staged is the content of an object that is yet to be written. Its owner must call Discard.
+type Staged struct {
+	artifact.Blob
+	payload storeapi.Payload
+	blobs   Blobs // nil once a write needs the content
+}
+
+// Discard frees the content, unless a write needs it. The zero Staged has none.
+func (s *Staged) Discard() {
+	if s.blobs != nil && s.payload.Upload != (storeapi.ID{}) {
+		s.blobs.Abandon(s.payload.Upload)
+	}
+}
+
+// CheckLeader refuses at once if the cluster has had no leader for some time. Without
+// it, a build would wait for an election at every upload.
+func (o ObjectWriter) CheckLeader() error { return o.service.node.Replica.CheckLeader() }
+
+// Stage takes in body, whose length is size or -1, in bounded memory.
+func (o ObjectWriter) Stage(body io.Reader, size int64) (staged Staged, err error) {
+	limit := o.service.node.Eviction.MaxSize()
+	if err := checkFits(size, limit); err != nil {
+		return staged, err
+	}
+	if limit > 0 {
+		body = io.LimitReader(body, limit+1)
+	}
+	staged.blobs = o.service.node.Blobs
+	staged.payload, staged.Blob, err = o.service.node.Blobs.StageObject(body, size)
+	return staged, cmp.Or(err, checkFits(staged.Size, limit))
+}
+
+// checkFits refuses an object that would evict everything, itself included.
+func checkFits(size, limit int64) error {
+	if limit > 0 && size > limit {
+		return artifact.Refuse(artifact.TooLarge, "the object is larger than the store's --max-size of %s", humanize.IBytes(uint64(limit)))
+	}
+	return nil
+}
+
+// Set points a key at staged content if the terms hold, and reports whether they did.
+func (o ObjectWriter) Set(ctx context.Context, key string, content *Staged, terms storeapi.Terms) (stored bool, revision artifact.Revision, err error) {
+	revision, err = o.writeStaged(ctx, &raftcmd.SetObject{ObjectKey: o.key(key), Terms: terms, Blob: content.Blob}, content, &stored)
+	return stored, revision, err
+}
+
+func (o ObjectWriter) writeStaged(ctx context.Context, command raftcmd.Command, content *Staged, result any) (artifact.Revision, error) {
+	revision, err := o.service.node.Writer.Write(ctx, requestID(ctx), command, content.payload, result)
+	if mayCommit(err) {
+		content.blobs = nil
+	}
+	return revision, err
+}
+
+// ErrPrecondition ends a [ObjectWriter.Put] whose terms do not hold.
+var ErrPrecondition = errors.New("the precondition does not hold, so nothing was written")
+
+// Put stores body, whose length is size or -1, under a key. It applies Bazel's rule that content
+// has the digest in its path. Such content that is here already is not written again, and has no revision.
+func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size int64, terms storeapi.Terms) (artifact.Blob, artifact.Revision, error) {
+	p, isBazel := parseBazelPath(o.key(key))
+	isContent, conditional := isBazel && p.folder == contentFolder, terms != storeapi.Terms{}
+	if isContent && !conditional && o.service.hasContent(o.key(key), p.digest) {
+		blob, err := measure(body)
+		return blob, 0, cmp.Or(err, p.check(blob))
+	}
+	if err := o.CheckLeader(); err != nil {
+		_, _ = io.Copy(io.Discard, body) // so that the client gets the answer, not a reset
+		return artifact.Blob{}, 0, err
+	}
+	content, err := o.Stage(body, size)
+	defer content.Discard()
+	if err == nil && isContent {
+		err = p.check(content.Blob)
+	}
+	if err != nil {
+		return artifact.Blob{}, 0, err
+	}
+	if !isContent && !conditional {
+		revision, err := o.writeStaged(ctx, &raftcmd.PutObject{ObjectKey: o.key(key), Blob: content.Blob}, &content, nil)
+		return content.Blob, revision, err
+	}
+	stored, revision, err := o.Set(ctx, key, &content, terms)
+	if err == nil && !stored {
+		err = ErrPrecondition
+	}
+	return content.Blob, revision, err
+}
+
+// SetLife changes when an object expires, and reports whether it did.
+func (o ObjectWriter) SetLife(ctx context.Context, key string, life storeapi.Life) (changed bool, err error) {
+	_, err = o.service.codes.backend.write(ctx, &raftcmd.SetLife{ObjectKey: o.key(key), Life: life}, &changed)
+	return changed, err
+}
+
+// Delete removes an object, which must exist.
+func (o ObjectWriter) Delete(ctx context.Context, key string) (artifact.Revision, error) {
+	return o.service.codes.backend.write(ctx, &raftcmd.DeleteObject{ObjectKey: o.key(key)}, nil)
+}
+
+// DeleteAll removes several objects at once, and counts those that there were.
+func (o ObjectWriter) DeleteAll(ctx context.Context, keys []string) (deleted int64, err error) {
+	_, err = o.service.codes.backend.write(ctx, &raftcmd.DeleteObjects{Keys: o.keys(keys)}, &deleted)
+	return deleted, err
+}

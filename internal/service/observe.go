@@ -1,0 +1,81 @@
+package service
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// An Observer sees the health of the cluster, and reports a client's hits and misses.
+type Observer struct {
+	Health
+	service *Service
+}
+
+// Report counts a client's look-ups, and the uses of codes whose entries it ran without reading them again.
+func (o Observer) Report(tally artifact.Tally) error {
+	if len(tally.Used) > 0 {
+		status, _ := o.service.node.Store.Status() // a store that has failed evicts nothing
+		for _, code := range tally.Used {
+			o.service.node.Eviction.NoteUse(storeapi.CodeItem(code), status.Revision)
+		}
+	}
+	return o.service.lookups.Add(tally)
+}
+
+// An Inspector reads the codes in this node's replica, which may be stale but needs no quorum.
+type Inspector struct {
+	CodeReader
+	store storeapi.Store
+}
+
+// Inspect calls get with the replica's present state.
+func Inspect[T any](i Inspector, get func(storeapi.View) (T, error)) (T, error) {
+	return storeapi.Read(i.store, get)
+}
+
+// An Executor is the store of the worker that runs remote calls inside a node.
+type Executor struct {
+	CodeWriter
+	service *Service
+}
+
+// Sync returns once the replica has every change acknowledged before the call.
+func (e Executor) Sync(ctx context.Context) error { return e.service.node.Replica.Sync(ctx) }
+
+// Index returns the index of the last change that the replica has applied.
+func (e Executor) Index() uint64 { return e.service.node.Store.Index() }
+
+// Report counts the look-ups of remote calls apart from those of workers.
+func (e Executor) Report(_ context.Context, tally artifact.Tally) error {
+	tally.Client = "remote"
+	return e.service.lookups.Add(tally)
+}
+
+// A Watcher follows one feed of events.
+type Watcher struct {
+	service *Service
+	feed    storeapi.Feed
+}
+
+// Now returns a cursor that is past every change acknowledged before the call.
+func (w Watcher) Now(ctx context.Context) (artifact.Cursor, error) {
+	if err := w.service.node.Replica.Sync(ctx); err != nil {
+		return artifact.Cursor{}, err
+	}
+	status, err := w.service.node.Store.Status()
+	return artifact.Cursor{History: status.History, Revision: status.Revision}, err
+}
+
+// Watch is [storeapi.Store.Watch]. It also ends when the caller's token does, and when this
+// node has no leader, so that the client resumes on another.
+func (w Watcher) Watch(ctx context.Context, since artifact.Cursor, send func([]artifact.Event) error) error {
+	return w.service.node.Store.Watch(ctx, w.feed, since, func(events []artifact.Event) error {
+		if err := cmp.Or(w.service.node.Replica.CheckLeader(), w.service.gate.Reauthenticate(ctx)); err != nil {
+			return err
+		}
+		return send(events)
+	})
+}

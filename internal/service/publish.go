@@ -1,0 +1,64 @@
+package service
+
+import (
+	"context"
+	"io"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/guard"
+	"github.com/artifactd/artifactd/internal/service/upload"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// CheckPublication refuses a publication that is malformed, or whose guards no worker could load.
+func CheckPublication(p *artifact.Publication) error {
+	if err := storeapi.CheckPublication(p); err != nil {
+		return err
+	}
+	for i := range p.Entries {
+		if _, err := guard.Parse(p.Entries[i].Guards); err != nil {
+			return artifact.Refuse(artifact.Invalid, "entry %d: %v", i, err)
+		}
+	}
+	return nil
+}
+
+// Publish applies a publication whole or not at all. It opens only the blobs that the store lacks.
+func (c CodeWriter) Publish(ctx context.Context, p artifact.Publication, open artifact.BlobOpener) (revision artifact.Revision, err error) {
+	id, needed := storeapi.NewID(), false
+	publish := func() (err error) {
+		revision, err = c.PublishUpload(ctx, id, &p)
+		needed = mayCommit(err)
+		return err
+	}
+	err = upload.Missing(ctx, publish, open, func(_ context.Context, blob artifact.Blob, content io.Reader) error {
+		staged, err := c.Upload(id, blob.Digest, content, blob.Size)
+		if err == nil && staged != blob {
+			return artifact.Refuse(artifact.Invalid, "blob %s has %d bytes, not %d", blob.Digest.Short(), staged.Size, blob.Size)
+		}
+		return err
+	})
+	if !needed {
+		c.backend.Blobs.Abandon(id)
+	}
+	return revision, err
+}
+
+// Upload adds body, whose length is size or -1, to an upload.
+func (c CodeWriter) Upload(id storeapi.ID, digest artifact.Digest, body io.Reader, size int64) (artifact.Blob, error) {
+	return c.backend.Blobs.StageBlob(id, digest, body, size)
+}
+
+// PublishUpload applies a publication, taking the blobs that the store lacks from
+// an upload. If some are not there either, the refusal lists them.
+func (c CodeWriter) PublishUpload(ctx context.Context, id storeapi.ID, p *artifact.Publication) (artifact.Revision, error) {
+	if err := CheckPublication(p); err != nil {
+		return 0, storeapi.NotAppliedError{Err: err}
+	}
+	payload, err := c.backend.Blobs.Pack(ctx, id, p)
+	if err != nil {
+		return 0, storeapi.NotAppliedError{Err: err}
+	}
+	return c.backend.Writer.Write(ctx, requestID(ctx), &raftcmd.Publish{Publication: *p}, payload, nil)
+}

@@ -1,0 +1,112 @@
+// Package service holds the rules of the store, with no transport in them.
+//
+// A protocol authenticates its client at an [access.Gate], and then asks the [Service] for
+// a handle, such as a [CodeReader] or an [ObjectWriter]. The methods in this file give one
+// only to a caller whose token allows it, and every operation is a method of a handle. So a
+// protocol cannot leave out an access check, and can refuse a request before it reads the body.
+//
+// The state is kept by a [Backend]. Package cluster is one, and package embedded the other.
+package service
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/stats"
+)
+
+// A Service is all that one node does for its clients.
+type Service struct {
+	node    Node
+	codes   Codes
+	gate    *access.Gate
+	lookups *stats.Lookups
+	hot     hotCache
+}
+
+// New returns the service of a node. It counts hits and misses in lookups.
+func New(node Node, gate *access.Gate, lookups *stats.Lookups) *Service {
+	codes := NewCodes(Backend{node.Replica, node.Writer, node.Blobs, node.Eviction.NoteUse})
+	return &Service{node: node, codes: codes, gate: gate, lookups: lookups}
+}
+
+// require returns handle if the caller of ctx's request has a role in a namespace.
+func require[H any](ctx context.Context, role artifact.Role, namespace string, handle H) (none H, _ error) {
+	if err := access.Require(ctx, role, namespace); err != nil {
+		return none, err
+	}
+	return handle, nil
+}
+
+// Observer needs any token.
+func (s *Service) Observer(ctx context.Context) (Observer, error) {
+	return require(ctx, artifact.RoleRead, access.SomeNamespace, Observer{s.node.Health, s})
+}
+
+// CodeReader needs a token that reaches the codes.
+func (s *Service) CodeReader(ctx context.Context) (CodeReader, error) {
+	return require(ctx, artifact.RoleRead, artifact.CodesNamespace, s.codes.CodeReader)
+}
+
+// Inspector needs the same as [Service.CodeReader].
+func (s *Service) Inspector(ctx context.Context) (Inspector, error) {
+	return require(ctx, artifact.RoleRead, artifact.CodesNamespace, Inspector{s.codes.CodeReader, s.node.Store})
+}
+
+// CodeWriter needs the write role for the codes.
+func (s *Service) CodeWriter(ctx context.Context) (CodeWriter, error) {
+	return require(ctx, artifact.RoleWrite, artifact.CodesNamespace, s.codes.CodeWriter)
+}
+
+// Executor needs the execute role for the codes.
+func (s *Service) Executor(ctx context.Context) (Executor, error) {
+	return require(ctx, artifact.RoleExecute, artifact.CodesNamespace, s.OwnExecutor())
+}
+
+// OwnExecutor is for the node's own worker, whose compiles outlive the requests that start them.
+func (s *Service) OwnExecutor() Executor { return Executor{s.codes.CodeWriter, s} }
+
+// ObjectReader needs a token that reaches the namespace.
+func (s *Service) ObjectReader(ctx context.Context, namespace string) (ObjectReader, error) {
+	objects, err := require(ctx, artifact.RoleRead, namespace, ObjectReader{s, namespace})
+	return objects, cmp.Or(err, checkNamespace(namespace))
+}
+
+// ObjectWriter needs the write role for the namespace.
+func (s *Service) ObjectWriter(ctx context.Context, namespace string) (ObjectWriter, error) {
+	objects, err := require(ctx, artifact.RoleWrite, namespace, ObjectWriter{ObjectReader{s, namespace}})
+	return objects, cmp.Or(err, checkNamespace(namespace))
+}
+
+func checkNamespace(namespace string) error {
+	if namespace == artifact.CodesNamespace { // or a token for that cache could publish code
+		return artifact.Refuse(artifact.Invalid, "the namespace %s is reserved, since in a token it stands for all codes", namespace)
+	}
+	return nil
+}
+
+// Watcher needs a token that reaches all that the feed tells of.
+func (s *Service) Watcher(ctx context.Context, feed storeapi.Feed) (Watcher, error) {
+	namespace := artifact.CodesNamespace
+	if feed == storeapi.ObjectFeed {
+		namespace = access.EveryNamespace
+	}
+	return require(ctx, artifact.RoleRead, namespace, Watcher{s, feed})
+}
+
+// Admin needs the admin role, with no limit on namespaces.
+func (s *Service) Admin(ctx context.Context) (Admin, error) {
+	return require(ctx, artifact.RoleAdmin, access.EveryNamespace, Admin{s.codes, s.node.Membership, s.node.Operations, s})
+}
+
+// ID returns the node's ID. It needs no token.
+func (s *Service) ID() string { return s.node.Health.ID() }
+
+// Ready returns nil if the node can serve. It needs no token.
+func (s *Service) Ready() error { return s.node.Health.Ready() }
+
+// CountMiss counts a read that was answered as a miss without an attempt to open the object.
+func (s *Service) CountMiss(client string, cause error) { s.lookups.Read(client, cause) }
