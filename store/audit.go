@@ -38,8 +38,6 @@ func (tx *txn) Audit(trail storeapi.Trail, action, subject string) {
 	}
 }
 
-func (tx *txn) Revised() bool { return tx.head.revision == tx.head.base+int64(tx.change.Index) }
-
 func auditKey(trail storeapi.Trail, serial uint64) []byte {
 	return append([]byte{byte(trail)}, ordered(serial)...)
 }
@@ -49,7 +47,8 @@ func (v *view) AuditLog(after uint64) []artifact.AuditRecord {
 	for _, trail := range []storeapi.Trail{storeapi.EntryTrail, storeapi.AdminTrail} {
 		end := len(records) + auditPage
 		for _, row := range v.kv.Scan(auditTable, []byte{byte(trail)}, auditKey(trail, after+1)) {
-			if records = append(records, decode[artifact.AuditRecord](row)); len(records) == end {
+			records = append(records, decode[artifact.AuditRecord](row))
+			if len(records) == end {
 				break
 			}
 		}
@@ -58,8 +57,8 @@ func (v *view) AuditLog(after uint64) []artifact.AuditRecord {
 	return records[:min(len(records), auditPage)]
 }
 
-// governs reports whether a table is about access to the cluster rather than its
+// isAccessTable reports whether a table is about access to the cluster rather than its
 // content. A restore leaves those alone, so it never brings back a revoked token.
-func governs(table kv.Table) bool {
+func isAccessTable(table kv.Table) bool {
 	return table == tokensTable || table == tokenNamesTable || table == auditTable || table == auditCountsTable
 }

@@ -3,8 +3,8 @@ package store
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,13 +31,13 @@ type manifest struct {
 }
 
 func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) error {
-	defer s.retainFiles()()
+	defer s.suspendDeletion()()
 	snapshot, err := s.scratch(s.db.Size())
 	if err != nil {
 		return err
 	}
 	defer snapshot.Close()
-	about, files, err := s.capture(ctx, snapshot, fetch)
+	about, files, err := s.writeCheckedSnapshot(ctx, snapshot, fetch)
 	if err != nil {
 		return noSpace(err)
 	}
@@ -68,24 +68,24 @@ func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetche
 	})
 }
 
-// retainFiles keeps every file from being deleted until release is called.
-func (s *replica) retainFiles() (release func()) {
+// suspendDeletion keeps every file from being deleted until release is called.
+func (s *replica) suspendDeletion() (release func()) {
 	add := func(n int) {
 		s.files.mu.Lock()
 		defer s.files.mu.Unlock()
-		s.files.retained += n
+		s.files.backups += n
 	}
 	add(1)
 	return func() { add(-1) }
 }
 
-// capture writes a snapshot whose inline blobs are sound, and lists its files.
-func (s *replica) capture(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) (about artifact.Backup, files []artifact.Blob, err error) {
+// writeCheckedSnapshot writes a snapshot, after fetching any damaged inline blobs, and lists the blobs that are files.
+func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) (about artifact.Backup, files []artifact.Blob, err error) {
 	for {
 		var damaged []artifact.Blob
 		files = nil
 		err = s.view(func(v *view) (err error) {
-			if err := v.usable(); err != nil {
+			if err := v.checkNotRestoring(); err != nil {
 				return err
 			}
 			for key, row := range v.kv.Scan(blobsTable, nil, nil) {
@@ -128,7 +128,8 @@ func (s *replica) copyFile(ctx context.Context, w io.Writer, blob artifact.Blob,
 	}
 	err := try()
 	if errors.Is(err, storeapi.ErrNoCopy) && fetch != nil {
-		if err = fetch(ctx, blob); err == nil {
+		err = fetch(ctx, blob)
+		if err == nil {
 			err = try()
 		}
 	}
@@ -138,18 +139,15 @@ func (s *replica) copyFile(ctx context.Context, w io.Writer, blob artifact.Blob,
 // CheckBackup reads a whole backup, and describes it if nothing in it is damaged or missing.
 func CheckBackup(r io.Reader) (artifact.Backup, error) {
 	return readBackup(r, func(kv.Table, []byte, []byte) error { return nil }, func(blob artifact.Blob, r io.Reader) error {
-		hash := sha256.New()
-		if _, err := io.Copy(hash, r); err != nil {
-			return err
-		}
-		if artifact.Digest(hash.Sum(nil)) != blob.Digest {
+		digest, err := digestOf(r)
+		if err == nil && digest != blob.Digest {
 			return fmt.Errorf("blob %s has another digest", blob.Digest.Short())
 		}
-		return nil
+		return err
 	})
 }
 
-// readBackup visits a backup's rows and then its files. Only its result says whether they were all there.
+// readBackup visits a backup's rows and then its files. The visits may see part of a damaged backup before it fails.
 func readBackup(r io.Reader, row kv.Inserter, file func(artifact.Blob, io.Reader) error) (artifact.Backup, error) {
 	var m manifest
 	err := decompress(r, func(r *bufio.Reader) error {
@@ -215,10 +213,8 @@ func readBackupFiles(archive *tar.Reader, wanted []artifact.Blob, visit func(art
 			return err
 		}
 	}
-	if _, err := archive.Next(); err == nil {
-		return errors.New("it has more files than its state names")
-	} else if err != io.EOF {
-		return err
+	if _, err := archive.Next(); err != io.EOF {
+		return cmp.Or(err, errors.New("it has more files than its state names"))
 	}
 	return nil
 }

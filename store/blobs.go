@@ -65,25 +65,25 @@ func (v *view) inlineData(digest artifact.Digest, record blobRecord) ([]byte, er
 	return data, nil
 }
 
-// An offer is a blob in the change's payload.
-type offer struct {
+// A payloadBlob is a blob in the change's payload.
+type payloadBlob struct {
 	size   int64
 	stored []byte
 	inline bool
 }
 
-func (tx *txn) offer(digest artifact.Digest) (offer, bool) {
-	if tx.offered == nil {
-		tx.offered = map[artifact.Digest]offer{}
+func (tx *txn) fromPayload(digest artifact.Digest) (payloadBlob, bool) {
+	if tx.payloadBlobs == nil {
+		tx.payloadBlobs = map[artifact.Digest]payloadBlob{}
 		for _, blob := range tx.change.Payload.Files {
-			tx.offered[blob.Digest] = offer{size: blob.Size}
+			tx.payloadBlobs[blob.Digest] = payloadBlob{size: blob.Size}
 		}
 		for _, blob := range tx.change.Payload.Inline {
-			tx.offered[blob.Digest] = offer{size: blob.Size, stored: blob.Stored, inline: true}
+			tx.payloadBlobs[blob.Digest] = payloadBlob{size: blob.Size, stored: blob.Stored, inline: true}
 		}
 	}
-	o, found := tx.offered[digest]
-	return o, found
+	b, found := tx.payloadBlobs[digest]
+	return b, found
 }
 
 // retain adds a reference to each blob, taking new ones from the payload.
@@ -92,12 +92,12 @@ func (tx *txn) retain(blobs ...artifact.Blob) error {
 	for _, blob := range blobs {
 		record, found := tx.blob(blob.Digest)
 		if !found {
-			o, offered := tx.offer(blob.Digest)
-			if !offered {
+			b, included := tx.fromPayload(blob.Digest)
+			if !included {
 				missing = append(missing, blob)
 				continue
 			}
-			record = tx.admit(o)
+			record = tx.addBlob(b)
 		} else if record.refs == 0 {
 			tx.kv.Delete(unusedTable, record.unusedKey(blob.Digest))
 			record.released = 0
@@ -111,11 +111,11 @@ func (tx *txn) retain(blobs ...artifact.Blob) error {
 	return missingBlobs(missing)
 }
 
-func (tx *txn) admit(o offer) blobRecord {
-	record := blobRecord{size: o.size, cost: o.size}
-	if o.inline {
-		record.serial, record.cost = tx.nextSerial(), int64(len(o.stored))
-		tx.kv.Put(kv.Bulk, ordered(record.serial), o.stored)
+func (tx *txn) addBlob(b payloadBlob) blobRecord {
+	record := blobRecord{size: b.size, cost: b.size}
+	if b.inline {
+		record.serial, record.cost = tx.nextSerial(), int64(len(b.stored))
+		tx.kv.Put(kv.Bulk, ordered(record.serial), b.stored)
 	}
 	tx.head.usage.Blobs++
 	tx.head.usage.Bytes += record.cost
@@ -134,22 +134,24 @@ func missingBlobs(missing []artifact.Blob) error {
 	return &artifact.Refusal{Reason: artifact.MissingBlobs, Message: message, Missing: missing}
 }
 
-// A fate says what becomes of a blob that loses its last reference.
-type fate bool
+// A freeMode says when to free a blob that loses its last reference.
+type freeMode bool
 
 const (
-	freeNow fate = false
-	linger  fate = true // until a collection, since a worker may be about to download it
+	freeNow   freeMode = false
+	freeLater freeMode = true // after unusedGrace, since a worker may be about to download it
 )
 
-func (tx *txn) release(then fate, blobs ...artifact.Blob) {
+// release removes a reference from each blob.
+func (tx *txn) release(mode freeMode, blobs ...artifact.Blob) {
 	for _, blob := range blobs {
 		record, found := tx.blob(blob.Digest)
 		if !found || record.refs == 0 {
 			panic("blob " + blob.Digest.Short() + " is in use but has no record of it")
 		}
-		if record.refs--; record.refs == 0 {
-			if then == freeNow {
+		record.refs--
+		if record.refs == 0 {
+			if mode == freeNow {
 				tx.dropBlob(blob.Digest, record)
 				continue
 			}

@@ -17,7 +17,7 @@ const (
 	codeNamesTable kv.Table = "code-names" // code hash, name → nothing
 	entriesTable   kv.Table = "entries"    // code hash, serial → artifact.Record
 	validTable     kv.Table = "valid"      // code hash, serial → entry ID, until the entry is closed
-	entryIDsTable  kv.Table = "entry-ids"  // entry ID → entryPlace
+	entryIDsTable  kv.Table = "entry-ids"  // entry ID → entryLocation
 )
 
 const (
@@ -25,32 +25,49 @@ const (
 	maxCandidates = 8
 )
 
-// An entryPlace locates an entry's rows.
-type entryPlace struct {
-	code   artifact.Digest
-	serial int64
-	used   int64 // its stamp in the recency table; 0 if it is never evicted
+// An entryLocation locates an entry's rows.
+type entryLocation struct {
+	code     artifact.Digest
+	serial   int64
+	lastUsed int64 // its stamp in recencyTable; 0 if it is never evicted
 }
 
-func (p *entryPlace) key() []byte { return slices.Concat(p.code[:], ordered(p.serial)) }
+func (p *entryLocation) key() []byte { return slices.Concat(p.code[:], ordered(p.serial)) }
 
-// placeAt reads a key, which lacks the stamp.
-func placeAt(key []byte) entryPlace {
-	return entryPlace{code: digestAt(key), serial: numberAt(key[len(artifact.Digest{}):])}
+// locationAt parses a key of entriesTable or validTable. It leaves lastUsed zero.
+func locationAt(key []byte) entryLocation {
+	return entryLocation{code: digestAt(key), serial: numberAt(key[len(artifact.Digest{}):])}
 }
 
-func (p *entryPlace) row() []byte { return appendFields(slices.Clone(p.code[:]), &p.serial, &p.used) }
+func (p *entryLocation) row() []byte {
+	return appendFields(slices.Clone(p.code[:]), &p.serial, &p.lastUsed)
+}
 
-func (v *view) place(id artifact.Digest) (p entryPlace, found bool) {
+// locate finds the latest entry with an ID, which may be closed.
+func (v *view) locate(id artifact.Digest) (p entryLocation, found bool) {
 	row := v.kv.Get(entryIDsTable, id[:])
-	readFields(row[copy(p.code[:], row):], &p.serial, &p.used)
+	readFields(row[copy(p.code[:], row):], &p.serial, &p.lastUsed)
 	return p, row != nil
+}
+
+func (v *view) locateValid(id artifact.Digest) (loc entryLocation, valid bool) {
+	loc, found := v.locate(id)
+	return loc, found && !v.isClosed(loc.serial)
 }
 
 // hasEntry reports whether a valid entry has the ID.
 func (v *view) hasEntry(id artifact.Digest) bool {
-	place, found := v.place(id)
-	return found && !v.isClosed(place.serial)
+	_, valid := v.locateValid(id)
+	return valid
+}
+
+// codeNamed returns the code that a name points at.
+func (v *view) codeNamed(name string) (code artifact.Digest, found bool) {
+	row := v.kv.Get(namesTable, []byte(name))
+	if row == nil {
+		return code, false
+	}
+	return digestAt(row), true
 }
 
 func (v *view) hasCode(code artifact.Digest) bool { return v.kv.Get(codesTable, code[:]) != nil }
@@ -69,13 +86,13 @@ func sourceBlobs(code *artifact.Code) []artifact.Blob {
 
 func (v *view) Resolve(ref string) (artifact.Digest, error) {
 	_, notHash := artifact.ParseDigest(ref)
-	if row := v.kv.Get(namesTable, []byte(ref)); row != nil && notHash != nil {
-		return digestAt(row), nil
+	if code, named := v.codeNamed(ref); named && notHash != nil {
+		return code, nil
 	}
 	if digits, ok := strings.CutPrefix(ref, storeapi.EntryPrefix); ok {
 		return v.codeOfEntry(digits)
 	}
-	matches := v.startingWith(codesTable, ref)
+	matches := v.resolvePrefix(codesTable, ref)
 	switch len(matches) {
 	case 0:
 		return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no code has the name or hash %.300q", ref)
@@ -85,7 +102,7 @@ func (v *view) Resolve(ref string) (artifact.Digest, error) {
 	var candidates []string
 	for _, code := range matches[:min(len(matches), maxCandidates)] {
 		candidate := code.Short()
-		if names := v.names(code); len(names) > 0 {
+		if names := v.NamesOf(code); len(names) > 0 {
 			candidate += " (" + strings.Join(names, ", ") + ")"
 		}
 		candidates = append(candidates, candidate)
@@ -96,31 +113,41 @@ func (v *view) Resolve(ref string) (artifact.Digest, error) {
 
 // codeOfEntry finds the code of the entry, valid or closed, whose ID starts with digits.
 func (v *view) codeOfEntry(digits string) (artifact.Digest, error) {
-	switch ids := v.startingWith(entryIDsTable, digits); len(ids) {
+	switch ids := v.resolvePrefix(entryIDsTable, digits); len(ids) {
 	case 0:
 		return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no entry has the ID %.300q", digits)
 	case 1:
-		place, _ := v.place(ids[0])
-		return place.code, nil
+		loc, _ := v.locate(ids[0])
+		return loc.code, nil
 	default:
 		return artifact.Digest{}, artifact.Refuse(artifact.Invalid, "%q is ambiguous: it starts the IDs of %d entries", digits, len(ids))
 	}
 }
 
-// startingWith lists the digests, among a table's keys, that start with some hexadecimal digits.
-func (v *view) startingWith(table kv.Table, digits string) (matches []artifact.Digest) {
-	digits = strings.ToLower(digits)
-	if prefix, err := hex.DecodeString(digits[:len(digits)&^1]); err == nil && len(digits) >= minPrefix {
-		for key := range v.kv.Scan(table, prefix, nil) {
-			if digest := digestAt(key); strings.HasPrefix(digest.String(), digits) {
-				matches = append(matches, digest)
+// resolvePrefix lists the digests in a table that a user's abbreviation may stand for.
+func (v *view) resolvePrefix(table kv.Table, digits string) []artifact.Digest {
+	if len(digits) < minPrefix {
+		return nil
+	}
+	return slices.Collect(v.startingWith(table, strings.ToLower(digits), nil))
+}
+
+// startingWith yields the digests among a table's keys that start with some hexadecimal digits and are not below from.
+func (v *view) startingWith(table kv.Table, digits string, from []byte) iter.Seq[artifact.Digest] {
+	return func(yield func(artifact.Digest) bool) {
+		prefix, err := hex.DecodeString(digits[:len(digits)&^1])
+		if err != nil {
+			return
+		}
+		for key := range v.kv.Scan(table, prefix, from) {
+			if digest := digestAt(key); strings.HasPrefix(digest.String(), digits) && !yield(digest) {
+				return
 			}
 		}
 	}
-	return matches
 }
 
-func (v *view) names(code artifact.Digest) []string {
+func (v *view) NamesOf(code artifact.Digest) []string {
 	names := []string{}
 	for key := range v.kv.Scan(codeNamesTable, code[:], nil) {
 		names = append(names, string(key[len(code):]))
@@ -128,45 +155,45 @@ func (v *view) names(code artifact.Digest) []string {
 	return names
 }
 
-// valid yields the place and ID of each valid entry of a code, oldest first.
-func (v *view) valid(code artifact.Digest) iter.Seq2[entryPlace, artifact.Digest] {
-	return func(yield func(entryPlace, artifact.Digest) bool) {
+// validEntries yields the location and ID of each valid entry of a code, oldest first.
+func (v *view) validEntries(code artifact.Digest) iter.Seq2[entryLocation, artifact.Digest] {
+	return func(yield func(entryLocation, artifact.Digest) bool) {
 		for key, id := range v.kv.Scan(validTable, code[:], nil) {
-			if !yield(placeAt(key), digestAt(id)) {
+			if !yield(locationAt(key), digestAt(id)) {
 				return
 			}
 		}
 	}
 }
 
-func (v *view) record(place entryPlace) artifact.Record {
-	return decode[artifact.Record](v.kv.Get(entriesTable, place.key()))
+func (v *view) record(loc entryLocation) artifact.Record {
+	return decode[artifact.Record](v.kv.Get(entriesTable, loc.key()))
 }
 
 func (v *view) State(code artifact.Digest) (*artifact.State, error) {
-	state, err := v.outline(code)
+	state, err := v.stateWithoutEntries(code)
 	if err != nil {
 		return nil, err
 	}
-	for place := range v.valid(code) {
-		state.Entries = append(state.Entries, v.record(place))
+	for loc := range v.validEntries(code) {
+		state.Entries = append(state.Entries, v.record(loc))
 	}
 	return state, nil
 }
 
-// outline returns a code's state without its entries.
-func (v *view) outline(code artifact.Digest) (*artifact.State, error) {
+// stateWithoutEntries returns a code's state without its entries.
+func (v *view) stateWithoutEntries(code artifact.Digest) (*artifact.State, error) {
 	row := v.kv.Get(codesTable, code[:])
 	if row == nil {
 		return nil, noSuchCode(code)
 	}
 	cursor, s := v.Cursor(), v.settings(code)
 	state := &artifact.State{
-		History: cursor.History, Revision: cursor.Revision, Code: decode[artifact.Code](row), Names: v.names(code),
+		History: cursor.History, Revision: cursor.Revision, Code: decode[artifact.Code](row), Names: v.NamesOf(code),
 		Entries: []artifact.Record{}, Strategy: s.Strategy, Frame: s.Frame, Depends: s.Depends,
 	}
 	for _, e := range append(slices.Clone(s.Depends), onCode(code)) {
-		state.Invalidated = max(state.Invalidated, v.brokenAt(e))
+		state.Invalidated = max(state.Invalidated, v.invalidatedAt(e))
 	}
 	return state, nil
 }
@@ -175,10 +202,10 @@ func (v *view) List() ([]artifact.Summary, error) {
 	list := []artifact.Summary{}
 	for _, row := range v.kv.Scan(codesTable, nil, nil) {
 		code := decode[artifact.Code](row)
-		summary := artifact.Summary{Code: code.Hash, Names: v.names(code.Hash)}
+		summary := artifact.Summary{Code: code.Hash, Names: v.NamesOf(code.Hash)}
 		blobs := sourceBlobs(&code)
-		for place := range v.valid(code.Hash) {
-			record := v.record(place)
+		for loc := range v.validEntries(code.Hash) {
+			record := v.record(loc)
 			if record.Kind == artifact.Precompiled {
 				summary.Precompiled++
 			} else {

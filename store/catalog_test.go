@@ -162,7 +162,7 @@ func TestTheFilesOfASnapshotAreLackingAsSoonAsItsIndexShows(t *testing.T) {
 	}
 }
 
-func TestAFileThatWasSetAsideDoesNotComeBackFromItsUpload(t *testing.T) {
+func TestAQuarantinedFileDoesNotComeBackFromItsUpload(t *testing.T) {
 	dir := t.TempDir()
 	s, m := openEmpty(t, dir), sample.New("m")
 	err := publishStaged(s, m)

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"os"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -9,60 +8,63 @@ import (
 )
 
 const (
-	// lingerTime is how long an unused blob stays if nobody asks for a collection.
-	lingerTime = time.Hour
+	// unusedGrace is how long pruning keeps a blob that has no references. A collection does not wait.
+	unusedGrace = time.Hour
 	// pruneBatch bounds the rows of one table that one change prunes.
 	pruneBatch = 2048
 )
 
-// unusedBlobs lists up to limit blobs that have had no reference since the given time.
-func (v *view) unusedBlobs(since time.Time, limit int) (digests []artifact.Digest) {
-	for key := range v.kv.Scan(unusedTable, nil, nil) {
-		if len(digests) == limit || numberAt(key) > since.UnixMilli() {
-			break
-		}
-		digests = append(digests, digestAt(key[8:]))
-	}
-	return digests
-}
-
-func (tx *txn) freeUnused(digests []artifact.Digest) int {
-	for _, digest := range digests {
+// freeUnused drops up to limit blobs that have had no reference since the given time, and counts them.
+func (tx *txn) freeUnused(since time.Time, limit int) int {
+	keys := tx.keysDue(unusedTable, since, limit)
+	for _, key := range keys {
+		digest := digestAt(key[8:])
 		record, _ := tx.blob(digest)
 		tx.kv.Delete(unusedTable, record.unusedKey(digest))
 		tx.dropBlob(digest, record)
 	}
-	return len(digests)
+	return len(keys)
+}
+
+// dropCodeIfUnused removes a code that has neither a name nor an entry.
+func (tx *txn) dropCodeIfUnused(hash artifact.Digest, mode freeMode) bool {
+	if tx.hasRows(codeNamesTable, hash[:]) || tx.hasRows(entriesTable, hash[:]) {
+		return false
+	}
+	code := decode[artifact.Code](tx.kv.Get(codesTable, hash[:]))
+	tx.kv.Delete(codesTable, hash[:])
+	tx.kv.Delete(settingsTable, hash[:])
+	tx.release(mode, sourceBlobs(&code)...)
+	tx.head.usage.Codes--
+	tx.emitCode(artifact.EventDelete, hash)
+	return true
 }
 
 func (tx *txn) Collect() (freed artifact.Collection, err error) {
-	if err := tx.usable(); err != nil {
-		return freed, err
-	}
 	before := tx.head.usage.Bytes
 	if _, err := tx.Expire(artifact.Retention, 0); err != nil {
 		return freed, err
 	}
 	for key := range tx.kv.Scan(codesTable, nil, nil) {
-		if tx.dropCodeIfBare(digestAt(key), linger) {
+		if tx.dropCodeIfUnused(digestAt(key), freeLater) {
 			freed.Codes++
 		}
 	}
-	freed.Blobs = tx.freeUnused(tx.unusedBlobs(tx.now(), -1))
+	freed.Blobs = tx.freeUnused(tx.now(), -1)
 	freed.Bytes = before - tx.head.usage.Bytes
 	return freed, nil
 }
 
 func (v *view) Prunable(now time.Time) bool {
-	stale := len(v.staleRequests(now, 1)) + len(v.unusedBlobs(now.Add(-lingerTime), 1)) + len(v.expiredObjects(now, 1))
+	stale := len(v.staleRequests(now, 1)) + len(v.keysDue(unusedTable, now.Add(-unusedGrace), 1)) + len(v.keysDue(deadlinesTable, now, 1))
 	for feed := range storeapi.Feed(len(feeds)) {
 		stale += len(v.staleEvents(feed, now, 1))
 	}
-	return stale+len(v.staleLeases(now, 1)) > 0 || v.expired(now.Add(-artifact.Retention))
+	return stale+len(v.staleLeases(now, 1)) > 0 || v.retiredBy(now.Add(-artifact.Retention))
 }
 
 func (tx *txn) Prune() {
-	if tx.usable() != nil {
+	if tx.checkNotRestoring() != nil {
 		return
 	}
 	for _, key := range tx.staleRequests(tx.now(), pruneBatch) {
@@ -74,19 +76,9 @@ func (tx *txn) Prune() {
 	for _, key := range tx.staleLeases(tx.now(), pruneBatch) {
 		tx.kv.Delete(leasesTable, key)
 	}
-	for _, key := range tx.expiredObjects(tx.now(), pruneBatch) {
-		tx.dropObject(key, artifact.EventEvict)
+	for _, key := range tx.keysDue(deadlinesTable, tx.now(), pruneBatch) {
+		tx.dropObject(itemKey(itemAt(key)), artifact.EventEvict)
 	}
-	_, _ = tx.Expire(artifact.Retention, pruneBatch) // fails only when the store is not usable
-	tx.freeUnused(tx.unusedBlobs(tx.now().Add(-lingerTime), pruneBatch))
-}
-
-func (s *replica) Reclaim(compact bool) error {
-	if err := s.Sweep(); err != nil {
-		return err
-	}
-	if err := os.RemoveAll(s.path(damagedDir)); err != nil || !compact {
-		return err
-	}
-	return noSpace(s.check(s.db.Compact()))
+	_, _ = tx.Expire(artifact.Retention, pruneBatch) // fails only during a restore
+	tx.freeUnused(tx.now().Add(-unusedGrace), pruneBatch)
 }

@@ -230,7 +230,7 @@ func TestInvalidatingAnEntryThatWasResetTakesWhatDependsOnIt(t *testing.T) {
 	w.equal(w.invalidate(onEntry(lib)).Count, 1)
 }
 
-func TestWhatWouldInheritTooManyEdgesFallsInstead(t *testing.T) {
+func TestDependentsThatWouldGainTooManyEdgesAreInvalidatedInstead(t *testing.T) {
 	w := newWorld(t)
 	w.add("", w.compile("lib", "a", manyEdges(4096)...))
 	top := w.compile("top", "0", onCode("lib"))
@@ -242,7 +242,7 @@ func TestWhatWouldInheritTooManyEdgesFallsInstead(t *testing.T) {
 	w.equal(w.valid("top", 0), "[]")
 }
 
-func TestAnEntryCannotDependOnOneThatItsOwnNameTakesDown(t *testing.T) {
+func TestAnEntryCannotDependOnOneThatItsOwnNameInvalidates(t *testing.T) {
 	w := newWorld(t)
 	w.add("lib", w.compile("v1", "a"))
 	user := w.add("", w.compile("user", "a", onName("lib")))
@@ -303,13 +303,13 @@ func TestMalformedEdgesAndFramesAreRefused(t *testing.T) {
 	}
 }
 
-// The model finds what falls by trying every entry again until none does.
+// The model finds what is invalidated by trying every entry again until nothing changes.
 type graphModel struct {
 	entries map[artifact.Edge]artifact.Entry // the valid ones, by the edge on each
 	names   map[string]string                // to a code's text
 }
 
-func (m *graphModel) fall(broken map[artifact.Edge]bool) {
+func (m *graphModel) propagate(broken map[artifact.Edge]bool) {
 	for changed := true; changed; {
 		changed = false
 		for name, code := range m.names {
@@ -340,21 +340,21 @@ func TestInvalidationAgreesWithAModelOnGraphsWithCycles(t *testing.T) {
 		w, m := newWorld(t), graphModel{map[artifact.Edge]artifact.Entry{}, map[string]string{}}
 		past := map[artifact.Revision]graphModel{}
 		known := []artifact.Edge{onName("x"), onName("y"), onName("z"), onCode("a"), onCode("b"), onCode("c"), onCode("d")}
-		// begun is a compile under way, and doomed whether it must be refused.
-		begun, doomed := w.compile("a", "0"), false
-		fall := func(broken map[artifact.Edge]bool) {
-			m.fall(broken)
-			doomed = doomed || slices.ContainsFunc(begun.Entries[0].Edges, func(e artifact.Edge) bool { return broken[e] })
+		// begun is a compile under way, and stale says whether it must be refused.
+		begun, stale := w.compile("a", "0"), false
+		propagate := func(broken map[artifact.Edge]bool) {
+			m.propagate(broken)
+			stale = stale || slices.ContainsFunc(begun.Entries[0].Edges, func(e artifact.Edge) bool { return broken[e] })
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"publish": func(t *rapid.T) {
 				err := w.publish(begun)
-				if w.equal(errors.Is(err, artifact.Stale), doomed); err == nil {
+				if w.equal(errors.Is(err, artifact.Stale), stale); err == nil {
 					m.entries[onEntry(begun)], known = begun.Entries[0], append(known, onEntry(begun))
 				}
 				edges := rapid.SliceOfN(rapid.SampledFrom(known), 0, 2).Draw(t, "edges")
 				begun = w.compile(rapid.SampledFrom(codes).Draw(t, "code"), fmt.Sprint(len(known)), edges...)
-				doomed = slices.ContainsFunc(edges, func(e artifact.Edge) bool { return e.Kind == artifact.OnEntry && m.entries[e].Format == 0 })
+				stale = slices.ContainsFunc(edges, func(e artifact.Edge) bool { return e.Kind == artifact.OnEntry && m.entries[e].Format == 0 })
 			},
 			"name": func(t *rapid.T) {
 				name, code := rapid.SampledFrom(names).Draw(t, "name"), rapid.SampledFrom(codes).Draw(t, "code")
@@ -363,7 +363,7 @@ func TestInvalidationAgreesWithAModelOnGraphsWithCycles(t *testing.T) {
 				}
 				w.add(name, &artifact.Publication{Code: artifact.Code{Hash: codeOf(code), Language: code}})
 				if old, found := m.names[name]; found && old != code {
-					fall(map[artifact.Edge]bool{onName(name): true})
+					propagate(map[artifact.Edge]bool{onName(name): true})
 				}
 				m.names[name] = code
 			},
@@ -377,8 +377,8 @@ func TestInvalidationAgreesWithAModelOnGraphsWithCycles(t *testing.T) {
 				for self, e := range m.entries {
 					broken[self] = broken[self] || target.To == e.Code.String()
 				}
-				broken[target], doomed = true, doomed || target.To == begun.Code.Hash.String()
-				fall(broken)
+				broken[target], stale = true, stale || target.To == begun.Code.Hash.String()
+				propagate(broken)
 				w.equal(w.invalidate(root).Count, before-len(m.entries))
 			},
 			"": func(*rapid.T) {

@@ -14,6 +14,17 @@
 // names the upload links it into place. Collection never looks at uploads, so
 // it cannot race with one.
 //
-// Each topic (catalog, objects, events, ...) has one file, which declares its
-// tables. Snapshots, backups and checksums cover every table without a list.
+// Each topic has one file, which declares its tables and the layout of their rows:
+//
+//   - applying a change: tx.go, requests.go (at most once), store.go (flushing)
+//   - codes and entries: catalog.go, publish.go, settings.go, leases.go, timeline.go
+//   - dependencies: edges.go, invalidate.go
+//   - other compilers' caches: objects.go, ttl.go, holds.go
+//   - what is dropped, and when: evict.go (LRU), collect.go
+//   - blobs: blobs.go (records), files.go (their files), uploads.go, repair.go, sweep.go
+//
+// To add a replicated field, add it to its row: at the end of a list of varints, or
+// with omitzero in JSON (see row.go). Write it only from a new [storeapi.Version]
+// on, since replicas of two releases must write the same bytes; [head.fieldsAt] is
+// an example. Snapshots, backups and checksums cover a new field or table by themselves.
 package store

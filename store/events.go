@@ -10,7 +10,7 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-const floorsTable kv.Table = "floors" // feed's table → the revision up to which events are gone
+const prunedTable kv.Table = "floors" // feed's table → the last revision whose events have been pruned
 
 var feeds = [...]struct {
 	table kv.Table // revision, number → time, event
@@ -26,12 +26,18 @@ const (
 )
 
 // emit records an event of the present change.
-func (tx *txn) emit(feed storeapi.Feed, event artifact.Event) {
-	key := binary.BigEndian.AppendUint32(ordered(tx.revise()), tx.emitted[feed])
+func (tx *txn) emit(feed storeapi.Feed, event storedEvent) {
+	key := binary.BigEndian.AppendUint32(ordered(tx.takeRevision()), tx.emitted[feed])
 	tx.emitted[feed]++
-	tx.kv.Put(feeds[feed].table, key, append(ordered(tx.head.clock), encode(storedEvent{
-		event.Kind, event.Code, event.Name, event.Namespace, event.Key,
-	})...))
+	tx.kv.Put(feeds[feed].table, key, append(ordered(tx.head.clock), encode(event)...))
+}
+
+func (tx *txn) emitCode(kind artifact.EventKind, code artifact.Digest) {
+	tx.emit(storeapi.CodeFeed, storedEvent{Kind: kind, Code: code})
+}
+
+func (tx *txn) emitObject(kind artifact.EventKind, key storeapi.ObjectKey) {
+	tx.emit(storeapi.ObjectFeed, storedEvent{Kind: kind, Namespace: key.Namespace, Key: key.Key})
 }
 
 // A storedEvent is an event without its cursor, which the key gives.
@@ -43,16 +49,15 @@ type storedEvent struct {
 	Key       string             `json:"key,omitempty"`
 }
 
-// events returns the events of some whole revisions after since, and then one
-// that gives the cursor to go on from.
+// events returns a batch of the events after since, and never splits a revision.
+// The last is a progress or resync event, with the cursor to resume from.
 func (v *view) events(feed storeapi.Feed, since artifact.Cursor) []artifact.Event {
-	if v.usable() != nil { // a resync follows when the restore ends
+	if v.checkNotRestoring() != nil { // a resync follows when the restore ends
 		return []artifact.Event{{Cursor: since, Kind: artifact.EventProgress}}
 	}
 	now := v.Cursor()
-	var floor int64
-	readFields(v.kv.Get(floorsTable, []byte(feeds[feed].table)), &floor)
-	if since.History != now.History || since.Revision < artifact.Revision(floor) {
+	pruned := artifact.Revision(v.number(prunedTable, []byte(feeds[feed].table)))
+	if since.History != now.History || since.Revision < pruned {
 		return []artifact.Event{{Cursor: now, Kind: artifact.EventResync}}
 	}
 	var events []artifact.Event
@@ -75,11 +80,7 @@ func (s *replica) Watch(ctx context.Context, feed storeapi.Feed, since artifact.
 	defer ticker.Stop()
 	for {
 		woken := s.feeds[feed].next()
-		var events []artifact.Event
-		err := s.view(func(v *view) error {
-			events = v.events(feed, since)
-			return nil
-		})
+		events, err := query(s, func(v *view) []artifact.Event { return v.events(feed, since) })
 		if err == nil {
 			err = send(events)
 		}
@@ -100,15 +101,9 @@ func (s *replica) Watch(ctx context.Context, feed storeapi.Feed, since artifact.
 }
 
 // staleEvents lists up to limit events that are past their feed's retention.
-func (v *view) staleEvents(feed storeapi.Feed, now time.Time, limit int) (keys [][]byte) {
+func (v *view) staleEvents(feed storeapi.Feed, now time.Time, limit int) [][]byte {
 	oldest := now.Add(-feeds[feed].keep).UnixMilli()
-	for key, row := range v.kv.Scan(feeds[feed].table, nil, nil) {
-		if len(keys) == limit || numberAt(row) >= oldest {
-			break
-		}
-		keys = append(keys, key)
-	}
-	return keys
+	return v.keysWhile(feeds[feed].table, limit, func(_, row []byte) bool { return numberAt(row) < oldest })
 }
 
 func (tx *txn) dropEvents(feed storeapi.Feed, keys [][]byte) {
@@ -116,15 +111,6 @@ func (tx *txn) dropEvents(feed storeapi.Feed, keys [][]byte) {
 		tx.kv.Delete(feeds[feed].table, key)
 	}
 	if len(keys) > 0 {
-		floor := numberAt(keys[len(keys)-1])
-		tx.kv.Put(floorsTable, []byte(feeds[feed].table), appendFields(nil, &floor))
-	}
-}
-
-func (tx *txn) NewHistory() {
-	tx.head.history = tx.change.Request
-	tx.revise()
-	for feed := range tx.emitted {
-		tx.emitted[feed]++
+		tx.putNumber(prunedTable, []byte(feeds[feed].table), numberAt(keys[len(keys)-1]))
 	}
 }

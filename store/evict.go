@@ -8,13 +8,22 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-// The order of use is part of the state, so that it outlives a leader and costs no memory.
+// Eviction is LRU, over jit entries and the objects that are not held. [txn.Evict] takes them
+// in the order of this table, so the policy is which items get a row (see the callers of
+// setRecency) and with what stamp. The table is replicated, so it outlives a leader and takes
+// no memory; for the same reason, a change of policy needs a new [storeapi.Version].
 const recencyTable kv.Table = "recency" // stamp, item → nothing
 
 // evictBatch bounds the items that one change evicts.
 const evictBatch = 512
 
-func entryItem(id artifact.Digest) storeapi.Item { return storeapi.Item("e" + id.String()) }
+// An item starts with its kind. A code is only ever touched, which touches its entries.
+const entryKind, objectKind, codeKind = "e", "o", "c"
+
+func entryItem(id artifact.Digest) storeapi.Item { return storeapi.Item(entryKind + id.String()) }
+
+// itemAt parses a key that is a number and then an item.
+func itemAt(key []byte) storeapi.Item { return storeapi.Item(key[8:]) }
 
 func itemKey(i storeapi.Item) (key storeapi.ObjectKey) {
 	key.Namespace, key.Key, _ = strings.Cut(string(i[1:]), "/")
@@ -26,12 +35,12 @@ func itemDigest(i storeapi.Item) artifact.Digest {
 	return digest
 }
 
-// A read at some revision comes after the write that made that revision.
-func writtenAt(revision int64) int64 { return 2 * revision }
-func readAt(revision int64) int64    { return 2*revision + 1 }
+// A stamp is the revision of an item's last use, doubled so that a read sorts after the write that it saw.
+func writeStamp(revision int64) int64 { return 2 * revision }
+func readStamp(revision int64) int64  { return 2*revision + 1 }
 
-// restamp moves an item in the order of use. A zero stamp is no place.
-func (tx *txn) restamp(item storeapi.Item, from, to int64) int64 {
+// setRecency moves an item from one stamp to another, which it returns. With stamp 0 it has no row, and is never evicted.
+func (tx *txn) setRecency(item storeapi.Item, from, to int64) int64 {
 	if from != 0 {
 		tx.kv.Delete(recencyTable, append(ordered(from), item...))
 	}
@@ -42,47 +51,40 @@ func (tx *txn) restamp(item storeapi.Item, from, to int64) int64 {
 }
 
 func (tx *txn) Touch(item storeapi.Item, revision artifact.Revision) {
-	stamp := readAt(min(int64(revision), tx.head.revision))
+	stamp := readStamp(min(int64(revision), tx.head.revision))
 	switch {
-	case tx.usable() != nil:
-	case strings.HasPrefix(string(item), "o"):
-		if o, found := tx.object(itemKey(item)); found && o.HeldUntil == 0 && o.used < stamp {
-			o.used = tx.restamp(item, o.used, stamp)
+	case tx.checkNotRestoring() != nil:
+	case strings.HasPrefix(string(item), objectKind):
+		if o, found := tx.object(itemKey(item)); found && o.HeldUntil == 0 && o.lastUsed < stamp {
+			o.lastUsed = tx.setRecency(item, o.lastUsed, stamp)
 			tx.writeObject(itemKey(item), o)
 		}
-	case strings.HasPrefix(string(item), "c"):
-		for _, id := range tx.valid(itemDigest(item)) {
-			if place, _ := tx.place(id); place.used != 0 && place.used < stamp {
-				place.used = tx.restamp(entryItem(id), place.used, stamp)
-				tx.kv.Put(entryIDsTable, id[:], place.row())
+	case strings.HasPrefix(string(item), codeKind):
+		for _, id := range tx.validEntries(itemDigest(item)) {
+			if loc, _ := tx.locate(id); loc.lastUsed != 0 && loc.lastUsed < stamp {
+				loc.lastUsed = tx.setRecency(entryItem(id), loc.lastUsed, stamp)
+				tx.kv.Put(entryIDsTable, id[:], loc.row())
 			}
 		}
 	}
 }
 
 func (v *view) Evictable(limit int64) bool {
-	if v.head.usage.Bytes > limit {
-		for _, table := range []kv.Table{unusedTable, recencyTable} {
-			for range v.kv.Scan(table, nil, nil) {
-				return true
-			}
-		}
-	}
-	return false
+	return v.head.usage.Bytes > limit && (v.hasRows(unusedTable, nil) || v.hasRows(recencyTable, nil))
 }
 
 func (tx *txn) Evict(limit int64) (evicted int, err error) {
-	if err := tx.usable(); err != nil || tx.head.usage.Bytes <= limit {
+	if err := tx.checkNotRestoring(); err != nil || tx.head.usage.Bytes <= limit {
 		return 0, err
 	}
-	if tx.freeUnused(tx.unusedBlobs(tx.now(), evictBatch)) == evictBatch {
-		return 0, nil
+	if tx.freeUnused(tx.now(), evictBatch) == evictBatch {
+		return 0, nil // more unused blobs may be left, and they go first
 	}
 	for key := range tx.kv.Scan(recencyTable, nil, nil) {
 		if tx.head.usage.Bytes <= limit || evicted == evictBatch {
 			break
 		}
-		if item := storeapi.Item(key[8:]); item[0] == 'e' {
+		if item := itemAt(key); item[:1] == entryKind {
 			tx.evictEntry(itemDigest(item))
 		} else {
 			tx.dropObject(itemKey(item), artifact.EventEvict)
@@ -93,12 +95,12 @@ func (tx *txn) Evict(limit int64) (evicted int, err error) {
 }
 
 func (tx *txn) evictEntry(id artifact.Digest) {
-	place, _ := tx.place(id)
-	if c := (closure{place, "evicted"}); !tx.isClosed(place.serial) {
+	loc, _ := tx.locate(id)
+	if c := (closing{loc, "evicted"}); !tx.isClosed(loc.serial) {
 		tx.closeEntry(c)
-		tx.bequeath([]closure{c})
+		tx.transferEdges([]closing{c})
 	}
-	tx.dropClosed(place, freeNow)
-	tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventEvict, Code: place.code})
-	tx.dropCodeIfBare(place.code, freeNow)
+	tx.dropClosed(loc, freeNow)
+	tx.emitCode(artifact.EventEvict, loc.code)
+	tx.dropCodeIfUnused(loc.code, freeNow)
 }

@@ -16,8 +16,8 @@ func lastSkipped(known int64, now time.Time) int64 { return max(known, now.UnixM
 func (tx *txn) SkipRevisions() {
 	skipped := lastSkipped(tx.head.revision, tx.change.Time)
 	tx.head.base = max(tx.head.base, skipped+1-int64(tx.change.Index))
-	tx.kv.Put(horizonTable, []byte(skippedKey), appendFields(nil, &skipped))
-	tx.revise()
+	tx.putNumber(horizonTable, []byte(skippedKey), skipped)
+	tx.takeRevision()
 }
 
 // skipRevisions is SkipRevisions for a restore. It edits the backup's head row and adds to
@@ -27,4 +27,12 @@ func (s *replica) skipRevisions(headRow, rows []byte) (newHeadRow, newRows []byt
 	present, _ := s.Status() // a store that has failed refuses the next step
 	h.revision = lastSkipped(max(h.revision, int64(present.Revision)), time.Now())
 	return appendFields(h.history[:], h.fields()...), appendRow(rows, horizonTable, []byte(skippedKey), appendFields(nil, &h.revision))
+}
+
+func (tx *txn) NewHistory() {
+	tx.head.history = tx.change.Request
+	tx.takeRevision()
+	for feed := range tx.emitted {
+		tx.emitted[feed]++ // wakes the watchers, who then resync
+	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-// An object that is held has a row here instead of one in the recency table, so eviction never meets it.
+// A hold pins an object for a time. Its row is then here instead of in recencyTable, so eviction never sees it.
 const (
 	holdsTable     kv.Table = "holds"      // end of the hold, item → the object's bytes
 	heldBytesTable kv.Table = "held-bytes" // one row: their sum
@@ -17,14 +17,10 @@ func holdKey(key storeapi.ObjectKey, o objectRecord) []byte {
 	return append(ordered(o.HeldUntil), storeapi.ObjectItem(key)...)
 }
 
-func (v *view) heldBytes() (bytes int64) {
-	readFields(v.kv.Get(heldBytesTable, []byte(heldBytesTable)), &bytes)
-	return bytes
-}
+func (v *view) heldBytes() int64 { return v.number(heldBytesTable, []byte(heldBytesTable)) }
 
 func (tx *txn) addHeldBytes(change int64) {
-	bytes := tx.heldBytes() + change
-	tx.kv.Put(heldBytesTable, []byte(heldBytesTable), appendFields(nil, &bytes))
+	tx.putNumber(heldBytesTable, []byte(heldBytesTable), tx.heldBytes()+change)
 }
 
 // objectBytes is an object's share of the usage, if nothing else refers to its blob.
@@ -34,7 +30,7 @@ func (v *view) objectBytes(key storeapi.ObjectKey, o objectRecord) int64 {
 }
 
 func (tx *txn) Hold(h *storeapi.Hold) (bool, error) {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return false, err
 	}
 	var added int64
@@ -59,9 +55,9 @@ func (tx *txn) Hold(h *storeapi.Hold) (bool, error) {
 			continue
 		}
 		tx.dropHold(key, o)
-		o.used, o.HeldUntil = tx.restamp(storeapi.ObjectItem(key), o.used, 0), until
+		o.lastUsed, o.HeldUntil = tx.setRecency(storeapi.ObjectItem(key), o.lastUsed, 0), until
 		bytes := tx.objectBytes(key, o)
-		tx.kv.Put(holdsTable, holdKey(key, o), appendFields(nil, &bytes))
+		tx.putNumber(holdsTable, holdKey(key, o), bytes)
 		tx.addHeldBytes(bytes)
 		tx.writeObject(key, o)
 	}
@@ -73,22 +69,21 @@ func (tx *txn) dropHold(key storeapi.ObjectKey, o objectRecord) {
 	if o.HeldUntil == 0 {
 		return
 	}
-	var bytes int64
-	readFields(tx.kv.Get(holdsTable, holdKey(key, o)), &bytes)
+	tx.addHeldBytes(-tx.number(holdsTable, holdKey(key, o)))
 	tx.kv.Delete(holdsTable, holdKey(key, o))
-	tx.addHeldBytes(-bytes)
 }
 
-func (v *view) HoldsEnded(now time.Time) bool { return len(v.objectsDue(holdsTable, now, 1)) > 0 }
+func (v *view) HoldsEnded(now time.Time) bool { return len(v.keysDue(holdsTable, now, 1)) > 0 }
 
 func (tx *txn) EndHolds() {
-	if tx.usable() != nil {
+	if tx.checkNotRestoring() != nil {
 		return
 	}
-	for _, key := range tx.objectsDue(holdsTable, tx.now(), pruneBatch) {
+	for _, due := range tx.keysDue(holdsTable, tx.now(), pruneBatch) {
+		key := itemKey(itemAt(due))
 		o, _ := tx.object(key)
 		tx.dropHold(key, o)
-		o.used, o.HeldUntil = tx.restamp(storeapi.ObjectItem(key), 0, readAt(tx.head.revision)), 0
+		o.lastUsed, o.HeldUntil = tx.setRecency(storeapi.ObjectItem(key), 0, readStamp(tx.head.revision)), 0
 		tx.writeObject(key, o)
 	}
 }

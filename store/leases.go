@@ -10,12 +10,12 @@ import (
 const leasesTable kv.Table = "leases" // subject → lease
 
 const (
-	// leaseGrace is how long a holder has to renew once a rival has found its
-	// lease overdue. An election or a jump of the clock thus takes no lease from
-	// a holder that is alive, however long it lasts.
+	// A lease changes hands in two steps: a claim after its deadline only marks it overdue,
+	// and the holder then has leaseGrace to renew. So a live holder keeps its lease
+	// through a jump of the clock, or an election of any length.
 	leaseGrace = artifact.LeaseTerm * 3 / 4
-	// leaseMemory is how long a lease's row outlasts its deadline, for slow waiters.
-	leaseMemory = 5 * time.Minute
+	// leaseRetention is how long a lease's row outlasts its deadline, for slow waiters.
+	leaseRetention = 5 * time.Minute
 )
 
 type lease struct {
@@ -26,11 +26,10 @@ type lease struct {
 }
 
 func (tx *txn) Claim(c *artifact.Claim) (artifact.Lease, error) {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return artifact.Lease{}, err
 	}
-	// Not tx.now, which stands still after a leader whose clock was ahead.
-	answer, changed := tx.decideClaim(c, tx.change.Time.UnixMilli())
+	answer, changed := tx.decideClaim(c, tx.changeTime().UnixMilli()) // tx.now may stand still
 	if changed != nil {
 		tx.kv.Put(leasesTable, c.Subject[:], encode(changed))
 	}
@@ -48,11 +47,12 @@ func (v *view) decideClaim(c *artifact.Claim, now int64) (artifact.Lease, *lease
 	if row := v.kv.Get(leasesTable, c.Subject[:]); row != nil {
 		l = decode[lease](row)
 	}
-	late := now > l.Deadline || l.Deadline > now+2*artifact.LeaseTerm.Milliseconds()
+	late := now > l.Deadline || l.Deadline > now+2*artifact.LeaseTerm.Milliseconds() // or the clock has gone back
 	answer := artifact.Lease{Revision: v.Cursor().Revision, Holder: l.Holder}
 	switch mine := l.Holder == c.Worker; {
 	case c.Release && mine:
-		if l.Holder = ""; c.Failure != "" {
+		l.Holder = ""
+		if c.Failure != "" {
 			l.Failed = *c
 		}
 	case c.Release, c.Renew && !mine:
@@ -77,7 +77,7 @@ func (v *view) staleLeases(now time.Time, limit int) (keys [][]byte) {
 		if len(keys) == limit {
 			break
 		}
-		if decode[lease](row).Deadline < now.Add(-leaseMemory).UnixMilli() {
+		if decode[lease](row).Deadline < now.Add(-leaseRetention).UnixMilli() {
 			keys = append(keys, key)
 		}
 	}

@@ -16,17 +16,13 @@ const objectCost = 128
 // An objectRecord is an object's row.
 type objectRecord struct {
 	storeapi.Object
-	used int64 // its stamp in the recency table; 0 while it is held
-}
-
-func objectEvent(k storeapi.ObjectKey, kind artifact.EventKind) artifact.Event {
-	return artifact.Event{Kind: kind, Namespace: k.Namespace, Key: k.Key}
+	lastUsed int64 // its stamp in recencyTable; 0 while it is held
 }
 
 func keyCost(k storeapi.ObjectKey) int64 { return int64(len(k.Namespace)+len(k.Key)) + objectCost }
 
 func (o *objectRecord) fields() []*int64 {
-	return []*int64{&o.Blob.Size, &o.used, &o.Expires, &o.HeldUntil}
+	return []*int64{&o.Blob.Size, &o.lastUsed, &o.Expires, &o.HeldUntil}
 }
 
 func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
@@ -52,7 +48,7 @@ func (v *view) Object(key storeapi.ObjectKey) (storeapi.Object, error) {
 }
 
 func (tx *txn) PutObject(key storeapi.ObjectKey, blob artifact.Blob) error {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
 	if err := tx.retain(blob); err != nil {
@@ -61,25 +57,25 @@ func (tx *txn) PutObject(key storeapi.ObjectKey, blob artifact.Blob) error {
 	old, found := tx.object(key)
 	if found {
 		tx.release(freeNow, old.Blob)
-		tx.unschedule(key, old)
+		tx.dropDeadline(key, old)
 	} else {
 		tx.head.usage.Objects++
 		tx.head.usage.Bytes += keyCost(key)
 	}
-	written, revision := objectRecord{Object: storeapi.Object{Blob: blob}}, tx.revise()
-	if old.HeldUntil != 0 && old.Blob == blob { // builds upload the same content again freely
+	written, revision := objectRecord{Object: storeapi.Object{Blob: blob}}, tx.takeRevision()
+	if old.HeldUntil != 0 && old.Blob == blob { // a build may upload the same content again, which keeps the hold
 		written.HeldUntil = old.HeldUntil
 	} else {
 		tx.dropHold(key, old)
-		written.used = tx.restamp(storeapi.ObjectItem(key), old.used, writtenAt(revision))
+		written.lastUsed = tx.setRecency(storeapi.ObjectItem(key), old.lastUsed, writeStamp(revision))
 	}
 	tx.writeObject(key, written)
-	tx.emit(storeapi.ObjectFeed, objectEvent(key, artifact.EventPut))
+	tx.emitObject(artifact.EventPut, key)
 	return nil
 }
 
 func (tx *txn) DeleteObject(key storeapi.ObjectKey) error {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
 	if _, err := tx.LiveObject(key, tx.now()); err != nil {
@@ -89,14 +85,26 @@ func (tx *txn) DeleteObject(key storeapi.ObjectKey) error {
 	return nil
 }
 
+func (tx *txn) DeleteObjects(keys []storeapi.ObjectKey) (deleted int, err error) {
+	if err := tx.checkNotRestoring(); err != nil {
+		return 0, err
+	}
+	for _, key := range keys {
+		if tx.DeleteObject(key) == nil {
+			deleted++
+		}
+	}
+	return deleted, nil
+}
+
 func (tx *txn) dropObject(key storeapi.ObjectKey, why artifact.EventKind) {
 	o, _ := tx.object(key)
 	tx.kv.Delete(objectsTable, []byte(key.String()))
-	tx.restamp(storeapi.ObjectItem(key), o.used, 0)
-	tx.unschedule(key, o)
+	tx.setRecency(storeapi.ObjectItem(key), o.lastUsed, 0)
+	tx.dropDeadline(key, o)
 	tx.dropHold(key, o)
 	tx.release(freeNow, o.Blob)
 	tx.head.usage.Objects--
 	tx.head.usage.Bytes -= keyCost(key)
-	tx.emit(storeapi.ObjectFeed, objectEvent(key, why))
+	tx.emitObject(why, key)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
-	"github.com/artifactd/artifactd/internal/system/disk"
 	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
 
@@ -48,21 +47,19 @@ func (u *staging) PackStream(r io.Reader, size int64) (storeapi.Payload, artifac
 func (s *replica) Pack(upload storeapi.ID, p *artifact.Publication) (storeapi.Payload, error) {
 	var needs []need
 	err := s.view(func(v *view) (err error) {
-		if err = v.usable(); err == nil {
-			needs, err = s.needs(v, p)
-		}
+		needs, err = s.needs(v, p)
 		return err
 	})
 	if err != nil {
 		return storeapi.Payload{}, err
 	}
-	s.renew(upload)
+	s.touchUpload(upload)
 	payload, budget := storeapi.Payload{Upload: upload}, payloadBudget
 	var missing []artifact.Blob
 	for _, need := range needs {
 		data, err := s.readStaged(upload, need.Blob)
 		if errors.Is(err, os.ErrNotExist) || errors.Is(err, blobfile.ErrDamaged) {
-			if !need.spare {
+			if !need.optional {
 				missing = append(missing, need.Blob)
 			}
 			continue
@@ -96,28 +93,31 @@ func (s *replica) readStaged(upload storeapi.ID, blob artifact.Blob) ([]byte, er
 // A need is a blob that a publication must bring.
 type need struct {
 	artifact.Blob
-	recorded, inline bool // for a blob whose copy is lost
-	// spare is a blob of an entry that the store has with other bytes. It is
-	// taken if it has been uploaded, since the change may replace that entry.
-	spare bool
+	recorded, inline bool // of its record, if it has one; this replica has then lost its copy
+	// optional marks a blob of an entry that the store already has, built to other bytes.
+	// It goes in the payload only if it was uploaded, in case the change replaces that entry.
+	optional bool
 }
 
 func (s *replica) needs(v *view, p *artifact.Publication) (needs []need, err error) {
-	var fresh, held []artifact.Blob
+	if err := v.checkNotRestoring(); err != nil {
+		return nil, err
+	}
+	var added, existing []artifact.Blob
 	if v.hasCode(p.Code.Hash) {
-		held = sourceBlobs(&p.Code)
+		existing = sourceBlobs(&p.Code)
 	} else {
-		fresh = sourceBlobs(&p.Code)
+		added = sourceBlobs(&p.Code)
 	}
 	for i := range p.Entries {
 		if entry := &p.Entries[i]; v.hasEntry(entry.ID()) {
-			held = append(held, entry.Blobs()...)
+			existing = append(existing, entry.Blobs()...)
 		} else {
-			fresh = append(fresh, entry.Blobs()...)
+			added = append(added, entry.Blobs()...)
 		}
 	}
 	seen := map[artifact.Digest]bool{}
-	for i, blob := range slices.Concat(fresh, held) {
+	for i, blob := range slices.Concat(added, existing) {
 		if seen[blob.Digest] {
 			continue
 		}
@@ -127,16 +127,8 @@ func (s *replica) needs(v *view, p *artifact.Publication) (needs []need, err err
 			return nil, wrongSize(blob, record.size)
 		}
 		if !recorded || !s.hasCopy(v, blob.Digest, record) {
-			needs = append(needs, need{blob, recorded, record.inline(), !recorded && i >= len(fresh)})
+			needs = append(needs, need{blob, recorded, record.inline(), !recorded && i >= len(added)})
 		}
 	}
 	return needs, nil
-}
-
-func (s *replica) hasCopy(v *view, digest artifact.Digest, record blobRecord) bool {
-	if record.inline() {
-		_, err := v.inlineData(digest, record)
-		return err == nil
-	}
-	return disk.Exists(s.blobPath(digest))
 }

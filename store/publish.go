@@ -11,43 +11,44 @@ import (
 const maxInherited = 1 << 16
 
 func (tx *txn) Publish(p *artifact.Publication) error {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
 	code := p.Code.Hash
-	s, err := tx.merged(p)
+	s, err := tx.mergedSettings(p)
 	if err != nil {
 		return err
 	}
-	old, renamed := tx.kv.Get(namesTable, []byte(p.Name)), tx.newFall()
-	moves := old != nil && digestAt(old) != code
+	// Pointing a name at another code invalidates what depends on the name.
+	old, named := tx.codeNamed(p.Name)
+	moves, inv := named && old != code, tx.newInvalidation()
 	if moves {
-		renamed.breakEdge(artifact.Edge{Kind: artifact.OnName, To: p.Name}, -1)
+		inv.follow(artifact.Edge{Kind: artifact.OnName, To: p.Name}, isRoot)
 	}
-	fresh, replaced, err := renamed.spread().sift(p, s.Depends)
+	added, replaced, err := inv.propagate().entriesToAdd(p, s.Depends)
 	if err != nil {
 		return err
 	}
 
 	if moves {
-		tx.retireName(p.Name, digestAt(old))
-		tx.bringDown(renamed)
+		tx.retireName(p.Name, old)
+		tx.applyInvalidation(inv)
 	}
 	tx.closeEntries(replaced)
-	tx.bequeath(replaced)
-	changed := tx.putSettings(code, s) || len(fresh) > 0
+	tx.transferEdges(replaced)
+	changed := tx.putSettings(code, s) || len(added) > 0
 	var blobs []artifact.Blob
 	if !tx.hasCode(code) {
 		tx.kv.Put(codesTable, code[:], encode(&p.Code))
 		tx.head.usage.Codes++
 		blobs, changed = sourceBlobs(&p.Code), true
 	}
-	for _, entry := range fresh {
+	for _, entry := range added {
 		tx.addEntry(entry, s.Depends)
 		blobs = append(blobs, entry.Blobs()...)
 	}
 	if changed {
-		tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventPublish, Code: code})
+		tx.emitCode(artifact.EventPublish, code)
 	}
 	if p.Name != "" {
 		tx.setName(p.Name, code)
@@ -55,32 +56,61 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 	return tx.retain(blobs...)
 }
 
-// sift finds which of a publication's entries are to be added once f has
-// fallen, and which entries they replace. It refuses a stale compile.
-func (f *fall) sift(p *artifact.Publication, inherited []artifact.Edge) (fresh []*artifact.Entry, replaced []closure, err error) {
-	if now := f.Cursor().Revision; p.Began > now {
+// entriesToAdd returns those of a publication's entries that the store will lack after
+// the invalidation, and the entries that they replace. It refuses a stale compile.
+func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artifact.Edge) (added []*artifact.Entry, replaced []closing, err error) {
+	if now := inv.Cursor().Revision; p.Began > now {
 		return nil, nil, artifact.Refuse(artifact.Stale, "the compile began at revision %d, which this store, at %d, has not had", p.Began, now)
 	}
-	coming := map[artifact.Digest]bool{}
+	addedIDs := map[artifact.Digest]bool{}
 	for i := range p.Entries {
 		entry := &p.Entries[i]
 		id := entry.ID()
-		place, held := f.spares(id)
-		if coming[id] || held && slices.Equal(f.record(place).Inherited, inherited) {
+		loc, exists := inv.survivor(id)
+		if addedIDs[id] || exists && slices.Equal(inv.record(loc).Inherited, inherited) {
 			continue
 		}
-		if (len(fresh)+1)*len(inherited) > maxInherited {
+		if (len(added)+1)*len(inherited) > maxInherited {
 			return nil, nil, artifact.Refuse(artifact.TooLarge, "the new entries would inherit over %d edges in all; publish fewer at once", maxInherited)
 		}
-		if err := f.checkFresh(&artifact.Record{Entry: *entry, Inherited: inherited}, p.Began, coming); err != nil {
+		if err := inv.checkFresh(&artifact.Record{Entry: *entry, Inherited: inherited}, p.Began, addedIDs); err != nil {
 			return nil, nil, err
 		}
-		if held { // edges never change, so a variant that is to gain some is published anew
-			replaced = append(replaced, closure{place, "replaced by an entry with more dependencies"})
+		if exists { // a record's edges never change, so one that gains edges is replaced
+			replaced = append(replaced, closing{loc, "replaced by an entry with more dependencies"})
 		}
-		fresh, coming[id] = append(fresh, entry), true
+		added, addedIDs[id] = append(added, entry), true
 	}
-	return fresh, replaced, nil
+	return added, replaced, nil
+}
+
+// checkFresh refuses a record if one of its dependencies has been invalidated, or has
+// transferred edges, since its compile began. An entry that it depends on must
+// survive the invalidation, or come earlier in the same publication (addedIDs).
+func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision, addedIDs map[artifact.Digest]bool) error {
+	for _, e := range edgesOf(r) {
+		invalidated := inv.invalidatedAt(e)
+		if transfer := inv.lastTransfer(e); transfer > began && invalidated <= began {
+			return artifact.Refuse(artifact.Stale, "the compile began at revision %d, and an entry of %v may have been reset or evicted at revision %d", began, e, transfer)
+		}
+		if e.Kind == artifact.OnEntry {
+			if addedIDs[target(e)] {
+				continue
+			}
+			loc, survives := inv.survivor(target(e))
+			if !survives {
+				return artifact.Refuse(artifact.Stale, "it depends on %v, which is invalidated or not in the store", e)
+			}
+			// If it was published again since, the compile may have used an invalidated entry with the same ID.
+			if last := inv.invalidatedAt(onCode(loc.code)); last > began && inv.record(loc).Published > began {
+				invalidated = last
+			}
+		}
+		if invalidated > began {
+			return artifact.Refuse(artifact.Stale, "the compile began at revision %d, and %v was invalidated at revision %d", began, public(e), invalidated)
+		}
+	}
+	return nil
 }
 
 func (tx *txn) setName(name string, code artifact.Digest) {
@@ -92,61 +122,44 @@ func (tx *txn) setName(name string, code artifact.Digest) {
 	}
 	tx.kv.Put(namesTable, []byte(name), code[:])
 	tx.kv.Put(codeNamesTable, slices.Concat(code[:], []byte(name)), nil)
-	tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventName, Code: code, Name: name})
+	tx.emit(storeapi.CodeFeed, storedEvent{Kind: artifact.EventName, Code: code, Name: name})
 }
 
 func (tx *txn) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {
-	id, revision := entry.ID(), tx.revise()
-	place := entryPlace{code: entry.Code, serial: tx.nextSerial()}
-	closed, _ := tx.place(id)
-	tx.restamp(entryItem(id), closed.used, 0)
-	if entry.Kind == artifact.JIT {
-		place.used = tx.restamp(entryItem(id), 0, writtenAt(revision))
+	id, revision := entry.ID(), tx.takeRevision()
+	loc := entryLocation{code: entry.Code, serial: tx.nextSerial()}
+	earlier, _ := tx.locate(id) // a closed entry may have the same ID
+	tx.setRecency(entryItem(id), earlier.lastUsed, 0)
+	if entry.Kind == artifact.JIT { // only these can be evicted
+		loc.lastUsed = tx.setRecency(entryItem(id), 0, writeStamp(revision))
 	}
 	record := artifact.Record{Entry: *entry, Published: artifact.Revision(revision), Publisher: tx.change.Actor.Token, Inherited: inherited}
 	row := encode(record)
-	tx.link(&record, id, place.serial)
-	tx.kv.Put(entriesTable, place.key(), row)
-	tx.kv.Put(validTable, place.key(), id[:])
-	tx.kv.Put(entryIDsTable, id[:], place.row())
+	tx.addBackedges(&record, id, loc.serial)
+	tx.kv.Put(entriesTable, loc.key(), row)
+	tx.kv.Put(validTable, loc.key(), id[:])
+	tx.kv.Put(entryIDsTable, id[:], loc.row())
 	tx.head.usage.Entries++
 	tx.head.usage.Bytes += int64(len(row))
 }
 
 func (tx *txn) Reset(code artifact.Digest, all bool) (dropped int, err error) {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return 0, err
 	}
 	if !tx.hasCode(code) {
 		return 0, noSuchCode(code)
 	}
-	var closed []closure
-	for place := range tx.valid(code) {
-		if all || tx.record(place).Kind == artifact.Precompiled {
-			closed = append(closed, closure{place, "reset"})
+	var closed []closing
+	for loc := range tx.validEntries(code) {
+		if all || tx.record(loc).Kind == artifact.Precompiled {
+			closed = append(closed, closing{loc, "reset"})
 		}
 	}
 	tx.closeEntries(closed)
-	tx.bequeath(closed)
+	tx.transferEdges(closed)
 	if all && tx.putSettings(code, settings{Strategy: tx.settings(code).Strategy}) || len(closed) > 0 {
-		tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventReset, Code: code})
+		tx.emitCode(artifact.EventReset, code)
 	}
 	return len(closed), nil
-}
-
-// dropCodeIfBare removes a code that has neither a name nor an entry.
-func (tx *txn) dropCodeIfBare(hash artifact.Digest, then fate) bool {
-	for range tx.kv.Scan(codeNamesTable, hash[:], nil) {
-		return false
-	}
-	for range tx.kv.Scan(entriesTable, hash[:], nil) {
-		return false
-	}
-	code := decode[artifact.Code](tx.kv.Get(codesTable, hash[:]))
-	tx.kv.Delete(codesTable, hash[:])
-	tx.kv.Delete(settingsTable, hash[:])
-	tx.release(then, sourceBlobs(&code)...)
-	tx.head.usage.Codes--
-	tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventDelete, Code: hash})
-	return true
 }

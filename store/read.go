@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"weak"
@@ -19,21 +18,22 @@ func (s *replica) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, er
 	blob := artifact.Blob{Digest: digest}
 	err = s.view(func(v *view) error {
 		record, found := v.blob(digest)
-		if blob.Size = record.size; !found {
+		if !found {
 			return noSuchBlob(digest)
 		}
+		blob.Size = record.size
 		if !record.inline() {
 			return nil
 		}
 		if record.size > maxInline {
-			defer blobfile.Buffering()()
+			defer blobfile.AcquireBuffer()()
 		}
 		data, err := v.inlineData(digest, record)
 		reader = newInlineReader(data, v.kv.Get(kv.Bulk, ordered(record.serial)))
 		return err
 	})
 	if errors.Is(err, storeapi.ErrNoCopy) {
-		s.noteLacking(blob)
+		s.reportMissing(blob)
 	}
 	if err != nil {
 		return nil, err
@@ -46,26 +46,11 @@ func (s *replica) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, er
 func (s *replica) openFile(blob artifact.Blob) (io.ReadSeekCloser, error) {
 	file, err := blobfile.Open(s.blobPath(blob.Digest), blob)
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, blobfile.ErrDamaged) {
-		return nil, s.setAside(blob, err, errors.Is(err, blobfile.ErrDamaged))
+		return nil, s.quarantine(blob, err, errors.Is(err, blobfile.ErrDamaged))
 	} else if err != nil {
 		return nil, err
 	}
 	return &fileReader{Reader: file, store: s, blob: blob}, nil
-}
-
-// setAside notes that a blob's file is gone or, if move is set, moves it out of the way.
-func (s *replica) setAside(blob artifact.Blob, cause error, move bool) error {
-	s.files.mu.Lock()
-	defer s.files.mu.Unlock()
-	if path := s.blobPath(blob.Digest); move {
-		if os.MkdirAll(s.path(damagedDir), 0o700) != nil || os.Rename(path, s.damagedPath(blob.Digest)) != nil {
-			_ = os.Remove(path)
-		}
-	} else if errors.Is(cause, os.ErrNotExist) {
-		cause = errors.New("its file is missing")
-	}
-	s.files.lack(blob)
-	return fmt.Errorf("blob %s: %w: %w", blob.Digest.Short(), storeapi.ErrNoCopy, cause)
 }
 
 type inlineReader struct{ io.ReadSeeker }
@@ -79,7 +64,7 @@ func newInlineReader(data, stored []byte) inlineReader {
 	return inlineReader{io.NewSectionReader(packed, 0, int64(len(data)))}
 }
 
-// A packedBlob lets the collector take its unpacked bytes, so that a client who stops reading holds only the stored ones.
+// A packedBlob holds its unpacked bytes weakly, so a client that stops reading pins only the compressed ones.
 type packedBlob struct {
 	stored   []byte
 	size     int
@@ -87,7 +72,7 @@ type packedBlob struct {
 }
 
 func (b *packedBlob) ReadAt(p []byte, offset int64) (int, error) {
-	defer blobfile.Buffering()()
+	defer blobfile.AcquireBuffer()()
 	data := b.unpacked.Value()
 	if data == nil {
 		unpacked, err := blobfile.Unpack(nil, b.stored, b.size)
@@ -111,63 +96,23 @@ func (r *fileReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
 	if errors.Is(err, blobfile.ErrDamaged) {
 		// Another reader may have had the file replaced by now.
-		err = r.store.setAside(r.blob, err, r.Is(r.store.blobPath(r.blob.Digest)))
+		err = r.store.quarantine(r.blob, err, r.Is(r.store.blobPath(r.blob.Digest)))
 	}
 	return n, err
 }
 
-func (s *replica) Mend(blob artifact.Blob, r io.Reader) error {
-	var record blobRecord
-	err := s.view(func(v *view) error {
-		record, _ = v.blob(blob.Digest)
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	r = io.LimitReader(r, blob.Size+1)
-	if record.inline() {
-		return s.mendInline(blob, r)
-	}
-	temp, _, err := s.receive(s.path(uploadsDir), blob.Digest, r)
-	if err != nil {
-		return noSpace(err)
-	}
-	defer os.Remove(temp)
-	if err := disk.Install("mend", temp, s.blobPath(blob.Digest)); err != nil {
-		return noSpace(err)
-	}
-	if os.Remove(s.damagedPath(blob.Digest)) == nil {
-		s.repairs.Add(1)
-	}
-	return s.deleteIfUnrecorded(blob.Digest) // it may have been collected meanwhile
-}
-
-func (s *replica) mendInline(blob artifact.Blob, r io.Reader) error {
-	data, err := io.ReadAll(r)
-	if err != nil {
-		return err
-	}
-	if artifact.BlobOf(data) != blob {
-		return fmt.Errorf("the bytes given for blob %s have another digest", blob.Digest.Short())
-	}
-	return s.check(s.db.Update(func(rows *kv.Tx) error {
-		v := newView(rows)
-		if record, _ := v.blob(blob.Digest); record.inline() {
-			rows.Put(kv.Bulk, ordered(record.serial), blobfile.Pack(data))
-			s.repairs.Add(1)
-		}
-		return nil
-	}))
-}
-
-func (s *replica) Repairs() int64 { return s.repairs.Load() }
-
-func (s *replica) HasCopy(digest artifact.Digest) (has bool) {
-	_ = s.view(func(v *view) error {
+func (s *replica) HasCopy(digest artifact.Digest) bool {
+	has, _ := query(s, func(v *view) bool {
 		record, found := v.blob(digest)
-		has = found && s.hasCopy(v, digest, record)
-		return nil
+		return found && s.hasCopy(v, digest, record)
 	})
 	return has
+}
+
+func (s *replica) hasCopy(v *view, digest artifact.Digest, record blobRecord) bool {
+	if record.inline() {
+		_, err := v.inlineData(digest, record)
+		return err == nil
+	}
+	return disk.Exists(s.blobPath(digest))
 }

@@ -12,11 +12,12 @@ import (
 
 // A request is applied at most once, although the store remembers it only for a time.
 //
-// Each try carries the period in which it arrived at a node. A client retries within one
-// period's length, so any earlier try was applied in the period before that one, or later.
-// The store looks there, and refuses the try if it no longer remembers that far back.
+// Time is divided into periods, and each attempt carries the period P in which it reached a
+// node. A client retries for less than a period, so an earlier attempt can only have been
+// applied in P-1 or later. The store searches from there to the present. It keeps only the last
+// three periods, so it refuses an attempt that it cannot find if P is more than one period ago.
 //
-// At version 1 a try carries no period, and periods are fixed stretches of the clock.
+// At version 1 an attempt carries no period, and periods are fixed intervals of the clock.
 
 const requestsTable kv.Table = "requests" // slot, request ID → outcome
 
@@ -33,8 +34,8 @@ type periods struct {
 
 func slotAt(clock int64) int64 { return clock / requestPeriod.Milliseconds() }
 
-// advancePeriod moves on by one period at most, so that a try that
-// arrives after an idle hour, or as the clock jumps, is not taken for an old one.
+// advancePeriod moves on by one period at most, so that an attempt that
+// arrives after an idle hour, or as the clock jumps, is not refused as too old.
 func (tx *txn) advancePeriod() {
 	switch p, clock := &tx.head.periods, tx.head.clock; {
 	case tx.Version() < storeapi.Version2:
@@ -50,7 +51,7 @@ func (v *view) period() storeapi.Period { return storeapi.Period(max(v.head.peri
 func (v *view) slot() int64 { return cmp.Or(v.head.periods.slot, slotAt(v.head.clock)) }
 
 // findRequest returns the row of a request that arrived in a period, or nil.
-// Without a row, complete says whether that proves that it has not been applied.
+// With nil, complete means that the request has certainly not been applied.
 func (v *view) findRequest(request storeapi.ID, arrived storeapi.Period) (row []byte, complete bool) {
 	waited := max(int64(v.period()-cmp.Or(arrived, v.period())), 0)
 	for age := int64(0); row == nil && age <= min(waited, 1)+1; age++ {
@@ -59,8 +60,8 @@ func (v *view) findRequest(request storeapi.ID, arrived storeapi.Period) (row []
 	return row, waited <= 1
 }
 
-// recall returns the answer to a change that must not be applied, because it has been or may have been.
-func (tx *txn) recall() (outcome storeapi.Outcome, answered bool) {
+// earlierOutcome answers a request that has been applied already, or refuses one that may have been.
+func (tx *txn) earlierOutcome() (outcome storeapi.Outcome, answered bool) {
 	if tx.change.Request == (storeapi.ID{}) {
 		return outcome, false
 	}
@@ -77,7 +78,7 @@ func (tx *txn) recall() (outcome storeapi.Outcome, answered bool) {
 	return outcome, !complete
 }
 
-func (tx *txn) remember(outcome storeapi.Outcome) {
+func (tx *txn) recordOutcome(outcome storeapi.Outcome) {
 	// A request that lacked blobs is meant to be made again, with them.
 	if tx.change.Request != (storeapi.ID{}) && (outcome.Refusal == nil || outcome.Refusal.Reason != artifact.MissingBlobs) {
 		tx.kv.Put(requestsTable, append(ordered(tx.slot()), tx.change.Request[:]...), encode(outcome))
@@ -85,27 +86,17 @@ func (tx *txn) remember(outcome storeapi.Outcome) {
 }
 
 // staleRequests lists up to limit requests that need not be remembered any more.
-func (v *view) staleRequests(now time.Time, limit int) (keys [][]byte) {
+func (v *view) staleRequests(now time.Time, limit int) [][]byte {
 	oldest := ordered(slotAt(now.UnixMilli()) - 1)
 	if v.Version() >= storeapi.Version2 {
 		oldest = ordered(max(v.slot()-2, 0))
 	}
-	for key := range v.kv.Scan(requestsTable, nil, nil) {
-		if len(keys) == limit || bytes.Compare(key, oldest) >= 0 {
-			break
-		}
-		keys = append(keys, key)
-	}
-	return keys
+	return v.keysWhile(requestsTable, limit, func(key, _ []byte) bool { return bytes.Compare(key, oldest) < 0 })
 }
 
 func (s *replica) Period() storeapi.Period {
-	period := storeapi.Period(1)
-	_ = s.view(func(v *view) error { // a store that has failed applies nothing more
-		period = v.period()
-		return nil
-	})
-	return period
+	period, _ := query(s, (*view).period) // a store that has failed applies nothing more
+	return max(period, 1)
 }
 
 func (s *replica) Renew(request storeapi.ID, arrived storeapi.Period) storeapi.Period {

@@ -32,8 +32,8 @@ const (
 
 func (s *replica) Restore(backup io.Reader, limit int64, commit func(storeapi.RestoreStep, storeapi.Payload) (more bool, err error)) (artifact.Backup, error) {
 	r := &restorer{uploads: s.staging, commit: commit, limit: limit, session: 1 + rand.Int64N(1<<52)}
-	source := &watchedReader{Reader: backup}
-	about, err := readBackup(source, s.withinVersion(r.addRow), r.addFile)
+	source := &sourceReader{Reader: backup}
+	about, err := readBackup(source, s.checkingVersion(r.addRow), r.addFile)
 	if err == nil {
 		r.head, r.rows = s.skipRevisions(r.head, r.rows)
 		err = r.flush()
@@ -45,8 +45,8 @@ func (s *replica) Restore(backup io.Reader, limit int64, commit func(storeapi.Re
 		return about, err
 	}
 	s.Abandon(r.payload.Upload)
-	// After an interruption the restore stays unfinished, since one client's write
-	// would keep it from being run again. Only a backup that is at fault ends it.
+	// An interrupted restore stays unfinished, so that no client's write can make the store
+	// non-empty before it is run again. It is given up only if the backup itself is unusable.
 	unusable := source.err == nil && (errors.Is(err, artifact.Invalid) || errors.Is(err, artifact.TooLarge))
 	if r.clear() == nil && unusable {
 		_, _ = r.step(finishRestore, nil, storeapi.Payload{}) // or else the next restore takes over
@@ -54,13 +54,13 @@ func (s *replica) Restore(backup io.Reader, limit int64, commit func(storeapi.Re
 	return about, cmp.Or(source.err, err)
 }
 
-// A watchedReader keeps the error of a source that broke off before its end.
-type watchedReader struct {
+// A sourceReader records a failure of its source, to tell an interrupted restore from a bad backup.
+type sourceReader struct {
 	io.Reader
 	err error
 }
 
-func (r *watchedReader) Read(p []byte) (int, error) {
+func (r *sourceReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
 	if err != nil && err != io.EOF {
 		r.err = fmt.Errorf("the restore was interrupted, so run it again: %w", err)
@@ -68,6 +68,7 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// A restorer turns a backup into the changes that [txn.Restore] applies: begin, clear, fill and finish.
 type restorer struct {
 	uploads *staging
 	commit  func(storeapi.RestoreStep, storeapi.Payload) (bool, error)
@@ -104,7 +105,7 @@ func (r *restorer) clear() (err error) {
 	return err
 }
 
-func (r *restorer) take(size int64) error {
+func (r *restorer) count(size int64) error {
 	if size > r.limit-r.taken {
 		return artifact.Refuse(artifact.TooLarge, "the backup holds more than the node's --max-decompressed of %d bytes", r.limit)
 	}
@@ -113,12 +114,12 @@ func (r *restorer) take(size int64) error {
 }
 
 func (r *restorer) addRow(table kv.Table, key, value []byte) error {
-	if err := r.take(int64(len(key) + len(value))); err != nil {
+	if err := r.count(int64(len(key) + len(value))); err != nil {
 		return err
 	}
 	if table == headTable {
 		r.head = bytes.Clone(value)
-	} else if table != requestsTable && !governs(table) {
+	} else if table != requestsTable && !isAccessTable(table) {
 		r.rows = appendRow(r.rows, table, key, value)
 	}
 	if len(r.rows) >= restoreRows {
@@ -128,7 +129,7 @@ func (r *restorer) addRow(table kv.Table, key, value []byte) error {
 }
 
 func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
-	if err := r.take(blob.Size); err != nil {
+	if err := r.count(blob.Size); err != nil {
 		return err
 	}
 	if r.payload.Files == nil {
@@ -190,10 +191,11 @@ func (tx *txn) clearSome() (more bool) {
 	cleared := 0
 	for _, table := range tx.kv.Tables() {
 		for key := range tx.kv.Scan(table, nil, nil) {
-			if table == headTable || table == requestsTable || governs(table) {
+			if table == headTable || table == requestsTable || isAccessTable(table) {
 				break
 			}
-			if cleared++; cleared > clearBatch {
+			cleared++
+			if cleared > clearBatch {
 				return true
 			}
 			if table == blobsTable && len(key) == len(artifact.Digest{}) {

@@ -29,7 +29,8 @@ func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifac
 	err = s.eachBlob(func(blob artifact.Blob, _ bool) error {
 		err := s.hashBlob(blob)
 		if errors.Is(err, storeapi.ErrNoCopy) && how.Fetch != nil {
-			if err = how.Fetch(ctx, blob); err == nil {
+			err = how.Fetch(ctx, blob)
+			if err == nil {
 				report.Repaired++
 			}
 		}
@@ -91,12 +92,44 @@ func (s *replica) hashBlob(blob artifact.Blob) error {
 	if _, checked := r.(inlineReader); checked {
 		return nil
 	}
-	hash := sha256.New()
-	if _, err := io.Copy(hash, r); err != nil {
-		return err
+	digest, err := digestOf(r)
+	if err == nil && digest != blob.Digest {
+		return s.quarantine(blob, errors.New("its bytes have another digest"), true)
 	}
-	if artifact.Digest(hash.Sum(nil)) != blob.Digest {
-		return s.setAside(blob, errors.New("its bytes have another digest"), true)
+	return err
+}
+
+func digestOf(r io.Reader) (artifact.Digest, error) {
+	hash := sha256.New()
+	_, err := io.Copy(hash, r)
+	return artifact.Digest(hash.Sum(nil)), err
+}
+
+// eachBlob visits every blob, and holds no view while it does.
+func (s *replica) eachBlob(visit func(blob artifact.Blob, inline bool) error) error {
+	const pageSize = 1024
+	for from := []byte{}; from != nil; {
+		var blobs []artifact.Blob
+		var inline []bool
+		err := s.view(func(v *view) error {
+			start := from
+			from = nil
+			for key, row := range v.kv.Scan(blobsTable, nil, start) {
+				if len(blobs) == pageSize {
+					from = slices.Clone(key)
+					break
+				}
+				record := parseBlobRecord(row)
+				blobs, inline = append(blobs, artifact.Blob{Digest: digestAt(key), Size: record.size}), append(inline, record.inline())
+			}
+			return nil
+		})
+		for i := 0; err == nil && i < len(blobs); i++ {
+			err = visit(blobs[i], inline[i])
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }

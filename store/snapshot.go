@@ -2,6 +2,7 @@ package store
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,7 +32,8 @@ func writeDump(w io.Writer, rows *kv.Tx) error {
 		sum += kv.Checksum(versionMarker, nil, []byte{byte(version)})
 	}
 	err := rows.Each(func(table kv.Table, key, value []byte) (err error) {
-		if buffer = appendRow(buffer, table, key, value); len(buffer) > 64<<10 {
+		buffer = appendRow(buffer, table, key, value)
+		if len(buffer) > 64<<10 {
 			_, err = w.Write(buffer)
 			buffer = buffer[:0]
 		}
@@ -59,7 +61,7 @@ func readRows(r *bufio.Reader, visit kv.Inserter) error {
 			if err == nil && length > maxField {
 				err = fmt.Errorf("a row claims %d bytes; the limit is %d", length, maxField)
 			}
-			// In steps, so that memory follows the bytes that are there and not those claimed.
+			// Read in steps, so that a false length cannot make this allocate much more than has arrived.
 			for fields[i] = fields[i][:0]; err == nil && len(fields[i]) < int(length); {
 				have := len(fields[i])
 				step := min(int(length)-have, max(have, 1<<20))
@@ -128,12 +130,10 @@ func decompress(r io.Reader, read func(*bufio.Reader) error) error {
 	if err := read(plain); err != nil {
 		return err
 	}
-	if _, err = plain.ReadByte(); err == nil {
-		return errors.New("bytes follow its end")
-	} else if errors.Is(err, io.EOF) {
-		return nil
+	if _, err := plain.ReadByte(); !errors.Is(err, io.EOF) {
+		return cmp.Or(err, errors.New("bytes follow its end"))
 	}
-	return err
+	return nil
 }
 
 func (s *replica) WriteSnapshot(w io.Writer) error {
@@ -143,7 +143,7 @@ func (s *replica) WriteSnapshot(w io.Writer) error {
 }
 
 func (s *replica) LoadSnapshot(r io.Reader) error {
-	err := s.check(s.db.Replace(func(insert kv.Inserter) (position kv.Position, err error) {
+	err := s.failIfDamaged(s.db.Replace(func(insert kv.Inserter) (position kv.Position, err error) {
 		err = decompress(r, func(r *bufio.Reader) error {
 			end, err := readDump(r, func(table kv.Table, key, value []byte) (err error) {
 				if version, isMarker := markedVersion(table, value); isMarker {
@@ -159,18 +159,19 @@ func (s *replica) LoadSnapshot(r io.Reader) error {
 		return position, err
 	}))
 	if err != nil {
-		if err = fmt.Errorf("loading a snapshot: %w", err); errors.Is(err, kv.ErrUnknownFormat) {
+		err = fmt.Errorf("loading a snapshot: %w", err)
+		if errors.Is(err, kv.ErrUnknownFormat) {
 			s.fail(err)
 		}
 		return err
 	}
-	s.replaced()
+	s.wakeAll()
 	return s.Flush()
 }
 
-// replaced tells all who follow the state that it has jumped.
-func (s *replica) replaced() {
-	s.files.lacked.wake()
+// wakeAll wakes everyone who waits on the state, after a snapshot has replaced it.
+func (s *replica) wakeAll() {
+	s.files.moreMissing.wake()
 	s.advanced.wake()
 	for feed := range s.feeds {
 		s.feeds[feed].wake()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,13 +16,13 @@ import (
 
 const (
 	flushEvery = time.Second
-	// A flush starts early at either of these, and Apply waits for one at stallFactor
-	// times as much. Changes are counted since in a large file each dirties pages of its own.
+	// A flush starts early once this many bytes or changes are unflushed, and Apply stalls at
+	// stallFactor times as many. Changes count too, because in a large file each dirties its own pages.
 	flushBytes   = 16 << 20
 	flushChanges = 2048
 	stallFactor  = 3
 
-	serverMap = 256 << 30
+	loggedMapSize = 256 << 30
 )
 
 // Options say how to open a store.
@@ -49,8 +48,8 @@ type replica struct {
 
 	flushing sync.Mutex
 
-	advanced signal
-	feeds    [len(feeds)]signal
+	advanced broadcast             // the index has risen
+	feeds    [len(feeds)]broadcast // a feed has new events
 
 	flushed   atomic.Uint64 // the index at which the last flush to finish began
 	flushSoon chan struct{}
@@ -64,26 +63,27 @@ type replica struct {
 // Open opens the store in dir, and creates it if there is none.
 func Open(dir string, options Options) (storeapi.Store, error) {
 	s := &replica{staging: &staging{dir: dir, minFree: options.MinFree}, options: options, flushSoon: make(chan struct{}, 1)}
-	s.files.lacking = map[artifact.Blob]struct{}{}
+	s.files.missing = map[artifact.Blob]struct{}{}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	if !options.ReadOnly {
 		if err := s.makeFolders(); err != nil {
 			return nil, noSpace(err)
 		}
-		s.emptied.Store(false) // the first survey is still to come
+		s.blobsRecreated.Store(false) // the first scan for missing files has yet to run anyway
 	}
 	dbOptions := kv.Options{ReadOnly: options.ReadOnly}
 	if options.Logged {
-		dbOptions.MapSize = serverMap
-		// A node vouches for the blobs and uploads that it finds here.
+		dbOptions.MapSize = loggedMapSize
+		// The node will tell its peers that the blobs and uploads found here are durable.
 		if err := disk.SyncExisting(s.path(blobsDir), s.path(uploadsDir)); err != nil {
 			return nil, err
 		}
 	}
-	var err error
-	if s.db, err = kv.Open(filepath.Join(dir, storeapi.DatabaseFile), dbOptions); err != nil {
-		return nil, fmt.Errorf("opening %s: %w", filepath.Join(dir, storeapi.DatabaseFile), noSpace(err))
+	db, err := kv.Open(s.path(storeapi.DatabaseFile), dbOptions)
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", s.path(storeapi.DatabaseFile), noSpace(err))
 	}
+	s.db = db
 	s.unflushed = func() int64 {
 		_, bytes := s.db.Head()
 		return int64(bytes)
@@ -110,8 +110,8 @@ func (s *replica) Failed() <-chan struct{} { return s.failed.Done() }
 
 func (s *replica) Err() error { return context.Cause(s.failed) }
 
-// check fails the store if err means that it cannot be trusted.
-func (s *replica) check(err error) error {
+// failIfDamaged fails the store if err means that it cannot be trusted.
+func (s *replica) failIfDamaged(err error) error {
 	if errors.Is(err, storeapi.ErrDamaged) || errors.Is(err, kv.ErrHalfInstalled) {
 		s.fail(err)
 	}
@@ -143,43 +143,46 @@ func (s *replica) WaitFor(ctx context.Context, index uint64) error {
 func (s *replica) Flush() error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
-	settled := s.files.takeSettled()
+	cleanup := s.files.takeCleanup()
 	if err := s.Err(); err != nil {
 		return err
 	}
 	index := s.Index()
-	secured, err := s.commit(settled.uploads)
+	synced, err := s.commit(cleanup.uploads)
 	if disk.IsFull(err) && s.options.Logged {
-		if err = s.freeAhead(settled); err == nil {
-			secured, err = s.commit(settled.uploads)
+		err = s.freeBeforeFlush(cleanup)
+		if err == nil {
+			synced, err = s.commit(cleanup.uploads)
 		}
 	}
 	full := disk.IsFull(err) && s.options.Logged
-	if s.full.Store(full); full { // the changes stay in memory, and in the log
-		s.files.putBack(settled.uploads)
+	s.full.Store(full)
+	if full { // the changes stay in memory, and in the log
+		s.files.requeue(cleanup.uploads)
 		return noSpace(err)
 	}
 	if err == nil {
 		s.flushed.Store(index)
-		settled.uploads = secured
-		err = s.tidy(settled)
+		cleanup.uploads = synced
+		err = s.cleanUp(cleanup)
 	}
-	if err = noSpace(err); err != nil {
-		s.fail(err)
+	if err != nil {
+		s.fail(noSpace(err))
 	}
-	return err
+	return noSpace(err)
 }
 
-// commit makes the changes durable, files first since there may be no log. It returns the uploads that can be deleted.
+// commit makes the changes durable, and returns the uploads that can be deleted.
+// Files go first: without a log, a record that outlived its file could not be repaired.
 func (s *replica) commit(uploads []storeapi.ID) ([]storeapi.ID, error) {
-	secured, err := s.secure(uploads)
+	synced, err := s.syncUploads(uploads)
 	if err != nil {
 		return nil, err
 	}
-	return secured, s.db.Flush()
+	return synced, s.db.Flush()
 }
 
-// flushIfRoom is Flush for callers that can leave the changes to the log.
+// flushIfRoom is Flush, but a full disk is no error: the changes are still in the log.
 func (s *replica) flushIfRoom() error {
 	_ = s.Flush() // any other error fails the store
 	return s.Err()
@@ -198,16 +201,16 @@ func (s *replica) flushUntil(ctx context.Context) {
 	}
 }
 
-// backlog counts the flushes' worth of changes that are only in memory.
+// backlog measures the unflushed changes, in units of flushBytes or flushChanges.
 func (s *replica) backlog() int {
 	flushed := s.flushed.Load()
 	head, bytes := s.db.Head()
 	return max(bytes/flushBytes, int((head.Index-flushed)/flushChanges))
 }
 
-// beforeChange bounds the backlog. Waiting here, and not after the change that
-// filled it, lets a large change be answered while it is flushed. No change is ever
-// refused for lack of space: on a full disk the log, which cannot grow, is the bound.
+// beforeChange stalls while the backlog is too large. Stalling the next change lets a large
+// one be answered while it is flushed. On a full disk nothing stalls, since a replica may not
+// refuse a change; the log cannot grow either, and that bounds the backlog.
 func (s *replica) beforeChange() error {
 	if s.options.Logged && s.backlog() >= stallFactor && !s.full.Load() {
 		return s.flushIfRoom()
@@ -229,13 +232,13 @@ func (s *replica) afterChange() error {
 	return nil
 }
 
-// A signal wakes all who wait for the next occurrence of something.
-type signal struct {
+// A broadcast wakes all who wait for the next occurrence of something.
+type broadcast struct {
 	mu      sync.Mutex
 	waiting chan struct{}
 }
 
-func (s *signal) next() <-chan struct{} {
+func (s *broadcast) next() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.waiting == nil {
@@ -244,7 +247,7 @@ func (s *signal) next() <-chan struct{} {
 	return s.waiting
 }
 
-func (s *signal) wake() {
+func (s *broadcast) wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.waiting != nil {

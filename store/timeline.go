@@ -11,63 +11,64 @@ import (
 // An entry that is reset or invalidated is only closed. It keeps its rows and
 // blobs for [artifact.Retention], so that a job pinned to a revision still sees it.
 const (
-	closedTable   kv.Table = "closed"    // an entry's serial → revision, cause
-	oldNamesTable kv.Table = "old-names" // name, 0, the revision that moved it → the code before
-	expiryTable   kv.Table = "expiry"    // serial → expiry
-	horizonTable  kv.Table = "horizon"   // the oldest revision that can still be pinned; see also skippedKey
+	closedTable      kv.Table = "closed"    // an entry's serial → revision, cause
+	oldNamesTable    kv.Table = "old-names" // name, 0, the revision that moved it → the code before
+	retirementsTable kv.Table = "expiry"    // serial → retirement
+	horizonTable     kv.Table = "horizon"   // the oldest revision that can still be pinned; see also skippedKey
 )
 
-// expiryBatch bounds the entries in one row of the expiry table, and so in one pruning.
-const expiryBatch = 2048
+// retirementBatch bounds the entries in one retirement, since pruning drops a whole one at a time.
+const retirementBatch = 2048
 
-// An expiry lists what one change made history of.
-type expiry struct {
+// A retirement lists the entries that one change closed, or the name that it moved, for [txn.Expire] to drop later.
+type retirement struct {
 	Time     int64    `json:"time"`
 	Revision int64    `json:"revision"`
 	Entries  [][]byte `json:"entries,omitempty"` // keys of the entries table
 	Name     []byte   `json:"name,omitempty"`    // a key of the old names table
 }
 
-type closure struct {
-	place entryPlace
+// A closing is a valid entry that is to be closed, and why.
+type closing struct {
+	loc   entryLocation
 	cause string // completes "... at revision N"
 }
 
 func (v *view) isClosed(serial int64) bool { return v.kv.Get(closedTable, ordered(serial)) != nil }
 
-// closeEntry ends the range of revisions over which a valid entry is valid.
-func (tx *txn) closeEntry(c closure) {
-	tx.kv.Put(closedTable, ordered(c.place.serial), append(ordered(tx.revise()), c.cause...))
-	tx.kv.Delete(validTable, c.place.key())
+// closeEntry makes a valid entry invalid from this revision on.
+func (tx *txn) closeEntry(c closing) {
+	tx.kv.Put(closedTable, ordered(c.loc.serial), append(ordered(tx.takeRevision()), c.cause...))
+	tx.kv.Delete(validTable, c.loc.key())
 	tx.head.usage.Entries--
 }
 
 // closeEntries closes valid entries, and has them dropped once their retention is over.
-func (tx *txn) closeEntries(closures []closure) {
-	for batch := range slices.Chunk(closures, expiryBatch) {
+func (tx *txn) closeEntries(closings []closing) {
+	for batch := range slices.Chunk(closings, retirementBatch) {
 		var keys [][]byte
 		for _, c := range batch {
 			tx.closeEntry(c)
-			keys = append(keys, c.place.key())
+			keys = append(keys, c.loc.key())
 		}
-		tx.expireLater(expiry{Entries: keys})
+		tx.retire(retirement{Entries: keys})
 	}
 }
 
-func (tx *txn) expireLater(e expiry) {
-	e.Time, e.Revision = tx.head.clock, tx.revise()
-	tx.kv.Put(expiryTable, ordered(tx.nextSerial()), encode(e))
+func (tx *txn) retire(e retirement) {
+	e.Time, e.Revision = tx.head.clock, tx.takeRevision()
+	tx.kv.Put(retirementsTable, ordered(tx.nextSerial()), encode(e))
 }
 
 func oldNameKey(name string, revision int64) []byte {
 	return append([]byte(name+"\x00"), ordered(revision)...)
 }
 
-// retireName records, for those who pin a revision, that a name is leaving a code.
+// retireName records the code that a name pointed at until now, for reads at an earlier revision.
 func (tx *txn) retireName(name string, old artifact.Digest) {
-	key := oldNameKey(name, tx.revise())
+	key := oldNameKey(name, tx.takeRevision())
 	tx.kv.Put(oldNamesTable, key, old[:])
-	tx.expireLater(expiry{Name: key})
+	tx.retire(retirement{Name: key})
 }
 
 func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, error) {
@@ -80,15 +81,15 @@ func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, erro
 		return nil, err
 	}
 	if !v.hasCode(code) {
-		return &artifact.State{History: cursor.History, Revision: cursor.Revision, Invalidated: v.brokenAt(onCode(code))}, nil
+		return &artifact.State{History: cursor.History, Revision: cursor.Revision, Invalidated: v.invalidatedAt(onCode(code))}, nil
 	}
-	state, err := v.outline(code)
+	state, err := v.stateWithoutEntries(code)
 	if err != nil {
 		return nil, err
 	}
 	for key, row := range v.kv.Scan(entriesTable, code[:], nil) {
 		r := decode[artifact.Record](row)
-		if closed := v.kv.Get(closedTable, ordered(placeAt(key).serial)); closed != nil {
+		if closed := v.kv.Get(closedTable, ordered(locationAt(key).serial)); closed != nil {
 			r.Closed, r.Cause = artifact.Revision(numberAt(closed)), string(closed[8:])
 		}
 		state.Entries = append(state.Entries, r)
@@ -98,9 +99,7 @@ func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, erro
 
 // checkPin refuses a revision whose names and entries the store cannot give.
 func (v *view) checkPin(at artifact.Revision) error {
-	var horizon, skipped int64
-	readFields(v.kv.Get(horizonTable, []byte(horizonTable)), &horizon)
-	readFields(v.kv.Get(horizonTable, []byte(skippedKey)), &skipped)
+	horizon, skipped := v.number(horizonTable, []byte(horizonTable)), v.number(horizonTable, []byte(skippedKey))
 	switch now := v.Cursor().Revision; {
 	case at == 0:
 	case at > now:
@@ -125,54 +124,54 @@ func (v *view) resolveAt(ref string, at artifact.Revision) (artifact.Digest, err
 	return v.Resolve(ref)
 }
 
-// expired reports whether anything became history at or before a time.
-func (v *view) expired(before time.Time) bool {
-	for _, row := range v.kv.Scan(expiryTable, nil, nil) {
-		return decode[expiry](row).Time <= before.UnixMilli()
+// retiredBy reports whether anything was retired at or before a time.
+func (v *view) retiredBy(before time.Time) bool {
+	for _, row := range v.kv.Scan(retirementsTable, nil, nil) {
+		return decode[retirement](row).Time <= before.UnixMilli()
 	}
 	return false
 }
 
 func (tx *txn) Expire(age time.Duration, limit int) (dropped int, err error) {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return 0, err
 	}
-	for key, row := range tx.kv.Scan(expiryTable, nil, nil) {
-		e := decode[expiry](row)
+	for key, row := range tx.kv.Scan(retirementsTable, nil, nil) {
+		e := decode[retirement](row)
 		if e.Time > tx.now().Add(-age).UnixMilli() || limit > 0 && dropped >= limit {
 			break
 		}
 		for _, entryKey := range e.Entries {
-			if tx.dropClosed(placeAt(entryKey), linger) {
+			if tx.dropClosed(locationAt(entryKey), freeLater) {
 				dropped++
 			}
 		}
 		if e.Name != nil {
 			tx.kv.Delete(oldNamesTable, e.Name)
 		}
-		tx.revise()
-		tx.kv.Delete(expiryTable, key)
-		tx.kv.Put(horizonTable, []byte(horizonTable), appendFields(nil, &e.Revision))
+		tx.takeRevision()
+		tx.kv.Delete(retirementsTable, key)
+		tx.putNumber(horizonTable, []byte(horizonTable), e.Revision)
 	}
 	return dropped, nil
 }
 
 // dropClosed removes a closed entry, unless it has been evicted already.
-func (tx *txn) dropClosed(place entryPlace, then fate) bool {
-	if !tx.isClosed(place.serial) {
+func (tx *txn) dropClosed(loc entryLocation, mode freeMode) bool {
+	if !tx.isClosed(loc.serial) {
 		return false
 	}
-	row := tx.kv.Get(entriesTable, place.key())
+	row := tx.kv.Get(entriesTable, loc.key())
 	r := decode[artifact.Record](row)
 	id := r.ID()
-	if latest, _ := tx.place(id); latest.serial == place.serial { // or its ID has been published again since
-		tx.restamp(entryItem(id), latest.used, 0)
+	if latest, _ := tx.locate(id); latest.serial == loc.serial { // otherwise a later entry has the ID, and these rows
+		tx.setRecency(entryItem(id), latest.lastUsed, 0)
 		tx.kv.Delete(entryIDsTable, id[:])
 	}
-	tx.kv.Delete(closedTable, ordered(place.serial))
-	tx.unlink(&r, place.serial)
-	tx.kv.Delete(entriesTable, place.key())
-	tx.release(then, r.Blobs()...)
+	tx.kv.Delete(closedTable, ordered(loc.serial))
+	tx.removeBackedges(&r, loc.serial)
+	tx.kv.Delete(entriesTable, loc.key())
+	tx.release(mode, r.Blobs()...)
 	tx.head.usage.Bytes -= int64(len(row))
 	return true
 }

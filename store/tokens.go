@@ -17,7 +17,8 @@ const maxTokens = 10_000
 func (s *replica) Token(digest artifact.Digest) (token artifact.Token, found bool, err error) {
 	err = s.view(func(v *view) error {
 		row := v.kv.Get(tokensTable, digest[:])
-		if found = row != nil; found {
+		found = row != nil
+		if found {
 			token = decode[artifact.Token](row)
 		}
 		return nil
@@ -50,7 +51,7 @@ func (tx *txn) CreateToken(r *artifact.TokenRequest) (artifact.Token, error) {
 	case count >= maxTokens:
 		return token, artifact.Refuse(artifact.Conflict, "a cluster holds at most %d tokens; revoke one first", maxTokens)
 	}
-	tx.revise()
+	tx.takeRevision()
 	tx.kv.Put(tokenNamesTable, []byte(r.Name), r.SHA256[:])
 	tx.kv.Put(tokensTable, r.SHA256[:], encode(token))
 	return token, nil
@@ -61,7 +62,7 @@ func (tx *txn) RevokeToken(name string) error {
 	if digest == nil {
 		return artifact.Refuse(artifact.NotFound, "there is no token named %s", name)
 	}
-	tx.revise()
+	tx.takeRevision()
 	tx.kv.Delete(tokensTable, digest)
 	tx.kv.Delete(tokenNamesTable, []byte(name))
 	return nil
@@ -84,6 +85,3 @@ func (tx *txn) dropExpiredTokens() (dropped int) {
 	}
 	return dropped
 }
-
-// changeTime is the proposer's clock. Unlike [Tx.Now], it recovers from a leader whose clock was ahead.
-func (tx *txn) changeTime() time.Time { return tx.change.Time.UTC() }

@@ -63,33 +63,41 @@ func (v *view) Usage() artifact.Usage { return v.head.usage }
 
 func (s *replica) View(read func(storeapi.View) error) error {
 	return s.view(func(v *view) error {
-		if err := v.usable(); err != nil {
+		if err := v.checkNotRestoring(); err != nil {
 			return err
 		}
 		return read(v)
 	})
 }
 
-func (s *replica) Status() (status artifact.Status, err error) {
-	err = s.view(func(v *view) error {
+func (s *replica) Status() (artifact.Status, error) {
+	return query(s, func(v *view) artifact.Status {
 		cursor := v.Cursor()
-		status = artifact.Status{History: cursor.History, Revision: cursor.Revision, Usage: v.Usage(), Version: int(v.Version())}
-		return nil
+		return artifact.Status{History: cursor.History, Revision: cursor.Revision, Usage: v.Usage(), Version: int(v.Version())}
 	})
-	return status, err
 }
 
+// view is like [replica.View], but works during a restore too.
 func (s *replica) view(read func(*view) error) error {
 	if err := s.Err(); err != nil {
 		return err
 	}
-	return s.check(s.db.View(func(tx *kv.Tx) error {
+	return s.failIfDamaged(s.db.View(func(tx *kv.Tx) error {
 		v := newView(tx)
 		return read(&v)
 	}))
 }
 
-func (v *view) usable() error {
+// query is [replica.view] for a read that returns a value, and fails only if the store has.
+func query[T any](s *replica, read func(*view) T) (result T, err error) {
+	err = s.view(func(v *view) error {
+		result = read(v)
+		return nil
+	})
+	return result, err
+}
+
+func (v *view) checkNotRestoring() error {
 	if v.head.restoring != 0 {
 		return artifact.Refuse(artifact.Conflict, "a restore is unfinished: wait for it, or run it again if it was interrupted")
 	}
@@ -99,22 +107,27 @@ func (v *view) usable() error {
 // A txn implements [storeapi.Tx].
 type txn struct {
 	view
-	change  storeapi.Change
-	offered map[artifact.Digest]offer
-	dropped []artifact.Digest // files that lost their record
-	emitted [len(feeds)]uint32
+	change       storeapi.Change
+	payloadBlobs map[artifact.Digest]payloadBlob // built on first use
+	dropped      []artifact.Digest               // files that lost their record
+	emitted      [len(feeds)]uint32              // events so far, by feed
 
 	firstSerial int64 // serials above it were given out by this change
 }
 
-// now returns the time of the change. It never goes backwards.
+// now returns the time of the change. It never goes backwards, so it stands still after a leader whose clock was ahead.
 func (tx *txn) now() time.Time { return time.UnixMilli(tx.head.clock) }
 
-// revise marks the change as one that has an effect, and returns its revision.
-func (tx *txn) revise() int64 {
+// changeTime is the proposer's clock. Unlike [txn.now], it may go backwards.
+func (tx *txn) changeTime() time.Time { return tx.change.Time.UTC() }
+
+// takeRevision marks the change as one that has an effect, and returns its revision.
+func (tx *txn) takeRevision() int64 {
 	tx.head.revision = tx.head.base + int64(tx.change.Index)
 	return tx.head.revision
 }
+
+func (tx *txn) Revised() bool { return tx.head.revision == tx.head.base+int64(tx.change.Index) }
 
 func (tx *txn) nextSerial() int64 {
 	tx.head.serial++
@@ -139,13 +152,12 @@ func (s *replica) ApplyAll(changes []storeapi.Change, do func(i int, tx storeapi
 				continue
 			}
 			tx := &txn{change: change}
-			if outcomes[i], err = tx.run(rows, func(tx *txn) (any, error) { return do(i, tx) }); err != nil {
-				return err
+			outcomes[i], err = tx.run(rows, func(tx *txn) (any, error) { return do(i, tx) })
+			if err == nil && outcomes[i].Refusal == nil {
+				err = s.installPayload(tx)
 			}
-			if outcomes[i].Refusal == nil {
-				if err := s.settle(tx); err != nil {
-					return err
-				}
+			if err != nil {
+				return err
 			}
 			for feed, count := range tx.emitted {
 				emitted[feed] = emitted[feed] || count > 0
@@ -154,7 +166,7 @@ func (s *replica) ApplyAll(changes []storeapi.Change, do func(i int, tx storeapi
 		return nil
 	})
 	if err != nil {
-		s.fail(err) // before a flush can act on what was settled
+		s.fail(err) // before the unlock, so that no flush cleans up after the abandoned changes
 	}
 	s.files.mu.Unlock()
 	if err != nil {
@@ -169,10 +181,11 @@ func (s *replica) ApplyAll(changes []storeapi.Change, do func(i int, tx storeapi
 	return outcomes, s.afterChange()
 }
 
+// run applies one change. A refusal undoes its writes, but still advances the index and is recorded.
 func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, error) {
 	rows.Savepoint()
 	tx.begin(rows)
-	outcome, answered := tx.recall()
+	outcome, answered := tx.earlierOutcome()
 	if !answered {
 		value, err := do(tx)
 		switch {
@@ -185,7 +198,7 @@ func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, e
 			outcome.Value = encode(value)
 		}
 		outcome.Revision = artifact.Revision(tx.head.revision)
-		tx.remember(outcome)
+		tx.recordOutcome(outcome)
 	}
 	rows.Put(headTable, []byte(headTable), appendFields(tx.head.history[:], tx.head.fieldsAt(tx.Version())...))
 	rows.SetIndex(tx.change.Index)

@@ -24,7 +24,7 @@ const (
 	damagedDir = "damaged" // DIGEST: copies that failed their checks
 )
 
-// syncEvery bounds a big file's unwritten pages, behind which small commits would queue.
+// syncEvery bounds a big file's dirty pages, since a small commit would wait for them all to be written.
 const syncEvery = 8 << 20
 
 // staging implements [storeapi.Uploads].
@@ -32,13 +32,13 @@ type staging struct {
 	dir     string
 	minFree int64
 
-	unflushed func() int64 // bytes that the database has yet to write; nil if it is not open
-	full      atomic.Bool  // the last flush found the disk full
-	emptied   atomic.Bool  // the blob folder had to be made again
+	unflushed      func() int64 // bytes that the database has yet to write; nil if it is not open
+	full           atomic.Bool  // the last flush found the disk full
+	blobsRecreated atomic.Bool  // the blob folder had to be made again
 
 	mu       sync.Mutex
 	measured time.Time
-	spare    int64 // free bytes above minFree
+	spare    int64 // free bytes above minFree, less what was written since
 }
 
 // NewUploads returns the part of the store in dir where blobs wait, without
@@ -51,6 +51,17 @@ func (u *staging) path(parts ...string) string { return filepath.Join(u.dir, fil
 
 func (u *staging) stagedPath(upload storeapi.ID, digest artifact.Digest) string {
 	return u.path(uploadsDir, upload.String(), digest.String())
+}
+
+// makeFolders creates the folders for blobs, at first and whenever someone has deleted them.
+func (u *staging) makeFolders() error {
+	if !disk.Exists(u.path(blobsDir)) {
+		u.blobsRecreated.Store(true)
+		if err := disk.MakeDir(u.path(blobsDir)); err != nil {
+			return err
+		}
+	}
+	return disk.MakeDir(u.path(uploadsDir))
 }
 
 func (u *staging) Room(size int64) error {
@@ -105,7 +116,7 @@ func (u *staging) receive(dir string, want artifact.Digest, r io.Reader) (temp s
 	if err != nil {
 		return "", blob, err
 	}
-	blob, err = blobfile.Write(&pacedFile{file: file, uploads: u}, r)
+	blob, err = blobfile.Write(&uploadWriter{file: file, uploads: u}, r)
 	if err == nil && !want.IsZero() && blob.Digest != want {
 		err = artifact.Refuse(artifact.Invalid, "the bytes given for blob %s have the digest %s", want.Short(), blob.Digest.Short())
 	}
@@ -140,7 +151,7 @@ func (u *staging) scratch(size int64) (*os.File, error) {
 	return file, noSpace(err)
 }
 
-// noSpace makes a refusal of an error that comes from a full disk.
+// noSpace turns an error from a full disk into a refusal.
 func noSpace(err error) error {
 	if disk.IsFull(err) && !errors.Is(err, artifact.NoSpace) {
 		return fmt.Errorf("%w: %w", artifact.Refuse(artifact.NoSpace, "the disk is full"), err)
@@ -148,19 +159,20 @@ func noSpace(err error) error {
 	return err
 }
 
-// A pacedFile writes a stream of any length without filling the disk or the page cache.
-type pacedFile struct {
+// An uploadWriter writes a stream of any length without filling the disk or the page cache.
+type uploadWriter struct {
 	file     *os.File
 	uploads  *staging
 	unsynced int
 }
 
-func (p *pacedFile) Write(data []byte) (int, error) {
+func (p *uploadWriter) Write(data []byte) (int, error) {
 	if err := p.uploads.Room(int64(len(data))); err != nil {
 		return 0, err
 	}
 	n, err := p.file.Write(data)
-	if p.unsynced += n; err == nil && p.unsynced >= syncEvery {
+	p.unsynced += n
+	if err == nil && p.unsynced >= syncEvery {
 		p.unsynced, err = 0, disk.SyncData(p.file)
 	}
 	return n, err

@@ -8,11 +8,11 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-// The store's version is the format of its database, so a build that does not speak it refuses the folder.
+// The store's version is the format of its database, so a build that does not know it refuses the folder.
 
-// versionMarker is the table of a dump's first row, which holds the version if that is above 1.
-// An artifactctl of any release can check a backup that has the row. A node that speaks only
-// version 1 refuses to restore it, since the row has no key, and quotes this name as it does so.
+// versionMarker is the table name of a dump's first row, whose value is the version. A dump of
+// version 1 has no such row. An artifactctl of any release can still check the backup. A node that knows
+// only version 1 refuses the row for its empty key, and prints this name, which tells the operator why.
 const versionMarker kv.Table = "this backup needs a later artifactd"
 
 func markedVersion(table kv.Table, value []byte) (_ storeapi.Version, isMarker bool) {
@@ -22,8 +22,8 @@ func markedVersion(table kv.Table, value []byte) (_ storeapi.Version, isMarker b
 	return storeapi.Version(value[0]), true
 }
 
-// withinVersion passes a backup's rows on to visit, unless they are of a later version than the store.
-func (s *replica) withinVersion(visit kv.Inserter) kv.Inserter {
+// checkingVersion passes a backup's rows on to visit, unless they are of a later version than the store.
+func (s *replica) checkingVersion(visit kv.Inserter) kv.Inserter {
 	return func(table kv.Table, key, value []byte) error {
 		version, isMarker := markedVersion(table, value)
 		if !isMarker {

@@ -65,7 +65,8 @@ func Unpack(dst, stored []byte, size int) ([]byte, error) {
 	if size < 0 || size > MaxPacked {
 		return nil, ErrDamaged
 	}
-	if dst = slices.Grow(dst, size); len(stored) == size {
+	dst = slices.Grow(dst, size)
+	if len(stored) == size {
 		return append(dst, stored...), nil
 	}
 	data, err := decoder().DecodeAll(stored, dst)

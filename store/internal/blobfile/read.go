@@ -13,14 +13,14 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// buffering has a place for each read that is filling a buffer.
-var buffering = make(chan struct{}, 32)
+// bufferSlots is a semaphore on the reads that are filling a buffer.
+var bufferSlots = make(chan struct{}, 32)
 
-// Buffering waits for a turn to unpack into a large buffer, until done. Without turns, a
-// thousand readers would each make their buffer and then wait with it for a decoder or a core.
-func Buffering() (done func()) {
-	buffering <- struct{}{}
-	return func() { <-buffering }
+// AcquireBuffer limits how many readers unpack into a large buffer at once. Without it,
+// a thousand readers would each allocate one and then hold it while they wait for a decoder or a core.
+func AcquireBuffer() (release func()) {
+	bufferSlots <- struct{}{}
+	return func() { <-bufferSlots }
 }
 
 // A Reader gives the checked bytes of one file.
@@ -32,7 +32,7 @@ type Reader struct {
 
 	position int64
 	closed   bool
-	// Between two reads the collector may take the buffer, so a client who stops reading holds none.
+	// The buffer is held weakly, so that a client that stops reading pins no memory.
 	buffer weak.Pointer[[chunkSize]byte]
 	loaded int // the chunk in buffer, or -1
 }
@@ -135,7 +135,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 		r.position += n
 		return int(n), nil
 	}
-	defer Buffering()()
+	defer AcquireBuffer()()
 	data, err := r.rest()
 	n := copy(p, data)
 	r.position += int64(n)

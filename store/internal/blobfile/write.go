@@ -9,12 +9,12 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// retryAfter is how many chunks stay raw after one that kept over two fifths of
-// its size. Weights that were widened from 16 bits keep about half, and
+// retryAfter is how many chunks stay raw after one that compressed to over two fifths
+// of its size. Weights that were widened from 16 bits compress to about half, and
 // compressing them all would take three times as long as compiling their model.
 const retryAfter = 31
 
-// Write copies r to w in the file format and returns the name of what it read.
+// Write copies r to w in the file format and returns the digest and size of what it read.
 func Write(w io.Writer, r io.Reader) (artifact.Blob, error) {
 	buffer := chunks.Get().(*[chunkSize]byte)
 	defer chunks.Put(buffer)
@@ -34,8 +34,11 @@ func Write(w io.Writer, r io.Reader) (artifact.Blob, error) {
 		blob.Size += int64(n)
 		if skip > 0 {
 			skip--
-		} else if stored = Pack(stored); 5*len(stored) > 2*n {
-			skip = retryAfter
+		} else {
+			stored = Pack(stored)
+			if 5*len(stored) > 2*n {
+				skip = retryAfter
+			}
 		}
 		index = binary.BigEndian.AppendUint32(index, uint32(len(stored)))
 		index = binary.BigEndian.AppendUint32(index, crc32.Checksum(stored, castagnoli))

@@ -58,14 +58,11 @@ func checksum(table Table, key, value []byte) uint32 {
 
 // Checksum returns what a row adds to a position's Sum.
 func Checksum(table Table, key, value []byte) uint64 {
-	if table == Bulk {
-		return 0
-	}
-	return weight(checksum(table, key, value))
+	return mixBits(checksum(table, key, value))
 }
 
-// weight spreads a checksum over 64 bits, since CRCs are linear and two changes could cancel.
-func weight(sum uint32) uint64 {
+// mixBits spreads a checksum over 64 bits, since CRCs are linear and two changes could cancel.
+func mixBits(sum uint32) uint64 {
 	x := uint64(sum) * 0x9e3779b97f4a7c15
 	return x ^ x>>29
 }
@@ -81,7 +78,7 @@ func split(sealed []byte) (value []byte, sum uint32) {
 	return sealed[:n:n], binary.BigEndian.Uint32(sealed[n:])
 }
 
-// unseal panics on damage, as bbolt does; catch turns both into an error.
+// unseal panics on damage, as bbolt does; recoverDamage turns both into an error.
 func unseal(table Table, key, sealed []byte) []byte {
 	value, sum := split(sealed)
 	if table != Bulk && sum != checksum(table, key, value) {
@@ -90,7 +87,9 @@ func unseal(table Table, key, sealed []byte) []byte {
 	return value
 }
 
-func catch(err *error, panicOnFault bool) {
+// recoverDamage turns a panic into [storeapi.ErrDamaged]. Defer it with the result of
+// debug.SetPanicOnFault(true), which makes a bad read of the mapped file a panic too.
+func recoverDamage(err *error, panicOnFault bool) {
 	debug.SetPanicOnFault(panicOnFault)
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("%w: %v", storeapi.ErrDamaged, cause)

@@ -32,6 +32,10 @@ type Options struct {
 }
 
 // A DB is one database file and the updates that have not reached it yet.
+//
+// A published tree never changes: an update writes to a clone and swaps it in under mu. A flush
+// first commits the tree's rows to the file, and only then removes them from the tree. So the
+// tree and the file transaction that a reader takes together under mu always add up to the state at head.
 type DB struct {
 	path    string
 	options Options
@@ -42,20 +46,20 @@ type DB struct {
 
 	updating sync.Mutex // taken before mu
 
-	mu      sync.RWMutex
-	file    *bbolt.DB
-	views   *sync.WaitGroup // that are open
-	pending *btree.BTreeG[*row]
-	head    Position
-	bytes   int    // in pending
-	serial  uint64 // counts updates
-	flushed uint64 // the last serial in the file
-	states  int    // one, and one more for each replacement
+	mu         sync.RWMutex
+	file       *bbolt.DB
+	views      *sync.WaitGroup // that are open
+	pending    *btree.BTreeG[*row]
+	head       Position
+	bytes      int    // in pending
+	serial     uint64 // counts updates
+	flushed    uint64 // the last serial in the file
+	generation int    // see [DB.Generation]
 }
 
 // Open opens the database at path, and creates it if there is none.
 func Open(path string, options Options) (*DB, error) {
-	db := &DB{path: path, options: options, pending: newTree(), views: new(sync.WaitGroup), states: 1}
+	db := &DB{path: path, options: options, pending: newTree(), views: new(sync.WaitGroup), generation: 1}
 	if !options.ReadOnly {
 		if err := os.RemoveAll(db.nextPath()); err != nil {
 			return nil, err
@@ -84,7 +88,7 @@ func (db *DB) openFile() (file *bbolt.DB, head Position, err error) {
 			_ = file.Close()
 		}
 	}()
-	defer catch(&err, debug.SetPanicOnFault(true))
+	defer recoverDamage(&err, debug.SetPanicOnFault(true))
 	options := &bbolt.Options{
 		Timeout: time.Second, ReadOnly: db.options.ReadOnly,
 		InitialMmapSize: db.options.MapSize, FreelistType: bbolt.FreelistMapType, NoStatistics: true,
@@ -129,12 +133,12 @@ func (db *DB) Head() (head Position, pending int) {
 func (db *DB) Generation() int {
 	db.mu.RLock()
 	defer db.mu.RUnlock()
-	return db.states
+	return db.generation
 }
 
 // View calls read with the state as of the last update.
 func (db *DB) View(read func(*Tx) error) (err error) {
-	defer catch(&err, debug.SetPanicOnFault(true))
+	defer recoverDamage(&err, debug.SetPanicOnFault(true))
 	tx, views, err := db.begin()
 	defer views.Done()
 	if err != nil {
@@ -167,7 +171,8 @@ func (db *DB) Update(write func(*Tx) error) error {
 	if err != nil {
 		return err
 	}
-	// Not within the view: a flush that maps the file again waits for that, and holds up readers who have mu.
+	// Lock only after the view has closed. A flush that remaps the file waits for open views, and
+	// blocks a reader that holds mu in begin, so locking inside the view would deadlock.
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	db.pending, db.head, db.serial = tx.tree, tx.head, tx.serial
@@ -179,7 +184,7 @@ func (db *DB) Update(write func(*Tx) error) error {
 func (db *DB) Flush() (err error) {
 	db.flushing.Lock()
 	defer db.flushing.Unlock()
-	defer catch(&err, debug.SetPanicOnFault(true))
+	defer recoverDamage(&err, debug.SetPanicOnFault(true))
 
 	db.mu.RLock()
 	tree, head, serial := db.pending, db.head, db.serial
@@ -225,7 +230,8 @@ type writer struct {
 
 func (w *writer) write(r *row) (err error) {
 	if w.bucket == nil || w.table != r.table {
-		if w.bucket, err = w.tx.CreateBucketIfNotExists([]byte(r.table)); err != nil {
+		w.bucket, err = w.tx.CreateBucketIfNotExists([]byte(r.table))
+		if err != nil {
 			return err
 		}
 		w.table, w.bucket.FillPercent = r.table, max(w.fill, bbolt.DefaultFillPercent)

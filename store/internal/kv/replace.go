@@ -35,7 +35,7 @@ func (db *DB) Replace(fill func(Inserter) (Position, error)) error {
 	}
 	old, err := db.install(func() {
 		db.pending, db.bytes, db.head, db.flushed = newTree(), 0, head, db.serial
-		db.states++
+		db.generation++
 	})
 	db.updating.Unlock()
 	if old != nil {
@@ -106,7 +106,8 @@ func (db *DB) build(fill func(Inserter) (Position, error)) (head Position, err e
 	head, err = fill(func(table Table, key, value []byte) error {
 		r := &row{table: table, key: bytes.Clone(key), sealed: seal(table, key, value)}
 		sum += Checksum(table, key, value)
-		if held += r.size(); held > buildBatch {
+		held += r.size()
+		if held > buildBatch {
 			held = 0
 			if err := w.tx.Commit(); err != nil {
 				return err
@@ -130,9 +131,10 @@ func (db *DB) build(fill func(Inserter) (Position, error)) (head Position, err e
 // one that is open, so that further updates would be lost.
 var ErrHalfInstalled = errors.New("a new database file could not be put in place")
 
-func (db *DB) install(also func()) (old *bbolt.DB, err error) {
+func (db *DB) install(swapState func()) (old *bbolt.DB, err error) {
 	var file *bbolt.DB
-	if err = disk.Install("database", db.nextPath(), db.path); err == nil {
+	err = disk.Install("database", db.nextPath(), db.path)
+	if err == nil {
 		file, _, err = db.openFile()
 	} else if disk.Exists(db.nextPath()) { // it was not renamed
 		return nil, err
@@ -143,6 +145,6 @@ func (db *DB) install(also func()) (old *bbolt.DB, err error) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	old, db.file = db.file, file
-	also()
+	swapState()
 	return old, nil
 }

@@ -23,7 +23,7 @@ const bulkBatch = 8
 func (db *DB) FlushBulkDeletions() (err error) {
 	db.flushing.Lock()
 	defer db.flushing.Unlock()
-	defer catch(&err, debug.SetPanicOnFault(true))
+	defer recoverDamage(&err, debug.SetPanicOnFault(true))
 	var deletions []*row
 	err = db.View(func(tx *Tx) error {
 		tx.tree.AscendGreaterOrEqual(&row{table: Bulk}, func(r *row) bool {
@@ -74,7 +74,7 @@ func (db *DB) ReleaseFreePages() (err error) {
 	db.mu.Unlock()
 	earlier.Wait()
 
-	defer catch(&err, debug.SetPanicOnFault(true))
+	defer recoverDamage(&err, debug.SetPanicOnFault(true))
 	err = db.file.View(func(tx *bbolt.Tx) error { return punchFreePages(tx, db.handle) })
 	if errors.Is(err, errors.ErrUnsupported) {
 		err = nil

@@ -12,7 +12,7 @@ import (
 // A Table is a sorted map of keys to values. It exists once it has a row.
 type Table string
 
-// Bulk is the table for values that the caller checks and can mend. They are
+// Bulk is the table for values that the caller checks and can repair. They are
 // left out of the checksums, and their keys should ascend.
 const Bulk Table = "bulk"
 
@@ -20,7 +20,7 @@ const Bulk Table = "bulk"
 type row struct {
 	table  Table
 	key    []byte
-	sealed []byte // nil for a deletion
+	sealed []byte // the value and its checksum; nil for a deletion
 	serial uint64
 }
 
@@ -38,9 +38,9 @@ func newTree() *btree.BTreeG[*row] {
 // A Tx is one consistent view. The slices that it returns last as long as it does.
 type Tx struct {
 	file    *bbolt.Tx
-	finders []finder
+	cursors []tableCursor
 	tree    *btree.BTreeG[*row]
-	scans   int // that are reading tree, which a write must then leave as it is
+	scans   int // in progress on tree; a write must then clone it first
 	probe   row
 	head    Position
 
@@ -51,9 +51,9 @@ type Tx struct {
 	undo      []undo
 }
 
-// A finder looks keys up in one table of the file. It remembers the last, since
+// A tableCursor looks keys up in one table of the file. It remembers the last, since
 // a write usually follows a read of the same row.
-type finder struct {
+type tableCursor struct {
 	table       Table
 	cursor      *bbolt.Cursor // nil if the file lacks the table
 	spare       *bbolt.Cursor // left by the last scan
@@ -100,23 +100,24 @@ func (tx *Tx) sealed(table Table, key []byte) []byte {
 	return tx.inFile(table, key)
 }
 
-// finder's result is good until the next call.
-func (tx *Tx) finder(table Table) *finder {
-	i := slices.IndexFunc(tx.finders, func(f finder) bool { return f.table == table })
+// tableCursor's result is good until the next call.
+func (tx *Tx) tableCursor(table Table) *tableCursor {
+	i := slices.IndexFunc(tx.cursors, func(f tableCursor) bool { return f.table == table })
 	if i < 0 {
-		i, tx.finders = len(tx.finders), append(tx.finders, finder{table: table})
+		i, tx.cursors = len(tx.cursors), append(tx.cursors, tableCursor{table: table})
 		if bucket := tx.file.Bucket([]byte(table)); bucket != nil {
-			tx.finders[i].cursor = bucket.Cursor()
+			tx.cursors[i].cursor = bucket.Cursor()
 		}
 	}
-	return &tx.finders[i]
+	return &tx.cursors[i]
 }
 
 func (tx *Tx) inFile(table Table, key []byte) []byte {
-	f := tx.finder(table)
+	f := tx.tableCursor(table)
 	if f.cursor != nil && !bytes.Equal(f.key, key) {
 		found, sealed := f.cursor.Seek(key)
-		if f.key, f.sealed = append(f.key[:0], key...), sealed; !bytes.Equal(found, key) {
+		f.key, f.sealed = append(f.key[:0], key...), sealed
+		if !bytes.Equal(found, key) {
 			f.sealed = nil
 		}
 	}
@@ -127,7 +128,7 @@ func (tx *Tx) inFile(table Table, key []byte) []byte {
 func (tx *Tx) Put(table Table, key, value []byte) {
 	sealed := seal(table, key, value)
 	_, sum := split(sealed)
-	tx.head.Sum += weight(sum)
+	tx.head.Sum += mixBits(sum)
 	tx.set(table, key, sealed)
 }
 
@@ -170,13 +171,15 @@ func (tx *Tx) Scan(table Table, prefix, from []byte) iter.Seq2[[]byte, []byte] {
 		tx.scans++
 		var cursor *bbolt.Cursor
 		defer func() {
-			if tx.finder(table).spare = cursor; tx.tree == tree {
+			tx.tableCursor(table).spare = cursor
+			if tx.tree == tree {
 				tx.scans--
 			}
 		}()
 		var key, sealed []byte
-		if f := tx.finder(table); f.cursor != nil {
-			if cursor, f.spare = f.spare, nil; cursor == nil {
+		if f := tx.tableCursor(table); f.cursor != nil {
+			cursor, f.spare = f.spare, nil
+			if cursor == nil {
 				cursor = f.cursor.Bucket().Cursor()
 			}
 			key, sealed = cursor.Seek(from)
@@ -188,7 +191,8 @@ func (tx *Tx) Scan(table Table, prefix, from []byte) iter.Seq2[[]byte, []byte] {
 					return false
 				}
 				last := key
-				if key, sealed = cursor.Next(); key != nil && bytes.Compare(key, last) <= 0 {
+				key, sealed = cursor.Next()
+				if key != nil && bytes.Compare(key, last) <= 0 {
 					panic("the keys of table " + string(table) + " are out of order")
 				}
 			}

@@ -10,7 +10,7 @@ import (
 
 const settingsTable kv.Table = "settings" // code hash → settings
 
-// settings are what the fleet shares about a code besides its entries.
+// settings are what all workers share about a code, besides its entries.
 type settings struct {
 	Strategy artifact.Strategy   `json:"strategy,omitzero"`
 	Frame    artifact.FrameState `json:"frame,omitempty"`
@@ -34,28 +34,30 @@ func (tx *txn) putSettings(code artifact.Digest, s settings) bool {
 	return true
 }
 
-// merged returns a code's settings with a publication's shapes and edges added.
-func (v *view) merged(p *artifact.Publication) (settings, error) {
+// mergedSettings returns a code's settings with a publication's shapes and edges added.
+func (v *view) mergedSettings(p *artifact.Publication) (settings, error) {
 	s := v.settings(p.Code.Hash)
 	if frame := s.Frame.Merge(p.Frame); len(frame) <= storeapi.MaxFrameInputs { // it is only a hint
 		s.Frame = frame
 	}
-	if s.Depends = artifact.JoinEdges(s.Depends, p.Depends); len(s.Depends) > storeapi.MaxEdges {
+	s.Depends = artifact.JoinEdges(s.Depends, p.Depends)
+	if len(s.Depends) > storeapi.MaxEdges {
 		return s, artifact.Refuse(artifact.Conflict, "the code would hand down more than %d edges", storeapi.MaxEdges)
 	}
 	return s, nil
 }
 
 func (tx *txn) SetStrategy(code artifact.Digest, strategy artifact.Strategy) error {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
 	if !tx.hasCode(code) {
 		return noSuchCode(code)
 	}
 	s := tx.settings(code)
-	if s.Strategy = strategy; tx.putSettings(code, s) {
-		tx.emit(storeapi.CodeFeed, artifact.Event{Kind: artifact.EventStrategy, Code: code})
+	s.Strategy = strategy
+	if tx.putSettings(code, s) {
+		tx.emitCode(artifact.EventStrategy, code)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-func TestNothingBuiltOnANameOutlivesItsInvalidationWhateverHasLeftSince(t *testing.T) {
+func TestInvalidatingANameReachesEveryDependentDespiteResetsAndEvictions(t *testing.T) {
 	_, change := changer(t)
 	program := artifact.BlobOf([]byte("x"))
 	codes, names := []artifact.Digest{{1}, {2}, {3}}, []string{"x", "y", "z"}
@@ -29,7 +29,7 @@ func TestNothingBuiltOnANameOutlivesItsInvalidationWhateverHasLeftSince(t *testi
 			on, reached := artifact.Edge{Kind: artifact.OnName, To: names[target]}, []string{names[target]}
 			if edge > 0 {
 				on, reached = onCode(codes[target]), nil
-				for _, id := range tx.valid(codes[target]) {
+				for _, id := range tx.validEntries(codes[target]) {
 					if reached = append(reached, builtOn[id]...); edge == 2 {
 						on = artifact.Edge{Kind: artifact.OnEntry, To: id.String()}
 						break
@@ -68,7 +68,7 @@ func TestNothingBuiltOnANameOutlivesItsInvalidationWhateverHasLeftSince(t *testi
 				_, _ = tx.Reset(code, true) // it may be gone
 			}
 			_, err := tx.Expire(0, 0)
-			for _, table := range []kv.Table{entriesTable, validTable, entryIDsTable, closedTable, backedgesTable, bequestsTable, recencyTable} {
+			for _, table := range []kv.Table{entriesTable, validTable, entryIDsTable, closedTable, backedgesTable, transferredTable, recencyTable} {
 				for range tx.kv.Scan(table, nil, nil) {
 					wrong = fmt.Errorf("table %s still has rows", table)
 				}

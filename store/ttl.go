@@ -8,6 +8,7 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
+// An object may have a time to live. Reads miss it from its deadline on, and pruning drops it.
 const deadlinesTable kv.Table = "deadlines" // deadline, item → nothing
 
 func deadlineOf(l storeapi.Life, now time.Time, old storeapi.Object) int64 {
@@ -29,7 +30,7 @@ func (v *view) LiveObject(key storeapi.ObjectKey, now time.Time) (storeapi.Objec
 }
 
 func (tx *txn) SetObject(key storeapi.ObjectKey, blob artifact.Blob, terms storeapi.Terms) (bool, error) {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return false, err
 	}
 	old, absent := tx.LiveObject(key, tx.now())
@@ -44,7 +45,7 @@ func (tx *txn) SetObject(key storeapi.ObjectKey, blob artifact.Blob, terms store
 }
 
 func (tx *txn) SetLife(key storeapi.ObjectKey, life storeapi.Life) (bool, error) {
-	if err := tx.usable(); err != nil {
+	if err := tx.checkNotRestoring(); err != nil {
 		return false, err
 	}
 	old, absent := tx.LiveObject(key, tx.now())
@@ -52,34 +53,23 @@ func (tx *txn) SetLife(key storeapi.ObjectKey, life storeapi.Life) (bool, error)
 	if absent != nil || deadline == 0 && old.Expires == 0 {
 		return false, nil
 	}
-	tx.revise()
+	tx.takeRevision()
 	tx.setDeadline(key, deadline)
 	return true, nil
 }
 
-func (tx *txn) DeleteObjects(keys []storeapi.ObjectKey) (deleted int, err error) {
-	if err := tx.usable(); err != nil {
-		return 0, err
-	}
-	for _, key := range keys {
-		if tx.DeleteObject(key) == nil {
-			deleted++
-		}
-	}
-	return deleted, nil
-}
-
 func (tx *txn) setDeadline(key storeapi.ObjectKey, deadline int64) {
 	if o, _ := tx.object(key); o.Expires != deadline {
-		tx.unschedule(key, o)
-		if o.Expires = deadline; deadline != 0 {
+		tx.dropDeadline(key, o)
+		o.Expires = deadline
+		if deadline != 0 {
 			tx.kv.Put(deadlinesTable, deadlineKey(key, o), nil)
 		}
 		tx.writeObject(key, o)
 	}
 }
 
-func (tx *txn) unschedule(key storeapi.ObjectKey, o objectRecord) {
+func (tx *txn) dropDeadline(key storeapi.ObjectKey, o objectRecord) {
 	if o.Expires != 0 {
 		tx.kv.Delete(deadlinesTable, deadlineKey(key, o))
 	}
@@ -87,20 +77,4 @@ func (tx *txn) unschedule(key storeapi.ObjectKey, o objectRecord) {
 
 func deadlineKey(key storeapi.ObjectKey, o objectRecord) []byte {
 	return append(ordered(o.Expires), storeapi.ObjectItem(key)...)
-}
-
-// expiredObjects lists up to limit objects whose time is up.
-func (v *view) expiredObjects(now time.Time, limit int) []storeapi.ObjectKey {
-	return v.objectsDue(deadlinesTable, now, limit)
-}
-
-// objectsDue reads a table whose keys are a time and an item, up to now.
-func (v *view) objectsDue(table kv.Table, now time.Time, limit int) (keys []storeapi.ObjectKey) {
-	for key := range v.kv.Scan(table, nil, nil) {
-		if len(keys) == limit || numberAt(key) > now.UnixMilli() {
-			break
-		}
-		keys = append(keys, itemKey(storeapi.Item(key[8:])))
-	}
-	return keys
 }
