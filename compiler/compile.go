@@ -52,8 +52,8 @@ var passes = []struct {
 // Compile builds one variant of the model. The caller sets the entry's Kind and Edges.
 //
 // The entry's guards may accept less than the variant's ranges, and the build's
-// Narrowed then says why. If an operator needs one size for an open axis, Compile fails,
-// unless the axis's range ends at 2^31, the most that is allowed: that leaves it to the model.
+// Narrowed then says why. If an operator fixes the size of an open axis, Compile fails,
+// unless the axis's range ends at the maximum, 2^31, which asks only for what the model allows.
 func (m *Model) Compile(ctx context.Context, v artifact.Variant, o Options) (*artifact.Build, error) {
 	return m.compile(ctx, v, o, installedCC)
 }
@@ -93,7 +93,8 @@ func (m *Model) compile(ctx context.Context, v artifact.Variant, o Options, find
 }
 
 func (j *job) lower(ctx context.Context) (err error) {
-	if j.lowered, err = j.model.lower(ctx, j.variant); err == nil {
+	j.lowered, err = j.model.lower(ctx, j.variant)
+	if err == nil {
 		j.graph = &fuse.Graph{Outputs: j.lowered.outputs, Labels: j.lowered.Labels, Low: j.lowered.Low, High: j.lowered.High}
 	}
 	return err
@@ -136,9 +137,10 @@ func (j *job) assemble(context.Context) error {
 		program.Outputs = append(program.Outputs, artifact.Port{Name: j.model.code.Outputs[i].Name, DType: output.DType, Shape: output.Shape})
 	}
 	kernels := map[*unit]int{}
-	for _, u := range j.needed() {
+	for _, u := range j.usedUnits() {
 		library := keep(u.compiled.Library)
-		if kernels[u] = slices.Index(entry.Libraries, library); kernels[u] < 0 {
+		kernels[u] = slices.Index(entry.Libraries, library)
+		if kernels[u] < 0 {
 			kernels[u], entry.Libraries = len(entry.Libraries), append(entry.Libraries, library)
 			program.Kernels = append(program.Kernels, artifact.Kernel{Library: kernels[u], Symbol: u.compiled.Symbol})
 		}

@@ -21,7 +21,7 @@ type constant struct {
 	packed bool
 }
 
-// pack lays out and hashes each constant once, on every core, and gives it its place.
+// pack lays out and hashes each constant once, on every core, and assigns it an operand.
 func (j *job) pack(ctx context.Context) error {
 	type stored struct {
 		data []byte
@@ -35,7 +35,8 @@ func (j *job) pack(ctx context.Context) error {
 			if input.Op != kernel.Const || input.Count().Is(1) || all[c] != nil {
 				continue
 			}
-			if all[c] = (&stored{data: input.Data}); c.packed {
+			all[c] = &stored{data: input.Data}
+			if c.packed {
 				packedBytes += codegen.PackedBytes(input, j.machine)
 			}
 		}

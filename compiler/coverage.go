@@ -31,7 +31,7 @@ func (l *lowered) describeSizes() (annotation string, narrowed []artifact.Narrow
 }
 
 // equalAxes lists the axes of one input to which the model gives one name, as for a square
-// image. That axes of different inputs with one name are equal goes without saying.
+// image. It leaves out axes of different inputs, which users expect to be equal.
 func (l *lowered) equalAxes() (conditions []string) {
 	for i, shape := range l.shapes {
 		for axis, size := range shape {

@@ -75,8 +75,8 @@ func (j *job) source(step fuse.Step) codegen.Source {
 	return codegen.GenerateAttention(step.Spec, stages, step.Keys, j.machine)
 }
 
-// needed lists the units that some task runs, each once.
-func (j *job) needed() []*unit {
+// usedUnits lists the units that some task runs, each once.
+func (j *job) usedUnits() []*unit {
 	var units []*unit
 	listed := map[*unit]bool{}
 	for _, step := range j.layout.Steps {
@@ -100,7 +100,7 @@ func installedCC(ctx context.Context, o Options, target artifact.Target, flags [
 }
 
 func (j *job) buildKernels(ctx context.Context) error {
-	units := j.needed()
+	units := j.usedUnits()
 	if len(units) == 0 {
 		return nil
 	}
@@ -120,7 +120,8 @@ func (j *job) buildKernels(ctx context.Context) error {
 			})
 			mu.Lock()
 			defer mu.Unlock()
-			if done++; err == nil && j.options.Progress != nil {
+			done++
+			if err == nil && j.options.Progress != nil {
 				j.options.Progress(done, len(units))
 			}
 			return err

@@ -106,7 +106,8 @@ func parse(main []byte, load onnx.Loader) (*Model, error) {
 		if data, loaded := contents[name]; loaded {
 			return data, nil
 		}
-		if data, err = load(name); err == nil {
+		data, err = load(name)
+		if err == nil {
 			names, contents[name] = append(names, name), data
 		}
 		return data, err
@@ -147,7 +148,7 @@ func (m *Model) OpenBlob(blob artifact.Blob) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(data)), nil
 }
 
-// Close lets go of the model's memory. The model must not be used afterwards.
+// Close releases the model's memory. The model must not be used afterwards.
 func (m *Model) Close() error {
 	m.onnx, m.files = nil, nil
 	return nil

@@ -16,7 +16,7 @@ import (
 // It is part of every entry's backend, so workers stop using another version's jit entries.
 const outputDigest = "c17e1944e76c"
 
-// DefaultOptLevel is the level that makes the most of memory.
+// DefaultOptLevel is the highest level, which needs the least memory.
 const DefaultOptLevel = 2
 
 // ErrNoCC is matched by the error of a compile that found no C compiler.
@@ -31,7 +31,7 @@ type Options struct {
 	// OptLevel 0 makes reshapes free, 1 also lets kernels work in place, and 2
 	// also lets them write straight into a concatenation.
 	OptLevel int
-	// Progress, if set, hears of each kernel that has been built, one call at a time.
+	// Progress, if set, is called as each kernel is built, one call at a time.
 	Progress func(done, total int)
 	// Trace, if set, receives the program as text after each pass.
 	Trace io.Writer
@@ -54,7 +54,8 @@ func ParseTarget(name string) (artifact.Target, error) {
 		return host, nil
 	}
 	for _, m := range codegen.Machines() {
-		if names = append(names, m.Name); m.Name == name {
+		names = append(names, m.Name)
+		if m.Name == name {
 			host.Arch = cmp.Or(m.Arch, host.Arch)
 			return m.On(host), nil
 		}

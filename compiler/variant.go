@@ -14,7 +14,7 @@ import (
 	"github.com/artifactd/artifactd/kernel"
 )
 
-// A lowered is a model as primitives, with all that the lowering assumed.
+// lowered is a model as a graph of primitives, with all that the lowering assumed.
 type lowered struct {
 	*ir.Builder
 	params   []artifact.Param
@@ -45,12 +45,12 @@ func (m *Model) lower(ctx context.Context, v artifact.Variant) (*lowered, error)
 	if err := checkInputs(m.code.Inputs, v.Inputs); err != nil {
 		return nil, err
 	}
-	l, env := &lowered{params: m.code.Inputs, examples: v.Inputs}, &ir.Env{}
-	if err := l.open(v.Dynamic, env); err != nil {
+	l, env := &lowered{params: m.code.Inputs, examples: v.Inputs}, ir.NewEnv()
+	if err := l.assignSymbols(v.Dynamic, env); err != nil {
 		return nil, err
 	}
 	l.asked = ir.Box{Low: env.Low, High: env.High}.Clone()
-	// When the model shows two sizes to be equal, start again with one name for both.
+	// When the model shows two sizes to be equal, start again with one symbol for both.
 	valuesUsed := map[int]bool{}
 	for solved := -1; solved < len(env.Solved); {
 		solved, l.Builder = len(env.Solved), ir.New(ctx, env, v.Inputs)
@@ -76,8 +76,8 @@ func (m *Model) lower(ctx context.Context, v artifact.Variant) (*lowered, error)
 	return l, l.checkOpen(v.Dynamic)
 }
 
-// checkOpen refuses a range that has come down to one size. A range with no end
-// of its own asks only for what the model allows, which may be that.
+// checkOpen refuses a range that lowering has narrowed to one size, unless the range
+// had no upper bound, which asks only for what the model allows.
 func (l *lowered) checkOpen(ranges []artifact.Range) error {
 	for _, r := range ranges {
 		for _, symbol := range l.shapes[r.Input][r.Axis].Symbols() {
@@ -110,8 +110,8 @@ func checkInputs(params []artifact.Param, inputs []artifact.Tensor) error {
 	return nil
 }
 
-// open gives a symbol to each dynamic axis. Axes with one name, size and range share it.
-func (l *lowered) open(ranges []artifact.Range, env *ir.Env) error {
+// assignSymbols gives a symbol to each dynamic axis. Axes with one name, size and range share it.
+func (l *lowered) assignSymbols(ranges []artifact.Range, env *ir.Env) error {
 	for _, example := range l.examples {
 		l.shapes = append(l.shapes, ir.Shape(example.Shape...))
 	}
@@ -154,7 +154,8 @@ func (l *lowered) guards() (*guard.Manager, error) {
 				sizes[axis], guards = guard.Open, append(guards, guard.Input(i).Symbol(symbol, axis))
 			}
 		}
-		if guards = append(guards, guard.Input(i).Tensor(example.DType, sizes...)); l.ValuesUsed[i] {
+		guards = append(guards, guard.Input(i).Tensor(example.DType, sizes...))
+		if l.ValuesUsed[i] {
 			guards = append(guards, guard.Input(i).Data(example.Data))
 		}
 	}

@@ -48,7 +48,7 @@ func (c cache) put(key artifact.Digest, library []byte) {
 	_ = os.WriteFile(c.path(key), slices.Concat(library, sum[:]), 0o644)
 }
 
-// trim removes the libraries that were used longest ago.
+// trim removes the least recently used libraries.
 func (c cache) trim() {
 	files, _ := os.ReadDir(string(c))
 	files = slices.DeleteFunc(files, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) != ".kernel" })

@@ -24,7 +24,7 @@ var ErrMissing = errors.New("no C compiler")
 type Compiler struct {
 	command []string
 	target  artifact.Target
-	salt    string // all that decides a library's bytes, but for the source
+	salt    string // everything besides the source that decides a library's bytes
 	cache   cache
 }
 

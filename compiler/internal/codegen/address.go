@@ -61,7 +61,8 @@ func (e *emitter) runs(left *kernel.Node, isStored func(*kernel.Node) bool) (a a
 	rank := len(left.Shape)
 	along := e.space("taps", left.Shape[rank-1])
 	e.decode(along, "k")
-	if a, ok = e.locate(left, index.Of(&index.Atom{Text: "row", Extent: left.Shape[rank-2]}), flat(along), isStored); !ok {
+	a, ok = e.locate(left, index.Of(&index.Atom{Text: "row", Extent: left.Shape[rank-2]}), flat(along), isStored)
+	if !ok {
 		return a, run, false
 	}
 	e.use(a.flat)
@@ -80,7 +81,7 @@ func (e *emitter) runs(left *kernel.Node, isStored func(*kernel.Node) bool) (a a
 // Addressable reports whether a product can read its left operand in place,
 // given which nodes are stored.
 func Addressable(left *kernel.Node, isStored func(*kernel.Node) bool) (ok bool) {
-	settle(nil, func(e *emitter) { e.function("", func() { _, _, ok = e.runs(left, isStored) }) })
+	emitUntilStable(nil, func(e *emitter) { e.function("", func() { _, _, ok = e.runs(left, isStored) }) })
 	return ok
 }
 
@@ -88,7 +89,7 @@ func Addressable(left *kernel.Node, isStored func(*kernel.Node) bool) (ok bool) 
 func isTransposed(right *kernel.Node) (transposed bool) {
 	rank := len(right.Shape)
 	k, column := &index.Atom{Text: "k", Extent: right.Shape[rank-2]}, &index.Atom{Text: "column", Extent: right.Shape[rank-1]}
-	settle(nil, func(e *emitter) {
+	emitUntilStable(nil, func(e *emitter) {
 		e.function("", func() {
 			a, ok := e.locate(right, index.Of(k), index.Of(column), isInput)
 			stride, constant := a.flat.Stride(k)

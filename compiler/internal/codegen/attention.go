@@ -44,8 +44,10 @@ func GenerateAttention(whole *kernel.Spec, stages []Stage, keys int64, m Machine
 
 		var args, dims []string
 		for _, input := range stage.Inputs {
-			if args = append(args, fmt.Sprintf("args[%d]", input)); input < 0 {
-				args[len(args)-1] = "from"
+			if input < 0 {
+				args = append(args, "from")
+			} else {
+				args = append(args, fmt.Sprintf("args[%d]", input))
 			}
 		}
 		// The seed follows the symbols.
@@ -66,7 +68,7 @@ func GenerateAttention(whole *kernel.Spec, stages []Stage, keys int64, m Machine
 			driver.WriteString("#define IN_PLACE\n")
 		}
 	}
-	e := settle(whole, (*emitter).declareArguments)
+	e := emitUntilStable(whole, (*emitter).declareArguments)
 	source.Files = withHeaders(append(source.Files, driver.String()+e.text.String()+"\n"+include("attention.h")))
 	return source
 }

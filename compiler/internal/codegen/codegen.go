@@ -1,8 +1,8 @@
 // Package codegen turns a KernelSpec into C.
 //
-// A node is generated on demand, for a position: movement changes the position,
-// an input becomes a load, and arithmetic becomes a statement in the outermost
-// loop that it can stand in. The C compiler vectorises the innermost loop. Only
+// A node is generated on demand, for a position: a view changes the position,
+// an input becomes a load, and arithmetic becomes a statement, hoisted to the
+// outermost loop possible. The C compiler vectorises the innermost loop. Only
 // the matrix product has hand-written inner loops, in product.h.
 //
 // Nothing from a model but numbers reaches the source.
@@ -60,7 +60,7 @@ func productIn(spec *kernel.Spec) *kernel.Node {
 
 func generate(spec *kernel.Spec, args kernel.ArgSpec, m Machine, band int64) Source {
 	root, nodes, product := spec.Graph(), kernel.Order(spec.Graph()), productIn(spec)
-	e := settle(spec, func(e *emitter) {
+	e := emitUntilStable(spec, func(e *emitter) {
 		e.band = band
 		e.faults = slices.ContainsFunc(nodes, func(n *kernel.Node) bool { return n.Op == kernel.Gather || n.Op == kernel.Scatter })
 		fmt.Fprintf(&e.text, "#define LANES %d\n%s\n", m.lanes, include("prelude.h"))
@@ -110,7 +110,7 @@ func (e *emitter) declareArguments() {
 	fmt.Fprintf(&e.text, "#define ARGUMENTS \\\n  %s\n", strings.Join(lines, " \\\n  "))
 }
 
-// function writes a function that has the kernel's arguments at hand.
+// function writes a function that begins by declaring the kernel's arguments.
 func (e *emitter) function(signature string, body func()) {
 	top := &scope{head: signature}
 	e.scopes, e.values = []*scope{top}, map[position]value{}

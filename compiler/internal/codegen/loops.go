@@ -41,8 +41,9 @@ func (e *emitter) loops(nodes []*kernel.Node) {
 	if rows, _ := count.DivExact(t.row); rowReductions != nil {
 		extents = []dim.Expr{rows, t.row}
 	}
-	if e.tiles = ir.CeilDiv(count.Mul(dim.Const(t.cost)), tileWork); e.band > 0 {
-		e.tiles, t.cost = extents[0], tileWork // so dear that a unit is one row
+	e.tiles = ir.CeilDiv(count.Mul(dim.Const(t.cost)), tileWork)
+	if e.band > 0 {
+		e.tiles, t.cost = extents[0], tileWork // a cost so high that each unit is one row
 	}
 	e.overwritable = true
 	e.entry(func() {
@@ -59,9 +60,9 @@ func (e *emitter) loops(nodes []*kernel.Node) {
 	})
 }
 
-// tiled writes the loops over variables, for the share that the tiles from begin
-// to end stand for. The outer variables, and pieces of one more, count the units
-// that are shared out; the rest are plain loops.
+// tiled writes the loops over variables, for the tiles from begin to end. The outer
+// variables, and chunks of the next one, are flattened into one loop over units, which
+// is divided among the tiles. The inner variables are plain loops.
 func (e *emitter) tiled(variables []*index.Atom, t tiling, body func()) {
 	cut, work := len(variables)-1, t.cost
 	for ; cut > 0; cut-- {

@@ -36,7 +36,7 @@ func (m Machine) panelVectors(n dim.Expr) int64 {
 }
 
 // Pack lays constant matrices of [batch..., k, n] out as panels of columns, each
-// contiguous and the last filled up with zeros. No input's shape enters into it.
+// contiguous and the last filled up with zeros. The layout depends on no input's shape.
 func Pack(matrices *kernel.Node, m Machine) []byte {
 	rank := len(matrices.Shape)
 	k, _ := matrices.Shape[rank-2].Int()
@@ -60,7 +60,7 @@ func PackedBytes(matrices *kernel.Node, m Machine) int64 {
 	return int64(len(matrices.Data)) / n * ((n + width - 1) / width * width)
 }
 
-// product writes the three functions that product.h leaves open, and then that file.
+// product writes the macros and functions that product.h expects, and then includes it.
 func (e *emitter) product(product *kernel.Node, args kernel.ArgSpec, m Machine) {
 	s, right := shapeOf(product), product.Args[1]
 	packed := right.Op == kernel.Input && !args.Tensors[right.Index].Contiguous
@@ -94,7 +94,7 @@ func (e *emitter) product(product *kernel.Node, args kernel.ArgSpec, m Machine) 
 	e.text.WriteString("\n" + include("product.h"))
 }
 
-// The rows in a tile. One that packs its own panel should use it more often.
+// The rows in a tile. A tile that must pack its own panel has more, to spread that cost.
 const packedTileRows, unpackedTileRows = 48, 144
 
 // A tuning holds the block sizes that product.h describes.

@@ -76,8 +76,8 @@ func (e *emitter) reduce(n *kernel.Node, at []index.Index) value {
 	return e.inColumns(n)
 }
 
-// rowReduction reduces one row of the kernel. A row of exponentials that the
-// result needs again waits in the output meanwhile.
+// rowReduction reduces one row of the kernel. If the result needs the same exponentials
+// again, as a softmax does, they are kept in the output buffer meanwhile.
 func (e *emitter) rowReduction(n *kernel.Node, row index.Index, nodes []*kernel.Node) value {
 	x := n.Args[0]
 	stash := e.stashed == nil && x.Op == kernel.Exp && x.DType == e.root.DType &&
@@ -100,7 +100,7 @@ func (e *emitter) inLanes(n *kernel.Node, at []index.Index, before func(k index.
 	for _, coordinate := range at {
 		depth = max(depth, coordinate.Depth())
 	}
-	// What stands before the loop over units would run even for an empty share.
+	// Never hoist this out of the loop over units, where it would run even with no units to do.
 	e.at(max(depth, 1), func() {
 		partials, variables := e.name("lanes"), e.space(n, Extent(n))
 		inner := variables[len(variables)-1]
@@ -148,8 +148,8 @@ type columns struct {
 func (e *emitter) inColumns(n *kernel.Node) value {
 	variables := slices.Clone(e.column.variables)
 	own := variables[len(variables)-1]
-	twin := &index.Atom{Text: e.name("i"), Extent: own.Extent}
-	variables[len(variables)-1], e.axes[twin] = twin, e.axes[own]
+	innerCopy := &index.Atom{Text: e.name("i"), Extent: own.Extent}
+	variables[len(variables)-1], e.axes[innerCopy] = innerCopy, e.axes[own]
 	partials := e.name("columns")
 	slot := func(v *index.Atom) string { return fmt.Sprintf("%s[%s - %s]", partials, v.Text, e.column.from) }
 	e.at(own.Depth-1, func() {
@@ -157,9 +157,9 @@ func (e *emitter) inColumns(n *kernel.Node) value {
 		e.line("EACH(column, %d) %s[column] = %s;", columnWidth, partials, literal(kernel.Identity(n.Combine, n.DType)))
 		reduced := e.space(n, Extent(n))
 		e.nest(reduced, false, func() {
-			e.loop(twin, e.column.from, e.column.to, true, func() {
-				text, _ := e.merged(n, slot(twin), e.operand(n, index.Unflatten(flat(variables), n.Shape), flat(reduced)))
-				e.line("%s = %s;", slot(twin), text)
+			e.loop(innerCopy, e.column.from, e.column.to, true, func() {
+				text, _ := e.merged(n, slot(innerCopy), e.operand(n, index.Unflatten(flat(variables), n.Shape), flat(reduced)))
+				e.line("%s = %s;", slot(innerCopy), text)
 			})
 		})
 	})

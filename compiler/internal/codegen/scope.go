@@ -35,7 +35,7 @@ type emitter struct {
 	here          index.Index
 	overwritable  bool
 	readElsewhere map[int]bool
-	stashed       *kernel.Node // a node whose row waits in the output's row
+	stashed       *kernel.Node // a node whose row is kept in the output buffer until it is needed again
 	column        *columns
 }
 
@@ -45,8 +45,8 @@ type axis struct {
 	at    int
 }
 
-// settle runs write until it asks for no further split of a loop.
-func settle(spec *kernel.Spec, write func(*emitter)) *emitter {
+// emitUntilStable runs write again and again, until an attempt splits no loop further (see [emitter.use]).
+func emitUntilStable(spec *kernel.Spec, write func(*emitter)) *emitter {
 	splits := map[any][]dim.Expr{}
 	for {
 		e := &emitter{
@@ -56,14 +56,15 @@ func settle(spec *kernel.Spec, write func(*emitter)) *emitter {
 		if spec != nil {
 			e.root = spec.Graph()
 		}
-		if write(e); len(e.resplit) == 0 {
+		write(e)
+		if len(e.resplit) == 0 {
 			return e
 		}
 	}
 }
 
-// space returns new variables that together run over the product of extents,
-// and the flat position that they stand for. The caller gives each its depth.
+// space returns new loop variables for the iteration space named key, which covers the
+// product of extents, split as earlier attempts asked. The caller gives each its depth.
 func (e *emitter) space(key any, extents ...dim.Expr) []*index.Atom {
 	if e.splits[key] == nil {
 		e.splits[key] = extents
@@ -92,7 +93,7 @@ func extent(variables []*index.Atom) dim.Expr {
 	return product
 }
 
-// use gives x in C, and asks for the splits that would rid it of divisions.
+// use returns x in C. Where x divides a loop variable, it splits that loop for the next attempt.
 func (e *emitter) use(x index.Index) string {
 	x.Divisions(func(v *index.Atom, by dim.Expr) {
 		a, isVariable := e.axes[v]

@@ -30,7 +30,7 @@ func (e *emitter) value(n *kernel.Node, at []index.Index) value {
 	flat := index.Flatten(at, n.Shape)
 	key := position{n, flat.String()}
 	v, known := e.values[key]
-	// A value from a block that has closed is out of reach.
+	// A value from a block that has closed is out of scope.
 	if known && v.depth <= e.depth() {
 		return v
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/artifactd/artifactd/kernel"
 )
 
-// attentions finds each product of two computed matrices whose rows, once
-// normalised, are only multiplied again. It returns the three steps of each, by
-// the result of the last.
+// attentions finds the pattern matmul, row-wise normalisation (a softmax), matmul, where no
+// operand is a constant and nothing else reads the results in between. It returns the three
+// steps of each, by the result of the last.
 func attentions(steps []Step, isOutput map[ir.Value]bool, g *Graph) map[ir.Value][]Step {
 	readers := map[ir.Value][]int{}
 	for i, step := range steps {
@@ -25,11 +25,11 @@ func attentions(steps []Step, isOutput map[ir.Value]bool, g *Graph) map[ir.Value
 		}
 		return steps[readers[step.Result][0]], true
 	}
-	found, taken := map[ir.Value][]Step{}, map[ir.Value]bool{}
+	found, fused := map[ir.Value][]Step{}, map[ir.Value]bool{}
 	for _, scores := range steps {
 		weights, hasWeights := next(scores)
 		mix, hasMix := next(weights)
-		if !hasWeights || !hasMix || taken[scores.Result] || taken[mix.Result] || scores.product == nil || mix.product == nil ||
+		if !hasWeights || !hasMix || fused[scores.Result] || fused[mix.Result] || scores.product == nil || mix.product == nil ||
 			slices.Contains(slices.Concat(scores.Packed, mix.Packed), true) {
 			continue
 		}
@@ -39,26 +39,27 @@ func attentions(steps []Step, isOutput map[ir.Value]bool, g *Graph) map[ir.Value
 		}
 		_, keys, bounded := scores.product.Shape[len(scores.product.Shape)-1].Bounds(g.Low, g.High)
 		if bounded && keys <= codegen.MaxKeys && ir.SameShape(scores.product.Shape, mix.product.Args[0].Shape) &&
-			byRows(weights, scores.Result, scores.product) && onlyLeft(mix, weights.Result) {
+			isRowwise(weights, scores.Result, scores.product) && onlyLeft(mix, weights.Result) {
 			mix.Keys = keys
-			found[mix.Result], taken[mix.Result] = []Step{scores, weights, mix}, true
+			found[mix.Result], fused[mix.Result] = []Step{scores, weights, mix}, true
 		}
 	}
 	return found
 }
 
-// byRows reports whether each row of a step's result needs only that row of the product.
-func byRows(step Step, scores, product ir.Value) bool {
+// isRowwise reports whether each row of a step's result needs only that row of the product.
+func isRowwise(step Step, scores, product ir.Value) bool {
 	nodes := kernel.OrderUntil(step.reads, step.Result)
 	derived, reduces := map[ir.Value]bool{scores: true}, false
 	for _, n := range nodes {
 		if step.reads(n) || !slices.ContainsFunc(n.Args, func(arg ir.Value) bool { return derived[arg] }) {
 			continue
 		}
-		switch derived[n] = true; {
+		derived[n] = true
+		switch {
 		case n.Op == kernel.Reduce && codegen.IsRow(n, product.Count()) && codegen.Extent(n).Equal(product.Shape[len(product.Shape)-1]):
 			reduces = true
-		case n.Op == kernel.View && spreadsRows(n) && n.Count().Equal(product.Count()) && !n.Args[0].Count().Equal(n.Count()):
+		case n.Op == kernel.View && broadcastsRows(n) && n.Count().Equal(product.Count()) && !n.Args[0].Count().Equal(n.Count()):
 		case n.Op.Arity() == 0 && n.Op != kernel.Reshape:
 			return false
 		}

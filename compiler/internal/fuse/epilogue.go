@@ -11,7 +11,7 @@ import (
 const maxEpilogue = 100
 
 // epilogues extends each matrix product over the elementwise work that follows
-// it. It stores the node where that ends, and returns all the nodes on the way.
+// it. It marks the last node of each chain as stored, and returns the nodes of all chains.
 func epilogues(order []ir.Value, isStored map[ir.Value]bool) map[ir.Value]bool {
 	users := map[ir.Value][]int{}
 	for i, n := range order {
@@ -19,8 +19,8 @@ func epilogues(order []ir.Value, isStored map[ir.Value]bool) map[ir.Value]bool {
 			users[arg] = append(users[arg], i)
 		}
 	}
-	taken := map[ir.Value]bool{}
-	// Where two products meet, the later takes the sum, so neither waits longer.
+	fused := map[ir.Value]bool{}
+	// Backwards, so that a node that uses two products fuses with the later, whose other operand is ready.
 	for _, product := range slices.Backward(order) {
 		if product.Op != kernel.MatMul {
 			continue
@@ -32,18 +32,19 @@ func epilogues(order []ir.Value, isStored map[ir.Value]bool) map[ir.Value]bool {
 			slices.Sort(waiting)
 			waiting = slices.Compact(waiting)
 			n, waiting = order[waiting[0]], waiting[1:]
-			if taken[n] || n.Op.Arity() == 0 && n.Op != kernel.Reshape {
+			if fused[n] || n.Op.Arity() == 0 && n.Op != kernel.Reshape {
 				break
 			}
 			// With no other user waiting, n is all that the rest of the graph needs.
-			if chain = append(chain, n); len(waiting) == 0 && n.Op != kernel.Reshape {
+			chain = append(chain, n)
+			if len(waiting) == 0 && n.Op != kernel.Reshape {
 				length = len(chain)
 			}
 		}
 		for _, n := range chain[:length] {
-			taken[n] = true
+			fused[n] = true
 		}
 		isStored[chain[length-1]] = true
 	}
-	return taken
+	return fused
 }

@@ -9,13 +9,13 @@ import (
 	"github.com/artifactd/artifactd/kernel"
 )
 
-// A constant is worth storing while it has at most foldElements, plus foldGrowth
-// times as many as what it is made from. A value on the way to it may have
-// foldDetour times that; past it, a kernel does better, since it need not store one.
+// A constant is folded if it has at most foldElements elements, plus foldGrowth times those of
+// the constants that it is computed from. An intermediate result may have foldIntermediate
+// times that. Anything larger is left to a kernel, which need not store intermediates.
 const (
-	foldElements = 1 << 20
-	foldGrowth   = 4
-	foldDetour   = 16
+	foldElements     = 1 << 20
+	foldGrowth       = 4
+	foldIntermediate = 16
 )
 
 // Fold replaces by its value each constant that the rest of the graph reads.
@@ -29,7 +29,7 @@ func Fold(ctx context.Context, g *Graph) error {
 		return constant && elements <= times*(foldElements+foldGrowth*from)
 	}
 	for _, n := range kernel.Order(g.Outputs...) {
-		if ir.IsConstant(n, func(arg ir.Value) bool { return fits(arg, arg.Count(), foldDetour) }) {
+		if ir.IsConstant(n, func(arg ir.Value) bool { return fits(arg, arg.Count(), foldIntermediate) }) {
 			madeFrom[n] = 0
 			if n.Op == kernel.Const {
 				madeFrom[n], _ = n.Count().Int()

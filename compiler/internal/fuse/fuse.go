@@ -19,7 +19,7 @@ import (
 const (
 	maxNodes      = 1500
 	maxReductions = 4
-	// Each change of position on the way to a value may double the text of its address.
+	// Each view, pad or other change of index on the way to a value may double the text of its address.
 	maxMoves = 6
 )
 
@@ -45,17 +45,17 @@ type use struct {
 	group *group
 	how   access
 	via   ir.Value // the last node that changed the position
-	moves int      // how many did
+	moves int      // how many nodes changed it
 }
 
 type access int
 
 const (
-	aligned  access = iota // each element at the root's own position
-	perRow                 // one element for each row of the root
-	once                   // each element at most once
-	summed                 // likewise, but inside a reduction
-	repeated               // elements many times over
+	aligned     access = iota // each element at the root's own position
+	perRow                    // one element for each row of the root
+	once                      // each element at most once
+	inReduction               // likewise, but inside a reduction
+	repeated                  // elements many times over
 )
 
 // stored returns the nodes whose values lie in memory, inputs and constants included.
@@ -84,7 +84,7 @@ func stored(order, outputs []ir.Value) map[ir.Value]bool {
 		switch {
 		case isStored[n], afterProduct[n]:
 		case !isFree(n):
-			isStored[n] = len(uses[n]) > 1 || !admit(n, uses[n][0])
+			isStored[n] = len(uses[n]) > 1 || !tryFuse(n, uses[n][0])
 		case n.Op == kernel.Reshape, n.Op == kernel.Pad:
 			isStored[n] = slices.ContainsFunc(uses[n], func(u use) bool { return u.moves >= maxMoves })
 		}
@@ -99,7 +99,7 @@ func stored(order, outputs []ir.Value) map[ir.Value]bool {
 		}
 		for _, u := range uses[n] {
 			for i, arg := range n.Args {
-				if next := through(n, i, u); !isStored[arg] && !reached[reach{arg, next}] {
+				if next := useOfArg(n, i, u); !isStored[arg] && !reached[reach{arg, next}] {
 					uses[arg], reached[reach{arg, next}] = append(uses[arg], next), true
 				}
 			}
@@ -132,13 +132,13 @@ func storeLeft(left ir.Value, isStored map[ir.Value]bool) {
 	}
 }
 
-// admit adds n to the kernel of its only use, if it fits there.
-func admit(n ir.Value, u use) bool {
+// tryFuse adds n to the kernel of its only use, if it fits there.
+func tryFuse(n ir.Value, u use) bool {
 	g := u.group
 	if u.how == repeated || g.nodes >= maxNodes {
 		return false
 	}
-	// A kernel broadcasts no random numbers, nor a row's reduction of them.
+	// Within a kernel, random numbers may be neither broadcast nor reduced by rows.
 	if n.Op == kernel.Random && (u.how == perRow || !g.row.IsZero()) {
 		return false
 	}
@@ -150,7 +150,7 @@ func admit(n ir.Value, u use) bool {
 			return false
 		case row && (g.reductions == 0 || g.row.Equal(codegen.Extent(n))):
 			g.row = codegen.Extent(n)
-		case row || !g.row.IsZero() || u.how == summed || u.how == once && !codegen.Unrolls(n):
+		case row || !g.row.IsZero() || u.how == inReduction || u.how == once && !codegen.Unrolls(n):
 			return false
 		}
 		g.reductions++
@@ -159,8 +159,8 @@ func admit(n ir.Value, u use) bool {
 	return true
 }
 
-// through returns how a kernel reaches argument i of n, given how it reaches n.
-func through(n ir.Value, i int, u use) use {
+// useOfArg returns how a kernel reaches argument i of n, given how it reaches n.
+func useOfArg(n ir.Value, i int, u use) use {
 	moved := func(how access) use {
 		if u.how == perRow {
 			how = repeated
@@ -169,7 +169,7 @@ func through(n ir.Value, i int, u use) use {
 	}
 	switch n.Op {
 	case kernel.View:
-		if u.how == aligned && spreadsRows(n) {
+		if u.how == aligned && broadcastsRows(n) {
 			return use{group: u.group, how: perRow}
 		}
 		if !injective(n) {
@@ -180,7 +180,7 @@ func through(n ir.Value, i int, u use) use {
 		if u.how == perRow {
 			return use{group: u.group}
 		}
-		return moved(summed)
+		return moved(inReduction)
 	case kernel.Gather:
 		if i == 0 {
 			return moved(repeated)
@@ -190,7 +190,7 @@ func through(n ir.Value, i int, u use) use {
 	case kernel.Concat:
 		// Parts of one shape are computed together, so they count as one use.
 		first := slices.IndexFunc(n.Args, func(part ir.Value) bool { return ir.SameShape(part.Shape, n.Args[i].Shape) })
-		return use{group: u.group, how: summed, via: n.Args[first]}
+		return use{group: u.group, how: inReduction, via: n.Args[first]}
 	case kernel.MatMul, kernel.Scatter, kernel.Scan, kernel.TopK:
 		return moved(repeated)
 	}
@@ -207,16 +207,17 @@ func injective(view ir.Value) bool {
 	return true
 }
 
-// spreadsRows reports whether a view repeats each element of its argument, in
+// broadcastsRows reports whether a view repeats each element of its argument, in
 // order, along its own last axes.
-func spreadsRows(view ir.Value) bool {
+func broadcastsRows(view ir.Value) bool {
 	source := view.Args[0]
 	last, count := -1, dim.Const(1)
 	for i, axis := range view.Axes {
 		if axis < 0 {
 			continue
 		}
-		if count = count.Mul(view.Shape[i]); axis <= last || view.Steps[i] != 1 || !count.Equal(dim.Product(view.Shape[:i+1]...)) {
+		count = count.Mul(view.Shape[i])
+		if axis <= last || view.Steps[i] != 1 || !count.Equal(dim.Product(view.Shape[:i+1]...)) {
 			return false
 		}
 		last = axis

@@ -47,7 +47,7 @@ func Steps(g *Graph) ([]Step, error) {
 	specs := map[artifact.Digest]*kernel.Spec{}
 	cut := func(n ir.Value) Step {
 		step, root := extract(n, isStored, g.Labels)
-		step.Spec = share(root, specs)
+		step.Spec = internSpec(root, specs)
 		return step
 	}
 	steps := make([]Step, len(results))
@@ -65,8 +65,8 @@ func Steps(g *Graph) ([]Step, error) {
 	return slices.DeleteFunc(steps, func(s Step) bool { return !isStored[s.Result] }), nil
 }
 
-// share returns the spec of a graph, which is an earlier one if that is equal.
-func share(root ir.Value, specs map[artifact.Digest]*kernel.Spec) *kernel.Spec {
+// internSpec returns the spec of a graph, which is an earlier one if that is equal.
+func internSpec(root ir.Value, specs map[artifact.Digest]*kernel.Spec) *kernel.Spec {
 	spec, err := kernel.NewSpec(root)
 	if err != nil {
 		ir.Fail("%w", err)
@@ -114,7 +114,8 @@ func extract(result ir.Value, isStored map[ir.Value]bool, labels map[ir.Value]st
 					c.Args[i] = visit(arg)
 				}
 			}
-			if copies[n] = &c; n.Op == kernel.MatMul {
+			copies[n] = &c
+			if n.Op == kernel.MatMul {
 				step.Name, step.product = labels[n], n
 			}
 		}

@@ -110,7 +110,8 @@ func (x Index) DivMod(by dim.Expr) (quotient, remainder Index) {
 	extent := dim.Const(unknownExtent)
 	if plain {
 		var exact bool
-		if extent, exact = highest.Add(dim.Const(1)).DivExact(by); !exact {
+		extent, exact = highest.Add(dim.Const(1)).DivExact(by)
+		if !exact {
 			extent = highest.Div(by).Add(dim.Const(1))
 		}
 	}

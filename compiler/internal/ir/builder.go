@@ -34,11 +34,10 @@ const (
 	// maxRead is the most elements that a reduction or a product may read from one operand.
 	// An operand that is never stored, such as a padded or broadcast one, has no other limit.
 	maxRead = 1 << 38
-	// small is the most elements that are computed as soon as they are built.
-	// Larger constants wait, since most are never needed in that form.
-	small = 64
-	// So does a small one that takes more than this many elements to compute.
-	smallWork = 1 << 16
+	// A constant is folded as soon as it is built if it has at most maxEagerElements, and computing
+	// it takes under maxEagerWork. Others wait for the fold pass, since most are never needed in that form.
+	maxEagerElements = 64
+	maxEagerWork     = 1 << 16
 )
 
 // A Builder makes the nodes of one graph.
@@ -121,15 +120,15 @@ func (b *Builder) add(n kernel.Node) Value {
 	}
 	constant, work := IsConstant(&n, b.Known), int64(0)
 	if constant && n.Op != kernel.Const {
-		work = min(count, smallWork)
+		work = min(count, maxEagerWork)
 		for _, arg := range n.Args {
 			work += b.work[arg]
 		}
 	}
-	if constant && count <= small && work < smallWork && n.Op != kernel.Const && !broadcasts(&n) {
+	if constant && count <= maxEagerElements && work < maxEagerWork && n.Op != kernel.Const && !broadcasts(&n) {
 		return b.Const(b.interpret(&n, kernel.Bindings{}))
 	}
-	if sizes := b.onSizes(&n); sizes != nil {
+	if sizes := b.foldSizes(&n); sizes != nil {
 		return sizes
 	}
 	key := identity(&n)
@@ -139,20 +138,22 @@ func (b *Builder) add(n kernel.Node) Value {
 	if len(b.shared) == maxNodes {
 		Fail("the graph is over the limit of %d primitives", maxNodes)
 	}
-	switch b.shared[key], b.Labels[&n] = &n, b.Label; {
+	b.shared[key], b.Labels[&n] = &n, b.Label
+	switch {
 	case constant:
-		b.work[&n] = min(work, smallWork)
+		b.work[&n] = min(work, maxEagerWork)
 	case n.Op == kernel.MatMul, n.Op == kernel.Scan, n.Op == kernel.Scatter, n.Op == kernel.TopK:
 		// Fusion counts all tasks, but a model that is far too large should not get that far.
-		if b.tasks++; b.tasks > MaxTasks {
+		b.tasks++
+		if b.tasks > MaxTasks {
 			Fail("the model needs too many tasks; the limit is %d", MaxTasks)
 		}
 	}
 	return &n
 }
 
-// identity is the same for nodes with equal fields. Their arguments, and data
-// that is not small, count by address.
+// identity is the key for common subexpression elimination: it is the same for nodes with
+// equal fields. Arguments, and large data, are compared by address.
 func identity(n Value) artifact.Digest {
 	key := make([]byte, 0, 256)
 	number := func(v int64) { key = binary.AppendVarint(key, v) }
@@ -176,7 +177,7 @@ func identity(n Value) artifact.Digest {
 	for _, step := range n.Steps {
 		number(step)
 	}
-	if len(n.Data) > 8*small {
+	if len(n.Data) > 8*maxEagerElements {
 		number(int64(reflect.ValueOf(&n.Data[0]).Pointer()))
 	} else {
 		key = append(key, n.Data...)

@@ -99,15 +99,16 @@ func (s *search) outcomes(slack dim.Expr, relation string) (canHold, canFail boo
 	return high >= 0, low < 0
 }
 
-// first returns the first size of a symbol, going from one size to another in either
-// direction, that possible does not rule out. It calls possible with the symbol's range cut down.
+// first scans a symbol's sizes, up or down, starting at from, and returns the first that
+// possible does not rule out. It calls possible with the symbol's range narrowed.
 func (s *search) first(symbol int, from, to int64, possible func() bool) (size int64, found bool) {
 	return s.bisect(symbol, from, to, possible, max(s.left-searchSteps, 0))
 }
 
-// bisect gives up, and rules out nothing more, once the steps left have fallen to floor.
+// bisect gives up, and rules out nothing more, once the steps left are down to floor.
 func (s *search) bisect(symbol int, from, to int64, possible func() bool, floor int) (size int64, found bool) {
-	if s.left--; s.left < floor {
+	s.left--
+	if s.left < floor {
 		return from, true
 	}
 	low, high := s.Low[symbol], s.High[symbol]
@@ -121,7 +122,8 @@ func (s *search) bisect(symbol int, from, to int64, possible func() bool, floor 
 	if to < from {
 		next = -1
 	}
-	if size, found = s.bisect(symbol, from, middle, possible, floor); found {
+	size, found = s.bisect(symbol, from, middle, possible, floor)
+	if found {
 		return size, true
 	}
 	return s.bisect(symbol, middle+next, to, possible, floor)

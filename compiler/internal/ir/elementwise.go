@@ -56,15 +56,15 @@ func (b *Builder) Cast(x Value, dtype artifact.DType) Value {
 	return b.elementwise(kernel.Cast, dtype, []Value{x})
 }
 
-// Copy returns x computed anew, so that a matrix product finds it stored in
-// the order of its own axes.
+// Copy returns a copy of x, which is never simplified away, so that a matrix
+// product reads it stored contiguously.
 func (b *Builder) Copy(x Value) Value {
 	return b.add(kernel.Node{Op: kernel.Cast, DType: x.DType, Shape: x.Shape, Args: []Value{x}})
 }
 
 func (b *Builder) elementwise(op kernel.Op, dtype artifact.DType, args []Value) Value {
 	shape := args[0].Shape
-	// Compute once what every operand only repeats.
+	// If every operand is broadcast along an axis, compute one slice and broadcast that.
 	for axis := range shape {
 		if !slices.ContainsFunc(args, func(x Value) bool { return !broadcastsAlong(x, axis) }) {
 			once := make([]Value, len(args))

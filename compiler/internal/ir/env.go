@@ -9,9 +9,9 @@ import (
 // MaxSize is the largest that an open axis may be, which keeps products of a few in range.
 const MaxSize = 1 << 31
 
-// An Env answers questions about symbolic sizes from an example, and records
-// each answer that the symbols' ranges do not already imply. The compiled code
-// is right for exactly the inputs that satisfy those facts.
+// An Env answers questions about symbolic sizes from an example, like PyTorch's ShapeEnv.
+// To rely on an answer is to record it as a fact, unless the symbols' ranges imply it.
+// The facts become the entry's guards: its code is right for the inputs that satisfy them.
 type Env struct {
 	Example, Low, High []int64 // indexed by symbol
 	Facts              []Fact
@@ -21,8 +21,11 @@ type Env struct {
 	// Label names the part of the model that is being built.
 	Label string
 
-	relied map[string]bool // the text of each fact
+	assumed map[string]bool // the text of each fact
 }
+
+// NewEnv returns an Env with no symbols.
+func NewEnv() *Env { return &Env{Solved: map[int]Solution{}, assumed: map[string]bool{}} }
 
 // A Solution is a symbol's value in terms of earlier ones, and the Label that called for it.
 type Solution struct {
@@ -61,11 +64,11 @@ func (env *Env) Equal(a, b dim.Expr) bool {
 	}
 	if env.Hint(a) != env.Hint(b) {
 		if !env.implied(a, b, 1) && !env.implied(b, a, 1) {
-			env.rely(a, "!=", b)
+			env.assume(a, "!=", b)
 		}
 		return false
 	}
-	env.rely(a, "==", b)
+	env.assume(a, "==", b)
 	env.solve(a.Sub(b))
 	return true
 }
@@ -77,7 +80,7 @@ func (env *Env) LessEqual(a, b dim.Expr) bool {
 		a, b, gap = b, a, 1
 	}
 	if !env.implied(a, b, gap) {
-		env.rely(a.Add(dim.Const(gap)), "<=", b)
+		env.assume(a.Add(dim.Const(gap)), "<=", b)
 	}
 	return holds
 }
@@ -119,13 +122,10 @@ func (env *Env) implied(a, b dim.Expr, gap int64) bool {
 	return okA && okB && highA < lowB
 }
 
-func (env *Env) rely(left dim.Expr, relation string, right dim.Expr) {
+func (env *Env) assume(left dim.Expr, relation string, right dim.Expr) {
 	fact := Fact{left, relation, right, env.Label}
-	if text := fact.Left.String() + fact.Relation + fact.Right.String(); !env.relied[text] {
-		if env.relied == nil {
-			env.relied = map[string]bool{}
-		}
-		env.Facts, env.relied[text] = append(env.Facts, fact), true
+	if text := fact.Left.String() + fact.Relation + fact.Right.String(); !env.assumed[text] {
+		env.Facts, env.assumed[text] = append(env.Facts, fact), true
 	}
 	// A limit on a symbol, such as a transformer's longest sequence, narrows its range.
 	slack := fact.Right.Sub(fact.Left)
@@ -142,7 +142,7 @@ func (env *Env) rely(left dim.Expr, relation string, right dim.Expr) {
 	}
 }
 
-// solve uses the fact that zero is 0 to express its last symbol by earlier ones.
+// solve takes an expression that is known to be 0, and solves for its last symbol if it can.
 func (env *Env) solve(zero dim.Expr) {
 	symbols := zero.Symbols()
 	if len(symbols) == 0 {
@@ -151,9 +151,6 @@ func (env *Env) solve(zero dim.Expr) {
 	last := symbols[len(symbols)-1]
 	for _, value := range []dim.Expr{dim.Symbol(last).Sub(zero), dim.Symbol(last).Add(zero)} {
 		if _, solved := env.Solved[last]; !solved && !slices.Contains(value.Symbols(), last) {
-			if env.Solved == nil {
-				env.Solved = map[int]Solution{}
-			}
 			env.Solved[last] = Solution{value, env.Label}
 		}
 	}

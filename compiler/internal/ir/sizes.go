@@ -35,15 +35,15 @@ func (b *Builder) Exprs(x Value) []dim.Expr {
 	return Shape(kernel.Ints(b.Evaluate(x))...)
 }
 
-// onSizes computes n if it is a small function of symbolic sizes, or returns nil.
-func (b *Builder) onSizes(n Value) Value {
+// foldSizes computes n if it is a small function of symbolic sizes, or returns nil.
+func (b *Builder) foldSizes(n Value) Value {
 	if !slices.ContainsFunc(n.Args, func(arg Value) bool { return arg.Op == kernel.Sizes }) {
 		return nil
 	}
 	for i, x := range append([]Value{n}, n.Args...) {
 		count, static := x.Count().Int()
 		integer := x.DType == artifact.Int64 || x.DType == artifact.Int32 || x.DType == artifact.Bool
-		if !static || count > small || !integer || i > 0 && x.Op != kernel.Sizes && !b.Known(x) {
+		if !static || count > maxEagerElements || !integer || i > 0 && x.Op != kernel.Sizes && !b.Known(x) {
 			return nil
 		}
 	}
@@ -109,7 +109,7 @@ func (b *Builder) mapSizes(n Value) []dim.Expr {
 		switch n.Op {
 		case kernel.Cast:
 			if n.DType == artifact.Bool {
-				results[i] = truth(!b.Equal(x, dim.Expr{}))
+				results[i] = boolExpr(!b.Equal(x, dim.Expr{}))
 			}
 		case kernel.Neg:
 			results[i] = dim.Expr{}.Sub(x)
@@ -140,11 +140,11 @@ func (b *Builder) combine(op kernel.Op, x, y dim.Expr) (dim.Expr, bool) {
 	case kernel.Min:
 		return b.Min(x, y), true
 	case kernel.Equal:
-		return truth(b.Equal(x, y)), true
+		return boolExpr(b.Equal(x, y)), true
 	case kernel.Less:
-		return truth(b.Less(x, y)), true
+		return boolExpr(b.Less(x, y)), true
 	case kernel.LessEqual:
-		return truth(b.LessEqual(x, y)), true
+		return boolExpr(b.LessEqual(x, y)), true
 	case kernel.Div, kernel.Rem:
 		if !b.Less(dim.Expr{}, y) {
 			break
@@ -161,7 +161,7 @@ func (b *Builder) combine(op kernel.Op, x, y dim.Expr) (dim.Expr, bool) {
 	return dim.Expr{}, false
 }
 
-func truth(holds bool) dim.Expr {
+func boolExpr(holds bool) dim.Expr {
 	if holds {
 		return dim.Const(1)
 	}

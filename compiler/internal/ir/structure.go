@@ -70,7 +70,7 @@ func (b *Builder) Pad(x, fill Value, before, after []dim.Expr) Value {
 			return b.Pad(moved[0], fill, permute(before, order), permute(after, order))
 		})
 	}
-	// An amount of 0 in the example counts as padding, which other sizes are likelier to need than a cut.
+	// An amount that is 0 in the example is guarded as >= 0, since other sizes more often pad than cut.
 	positive := func(e dim.Expr) dim.Expr {
 		if b.Less(e, dim.Expr{}) {
 			return dim.Expr{}
@@ -119,7 +119,8 @@ func (b *Builder) Concat(axis int, parts ...Value) Value {
 			!slices.EqualFunc(With(x.Shape, axis, dim.Expr{}), With(first.Shape, axis, dim.Expr{}), b.Equal) {
 			Fail("cannot join %v%v and %v%v along axis %d", first.DType, b.Hints(first.Shape), x.DType, b.Hints(x.Shape), axis)
 		}
-		if total = total.Add(x.Shape[axis]); !x.Shape[axis].Is(0) {
+		total = total.Add(x.Shape[axis])
+		if !x.Shape[axis].Is(0) {
 			kept = append(kept, b.Expand(x, With(first.Shape, axis, x.Shape[axis])))
 		}
 	}

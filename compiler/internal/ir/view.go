@@ -50,7 +50,7 @@ func (b *Builder) View(x Value, start []dim.Expr, walks []Walk) Value {
 			}
 		}
 	}
-	if same := squeezing(n.Args[0], n.Shape); same != nil && slices.Equal(same.Axes, n.Axes) &&
+	if same := squeezeView(n.Args[0], n.Shape); same != nil && slices.Equal(same.Axes, n.Axes) &&
 		slices.Equal(same.Steps, n.Steps) && SameShape(same.Dims, n.Dims) {
 		return b.reshape(n.Args[0], n.Shape)
 	}
@@ -63,14 +63,14 @@ func asView(x Value) Value {
 	case kernel.View:
 		return x
 	case kernel.Reshape:
-		return squeezing(x.Args[0], x.Shape)
+		return squeezeView(x.Args[0], x.Shape)
 	}
 	return nil
 }
 
-// squeezing returns the view of x with a shape that differs from x's only in
+// squeezeView returns the view of x with a shape that differs from x's only in
 // axes of size 1, and nil for any other shape.
-func squeezing(x Value, shape []dim.Expr) Value {
+func squeezeView(x Value, shape []dim.Expr) Value {
 	view := &kernel.Node{Op: kernel.View, Shape: shape, Args: []Value{x}, Dims: make([]dim.Expr, len(x.Shape))}
 	axes := slices.DeleteFunc(Axes(0, len(x.Shape)), func(axis int) bool { return x.Shape[axis].Is(1) })
 	for _, size := range shape {
@@ -100,7 +100,7 @@ func (b *Builder) Reshape(x Value, shape ...dim.Expr) Value {
 	if x.Op != kernel.View {
 		return b.reshape(x, shape)
 	}
-	if view := squeezing(x, shape); view != nil {
+	if view := squeezeView(x, shape); view != nil {
 		return b.View(x, nil, walksOf(view))
 	}
 	if source := x.Args[0]; source.Count().Is(1) {
@@ -185,12 +185,12 @@ func (b *Builder) Expand(x Value, shape []dim.Expr) Value {
 	if SameShape(x.Shape, shape) {
 		return x
 	}
-	return b.View(x, nil, b.spread(x.Shape, shape))
+	return b.View(x, nil, b.broadcastWalks(x.Shape, shape))
 }
 
-// spread returns the walks that broadcast one shape to another, and relies on
+// broadcastWalks returns the walks that broadcast one shape to another, and relies on
 // each size being the same or 1, as it is in the example.
-func (b *Builder) spread(from, to []dim.Expr) []Walk {
+func (b *Builder) broadcastWalks(from, to []dim.Expr) []Walk {
 	walks, extra := make([]Walk, len(to)), len(to)-len(from)
 	fits := extra >= 0
 	for i, size := range to {
@@ -222,7 +222,7 @@ func (b *Builder) Broadcast(shapes ...[]dim.Expr) []dim.Expr {
 		}
 	}
 	for _, shape := range shapes {
-		b.spread(shape, joint)
+		b.broadcastWalks(shape, joint)
 	}
 	return joint
 }

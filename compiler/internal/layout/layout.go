@@ -56,7 +56,8 @@ func Place(ctx context.Context, env *ir.Env, steps []Step, outputs []ir.Value, l
 		b.graph.Ops = append(b.graph.Ops, b.op(step))
 	}
 	var err error
-	if b.tied, err = planner.Constrain(b.graph, planner.Rules{Level: level, BufferAlignment: artifact.Alignment}); err != nil {
+	b.tied, err = planner.Constrain(b.graph, planner.Rules{Level: level, BufferAlignment: artifact.Alignment})
+	if err != nil {
 		return nil, err
 	}
 	problem, roots := b.tied.Problem()
@@ -151,7 +152,7 @@ func (b *builder) tasks(roots []int) *Layout {
 			}
 			task.Reads = append(task.Reads, operand)
 		}
-		// The planner orders the users of the arena; those of an output simply take turns.
+		// The planner orders the tasks that use the arena. Those that use one output run in sequence.
 		for _, operand := range slices.Concat(task.Reads, task.Writes) {
 			if operand.Space != artifact.OutputSpace {
 				continue
@@ -174,8 +175,8 @@ func computes(n ir.Value) bool {
 	return !slices.Contains(moves, n.Op) && (n.Op != kernel.Cast || n.DType != n.Args[0].DType)
 }
 
-// operand follows a tensor's ties up to the memory that holds it. It keeps each
-// step in places, since a chain of results may all lie in the first.
+// operand follows a tensor's ties up to the memory that holds it. It memoises
+// in places, since a long chain of in-place results may all lie in one buffer.
 func (b *builder) operand(t int, places map[int]artifact.Operand) artifact.Operand {
 	operand, known := places[t]
 	switch tie, tied := b.tied.Tie(t); {

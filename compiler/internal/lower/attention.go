@@ -10,8 +10,8 @@ import (
 
 func attention() table { return table{"Attention": attend, "RotaryEmbedding": rotate} }
 
-// heads gives x the axes [batch, head, position, feature].
-func (c *call) heads(x ir.Value, attribute string) ir.Value {
+// splitHeads gives x the axes [batch, head, position, feature].
+func (c *call) splitHeads(x ir.Value, attribute string) ir.Value {
 	count := dim.Const(c.integer(attribute, 0))
 	if len(x.Shape) == 4 {
 		return x
@@ -19,21 +19,22 @@ func (c *call) heads(x ir.Value, attribute string) ir.Value {
 	return c.MoveAxis(c.Reshape(x, x.Shape[0], x.Shape[1], count, x.Shape[2].Div(count)), 2, 1)
 }
 
-// unheads gives a result the form that the first input has.
-func (c *call) unheads(y ir.Value) ir.Value {
-	if y = c.Cast(y, c.in[0].DType); c.rank() == 4 {
+// mergeHeads gives a result the rank and type of the first input.
+func (c *call) mergeHeads(y ir.Value) ir.Value {
+	y = c.Cast(y, c.in[0].DType)
+	if c.rank() == 4 {
 		return y
 	}
 	return c.Reshape(c.MoveAxis(y, 1, 2), y.Shape[0], y.Shape[2], y.Shape[1].Mul(y.Shape[3]))
 }
 
 func attend(c *call) ir.Value {
-	q, k, v := c.heads(c.in[0], "q_num_heads"), c.heads(c.in[1], "kv_num_heads"), c.heads(c.in[2], "kv_num_heads")
+	q, k, v := c.splitHeads(c.in[0], "q_num_heads"), c.splitHeads(c.in[1], "kv_num_heads"), c.splitHeads(c.in[2], "kv_num_heads")
 	past := zero
 	if pastK := c.optional(4); pastK != nil {
 		past, k, v = pastK.Shape[2], c.Concat(2, pastK, k), c.Concat(2, c.in[5], v)
 	}
-	c.also(k, v)
+	c.addOutputs(k, v)
 	// Several query heads may share one head of keys and values.
 	shared := func(x ir.Value) ir.Value {
 		x = c.Unsqueeze(c.Wide(x), 2)
@@ -49,7 +50,7 @@ func attend(c *call) ir.Value {
 	}
 	middle := softCap(raw)
 	masked := c.mask(middle, past)
-	if c.opset < 25 { // the mask comes before the cap, which must not uncover what it hides
+	if c.opset < 25 { // the mask comes before the cap, which must leave masked scores at -Inf
 		middle = c.mask(raw, past)
 		masked = c.Where(c.Map(kernel.Equal, middle, math.Inf(-1)), middle, softCap(middle))
 	}
@@ -57,10 +58,10 @@ func attend(c *call) ir.Value {
 		masked = c.Cast(masked, precision)
 	}
 	// A query that may attend to nothing gives zeros.
-	blind := c.Map(kernel.Equal, c.Reduce(kernel.Max, masked, 3), math.Inf(-1))
-	weights := c.Cast(c.Where(blind, 0, c.softmax(masked, 3)), raw.DType)
-	c.also(c.Cast([]ir.Value{raw, middle, masked, weights}[c.integer("qk_matmul_output_mode", 0)], q.DType))
-	return c.unheads(c.MatMul(weights, shared(v)))
+	allMasked := c.Map(kernel.Equal, c.Reduce(kernel.Max, masked, 3), math.Inf(-1))
+	weights := c.Cast(c.Where(allMasked, 0, c.softmax(masked, 3)), raw.DType)
+	c.addOutputs(c.Cast([]ir.Value{raw, middle, masked, weights}[c.integer("qk_matmul_output_mode", 0)], q.DType))
+	return c.mergeHeads(c.MatMul(weights, shared(v)))
 }
 
 // mask applies all that limits which keys a query sees.
@@ -96,7 +97,7 @@ func (c *call) mask(scores ir.Value, past dim.Expr) ir.Value {
 }
 
 func rotate(c *call) ir.Value {
-	x := c.heads(c.in[0], "num_heads")
+	x := c.splitHeads(c.in[0], "num_heads")
 	features, rotated := x.Shape[3], dim.Const(c.integer("rotary_embedding_dim", 0))
 	if rotated.Is(0) {
 		rotated = features
@@ -120,5 +121,5 @@ func rotate(c *call) ir.Value {
 	turned := c.Concat(pairAxis,
 		c.Unsqueeze(c.Sub(c.Mul(cos, re), c.Mul(sin, im)), pairAxis),
 		c.Unsqueeze(c.Add(c.Mul(sin, re), c.Mul(cos, im)), pairAxis))
-	return c.unheads(c.Concat(3, c.Reshape(turned, ir.With(x.Shape, 3, rotated)...), c.Slice(x, 3, rotated, features.Sub(rotated), 1)))
+	return c.mergeHeads(c.Concat(3, c.Reshape(turned, ir.With(x.Shape, 3, rotated)...), c.Slice(x, 3, rotated, features.Sub(rotated), 1)))
 }

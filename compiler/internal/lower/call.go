@@ -27,11 +27,11 @@ var (
 	one  = dim.Const(1)
 )
 
-// also adds outputs after the first.
-func (c *call) also(outputs ...ir.Value) { c.others = append(c.others, outputs...) }
+// addOutputs adds outputs after the first.
+func (c *call) addOutputs(outputs ...ir.Value) { c.others = append(c.others, outputs...) }
 
 func (c *call) all(outputs []ir.Value) ir.Value {
-	c.also(outputs[1:]...)
+	c.addOutputs(outputs[1:]...)
 	return outputs[0]
 }
 
@@ -133,7 +133,8 @@ func (c *call) axis(name string, otherwise int64) int {
 func (c *call) axes(list []dim.Expr, rank int) []int {
 	axes := make([]int, len(list))
 	for i, e := range list {
-		if axes[i] = wrap(c.Pin(e), rank); slices.Contains(axes[:i], axes[i]) {
+		axes[i] = wrap(c.Pin(e), rank)
+		if slices.Contains(axes[:i], axes[i]) {
 			ir.Fail("axis %d is repeated", axes[i])
 		}
 	}

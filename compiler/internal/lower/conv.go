@@ -78,23 +78,24 @@ func convTranspose(c *call) ir.Value {
 	w, mode, groups := c.convWindow(), c.autoPad(), dim.Const(c.integer("group", 1))
 	x, weights, n := c.channelsLast(c.in[0]), c.in[1], len(w.size)
 	extra, wanted := c.integers("output_padding", make([]int64, n)...), c.integers("output_shape")
-	nothing, none := c.Scalar(x.DType, 0), make([]dim.Expr, n+3)
+	zeroFill, none := c.Scalar(x.DType, 0), make([]dim.Expr, n+3)
 	for i := range n {
 		size, stride := x.Shape[1+i], dim.Const(w.stride[i])
-		full := size.Sub(one).Mul(stride).Add(w.reach(i)).Add(dim.Const(extra[i]))
+		full := size.Sub(one).Mul(stride).Add(w.dilatedSize(i)).Add(dim.Const(extra[i]))
 		switch {
 		case len(wanted) > 0:
 			cut := full.Sub(dim.Const(wanted[len(wanted)-n+i]))
-			if w.before[i], w.after[i] = share(cut, mode == "SAME_UPPER"); c.Less(cut, zero) {
+			w.before[i], w.after[i] = splitPadding(cut, mode == "SAME_UPPER")
+			if c.Less(cut, zero) {
 				w.before[i], w.after[i] = zero, cut
 			}
 		case mode == "SAME_UPPER" || mode == "SAME_LOWER":
-			w.before[i], w.after[i] = share(c.Max(full.Sub(size.Mul(stride)), zero), mode == "SAME_UPPER")
+			w.before[i], w.after[i] = splitPadding(c.Max(full.Sub(size.Mul(stride)), zero), mode == "SAME_UPPER")
 		}
-		border := w.reach(i).Sub(one)
+		border := w.dilatedSize(i).Sub(one)
 		w.before[i] = border.Sub(w.before[i])
 		w.after[i] = border.Sub(w.after[i]).Add(dim.Const(extra[i])).Sub(stride.Sub(one))
-		spread := c.Pad(c.Unsqueeze(x, 2+i), nothing, none, ir.With(none, 2+i, stride.Sub(one)))
+		spread := c.Pad(c.Unsqueeze(x, 2+i), zeroFill, none, ir.With(none, 2+i, stride.Sub(one)))
 		x = c.Reshape(spread, ir.With(x.Shape, 1+i, size.Mul(stride))...)
 		weights = c.Slice(weights, 2+i, dim.Const(w.size[i]-1), dim.Const(w.size[i]), -1)
 	}

@@ -109,7 +109,7 @@ func (c *call) isNaN(x ir.Value) ir.Value { return c.Not(c.Map(kernel.Equal, x, 
 func (c *call) modulo(x, y ir.Value) ir.Value {
 	r := c.Map(kernel.Rem, x, y)
 	if x.Op == kernel.Sizes && c.Known(y) && y.Count().Is(1) && c.floats(y)[0] > 0 {
-		return c.Map(kernel.Rem, c.Add(r, y), y) // stays an expression, and asks nothing about r
+		return c.Map(kernel.Rem, c.Add(r, y), y) // stays an expression, and needs no guard on r's sign
 	}
 	differs := c.Map(kernel.Xor, c.Map(kernel.Less, r, 0), c.Map(kernel.Less, y, 0))
 	return c.Where(c.Map(kernel.And, differs, c.Not(c.Map(kernel.Equal, r, 0))), c.Add(r, y), r)
@@ -142,9 +142,7 @@ func activations() table {
 		},
 		"Shrink": func(c *call, x ir.Value) ir.Value {
 			lambda, bias := c.float("lambd", 0.5), c.float("bias", 0)
-			if !x.DType.IsFloat() {
-				x = c.Cast(x, artifact.Float64)
-			}
+			x = c.real(x)
 			return c.Where(c.Map(kernel.Less, x, -lambda), c.Add(x, bias), c.Where(c.Map(kernel.Less, lambda, x), c.Sub(x, bias), 0))
 		},
 		"Gelu": func(c *call, x ir.Value) ir.Value {

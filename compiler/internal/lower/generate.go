@@ -101,13 +101,13 @@ func dropout(c *call) ir.Value {
 		if c.opset < 10 {
 			mask = x.DType
 		}
-		c.also(c.Expand(c.Scalar(mask, 1), x.Shape))
+		c.addOutputs(c.Expand(c.Scalar(mask, 1), x.Shape))
 		return x
 	}
 	if given := c.optional(1); given != nil {
 		ratio = c.Cast(given, artifact.Float32)
 	}
 	kept := c.Map(kernel.LessEqual, ratio, c.random(x.Shape))
-	c.also(kept)
+	c.addOutputs(kept)
 	return c.Where(kept, c.Div(x, c.Cast(c.Sub(1, ratio), x.DType)), 0)
 }

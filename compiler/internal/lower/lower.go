@@ -24,7 +24,7 @@ const (
 // maxDepth bounds how deeply local functions and branches call each other.
 const maxDepth = 64
 
-// An operator returns its first output, and gives any others to [call.also].
+// An operator returns its first output, and gives any others to [call.addOutputs].
 type (
 	operator func(*call) ir.Value
 	table    = map[string]operator
@@ -153,7 +153,8 @@ func (w *lowering) graph(g *onnx.Graph, s *scope) []ir.Value {
 	w.nodes(g.Nodes, s)
 	outputs := make([]ir.Value, len(g.Outputs))
 	for i, param := range g.Outputs {
-		if outputs[i] = s.get(param.Name); outputs[i] == nil {
+		outputs[i] = s.get(param.Name)
+		if outputs[i] == nil {
 			ir.Fail("the output %q has no value", param.Name)
 		}
 	}
@@ -161,7 +162,8 @@ func (w *lowering) graph(g *onnx.Graph, s *scope) []ir.Value {
 }
 
 func (w *lowering) nodes(nodes []*onnx.Node, s *scope) {
-	if w.depth++; w.depth > 1+maxDepth {
+	w.depth++
+	if w.depth > 1+maxDepth {
 		ir.Fail("functions or branches are nested more than %d deep", maxDepth)
 	}
 	for _, n := range nodes {
@@ -179,7 +181,8 @@ func (w *lowering) nodes(nodes []*onnx.Node, s *scope) {
 }
 
 func (w *lowering) node(n *onnx.Node, s *scope) {
-	if w.calls++; w.calls > onnx.MaxNodes {
+	w.calls++
+	if w.calls > onnx.MaxNodes {
 		ir.Fail("the model expands to more than %d operators", onnx.MaxNodes)
 	}
 	c := &call{lowering: w, node: n, scope: s, attributes: map[string]*onnx.Attribute{}, read: map[string]bool{}}

@@ -20,7 +20,7 @@ func normalizations() table {
 		"LayerNormalization": func(c *call) ir.Value {
 			y, mean, scale := c.standardize(c.stashed(c.in[0]), ir.Axes(c.axis("axis", -1), c.rank())...)
 			stash := c.dtype("stash_type", artifact.Float32)
-			c.also(c.Cast(mean, stash), c.Cast(scale, stash))
+			c.addOutputs(c.Cast(mean, stash), c.Cast(scale, stash))
 			return c.affine(c.Cast(y, c.in[0].DType), c.in[1], c.optional(2))
 		},
 		"RMSNormalization": func(c *call) ir.Value {
@@ -36,7 +36,8 @@ func normalizations() table {
 			x, groups := c.in[0], dim.Const(c.required("num_groups").Ints[0])
 			grouped := c.Reshape(c.stashed(x), x.Shape[0], groups, x.Shape[1].Div(groups).Mul(dim.Product(x.Shape[2:]...)))
 			y, _, _ := c.standardize(grouped, 2)
-			if y = c.Cast(y, x.DType); c.opset < 21 { // a scale for each group, not each channel
+			y = c.Cast(y, x.DType)
+			if c.opset < 21 { // a scale for each group, not each channel
 				return c.Reshape(c.affine(y, c.Along(c.in[1], 1, 3), c.Along(c.in[2], 1, 3)), x.Shape...)
 			}
 			return c.affine(c.Reshape(y, x.Shape...), c.perChannel(c.in[1]), c.perChannel(c.in[2]))
@@ -63,7 +64,7 @@ func normalizations() table {
 	}
 }
 
-// alongAxis lowers Softmax and its kin, which before opset 13 work on all the axes from axis on.
+// alongAxis lowers Softmax, LogSoftmax and Hardmax, which before opset 13 work on all the axes from axis on.
 func alongAxis(f func(c *call, x ir.Value, axis int) ir.Value) operator {
 	return func(c *call) ir.Value {
 		x := c.Wide(c.in[0])
@@ -106,7 +107,8 @@ func (c *call) inverseDeviation(variance ir.Value) ir.Value {
 }
 
 func (c *call) affine(x, scale, bias ir.Value) ir.Value {
-	if x = c.Mul(x, scale); bias != nil {
+	x = c.Mul(x, scale)
+	if bias != nil {
 		x = c.Add(x, bias)
 	}
 	return x
@@ -127,7 +129,7 @@ func batchNormalization(c *call) ir.Value {
 		variance = c.mean(c.Map(kernel.Pow, c.Sub(x, mean), 2), axes...)
 		for i, batch := range []ir.Value{mean, variance} {
 			running := c.Add(c.Mul(input(3+i), momentum), c.Mul(batch, 1-momentum))
-			c.also(c.Cast(c.Reshape(running, c.in[3+i].Shape...), c.in[3+i].DType))
+			c.addOutputs(c.Cast(c.Reshape(running, c.in[3+i].Shape...), c.in[3+i].DType))
 		}
 	}
 	return c.Cast(c.affine(c.Sub(x, mean), c.Mul(input(1), c.inverseDeviation(variance)), input(2)), c.in[0].DType)

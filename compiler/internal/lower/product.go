@@ -64,7 +64,7 @@ func einsum(c *call) ir.Value {
 	operands, uses, ellipsis := make([]labelled, len(terms)), map[rune]int{}, 0
 	for i, term := range terms {
 		hidden := len(c.in[i].Shape) - len(strings.Replace(term, "...", "", 1))
-		labels := spell(term, hidden)
+		labels := termLabels(term, hidden)
 		if len(labels) != len(c.in[i].Shape) {
 			ir.Fail("the term %q does not fit %d axes", term, len(c.in[i].Shape))
 		}
@@ -73,7 +73,7 @@ func einsum(c *call) ir.Value {
 		}
 		operands[i], ellipsis = c.diagonal(c.in[i], labels), max(ellipsis, hidden)
 	}
-	result := spell(right, ellipsis)
+	result := termLabels(right, ellipsis)
 	if !explicit {
 		for label, n := range uses {
 			if label < 0 || n == 1 {
@@ -93,7 +93,7 @@ func einsum(c *call) ir.Value {
 	return c.arrange(c.sumOthers(x, result), result)
 }
 
-func spell(term string, hidden int) []rune {
+func termLabels(term string, hidden int) []rune {
 	before, after, found := strings.Cut(term, "...")
 	labels := []rune(before)
 	for i := -hidden; found && i < 0; i++ {

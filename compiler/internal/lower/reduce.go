@@ -13,8 +13,8 @@ type reduction func(c *call, x ir.Value, axes ...int) ir.Value
 
 func reductions() table {
 	t := table{
-		"ArgMax":            func(c *call) ir.Value { return c.argument(kernel.Max) },
-		"ArgMin":            func(c *call) ir.Value { return c.argument(kernel.Min) },
+		"ArgMax":            func(c *call) ir.Value { return c.argBest(kernel.Max) },
+		"ArgMin":            func(c *call) ir.Value { return c.argBest(kernel.Min) },
 		"GlobalAveragePool": func(c *call) ir.Value { return c.mean(c.in[0], ir.Axes(2, c.rank())...) },
 		"GlobalMaxPool":     func(c *call) ir.Value { return c.Reduce(kernel.Max, c.in[0], ir.Axes(2, c.rank())...) },
 		"GlobalLpPool":      func(c *call) ir.Value { return c.norm(c.in[0], c.integer("p", 2), ir.Axes(2, c.rank())...) },
@@ -84,7 +84,7 @@ func (c *call) norm(x ir.Value, p int64, axes ...int) ir.Value {
 	return c.Map(kernel.Pow, c.sum(c.Map(kernel.Pow, c.Map(kernel.Abs, x), float64(p)), axes...), 1/float64(p))
 }
 
-func (c *call) argument(best kernel.Op) ir.Value {
+func (c *call) argBest(best kernel.Op) ir.Value {
 	x, axis := c.in[0], c.axis("axis", 0)
 	if c.Equal(x.Shape[axis], zero) {
 		ir.Fail("axis %d is empty", axis)
@@ -110,7 +110,8 @@ func cumSum(c *call) ir.Value {
 	if none := make([]dim.Expr, c.rank()); c.flag("exclusive") {
 		x = c.Pad(x, c.Scalar(x.DType, 0), ir.With(none, axis, one), ir.With(none, axis, dim.Const(-1)))
 	}
-	if x = c.Scan(kernel.Add, x, axis); reverse {
+	x = c.Scan(kernel.Add, x, axis)
+	if reverse {
 		x = c.Slice(x, axis, size.Sub(one), size, -1)
 	}
 	return x

@@ -53,7 +53,8 @@ func resize(c *call) ir.Value {
 		} else if scales[i] == 1 && r.transform != "tf_half_pixel_for_nn" {
 			continue
 		}
-		if r.scale = scales[i]; r.repeats() && wholeFactor(sizes[i], x.Shape[axis]) == r.scale && c.Less(zero, x.Shape[axis]) {
+		r.scale = scales[i]
+		if r.repeats() && wholeFactor(sizes[i], x.Shape[axis]) == r.scale && c.Less(zero, x.Shape[axis]) {
 			x = c.enlarge(&r, x, axis)
 			continue
 		}

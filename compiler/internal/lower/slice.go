@@ -22,11 +22,11 @@ func slice(c *call) ir.Value {
 	for i, axis := range axes {
 		size, step := x.Shape[axis], int64(1)
 		if len(steps) > 0 {
-			step = withinReach(c.Pin(steps[i]))
+			step = clampBound(c.Pin(steps[i]))
 		}
 		place := func(at, low, high dim.Expr) dim.Expr {
 			if n, static := at.Int(); static {
-				at = dim.Const(withinReach(n))
+				at = dim.Const(clampBound(n))
 			}
 			if c.Less(at, zero) {
 				at = at.Add(size)
@@ -44,7 +44,8 @@ func slice(c *call) ir.Value {
 			start = place(starts[i], zero, last)
 			count = ir.CeilDiv(start.Sub(place(ends[i], dim.Const(-1), last)), -step)
 		}
-		if count = c.Max(count, zero); max(step, -step) >= ir.MaxSize {
+		count = c.Max(count, zero)
+		if max(step, -step) >= ir.MaxSize {
 			count = dim.Const(c.Pin(count)) // at most 1, so the step never enters an address
 		}
 		x = c.Slice(x, axis, start, count, step)
@@ -52,9 +53,9 @@ func slice(c *call) ir.Value {
 	return x
 }
 
-// withinReach limits a slice's bound or step to a number that is still past any
+// clampBound limits a slice's bound or step to a number that is still past any
 // axis, and to which sizes can be added. Exporters write an int64's limits for "to the end".
-func withinReach(n int64) int64 { return min(max(n, -math.MaxInt64/4), math.MaxInt64/4) }
+func clampBound(n int64) int64 { return min(max(n, -math.MaxInt64/4), math.MaxInt64/4) }
 
 func split(c *call) ir.Value {
 	x, axis, sizes := c.in[0], c.axis("axis", 0), c.list("split", 1)
@@ -131,7 +132,8 @@ func centerCropPad(c *call) ir.Value {
 	before, after := make([]dim.Expr, c.rank()), make([]dim.Expr, c.rank())
 	for i, axis := range c.axesOrAll(ir.Shape(c.integers("axes")...)) {
 		extra := shape[i].Sub(x.Shape[axis])
-		if before[axis] = extra.Div(dim.Const(2)); c.Less(extra, zero) {
+		before[axis] = extra.Div(dim.Const(2))
+		if c.Less(extra, zero) {
 			before[axis] = ir.CeilDiv(extra, 2)
 		}
 		after[axis] = extra.Sub(before[axis])

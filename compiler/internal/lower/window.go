@@ -40,8 +40,8 @@ func (c *call) checkWindow(window []int64, over []dim.Expr) {
 	}
 }
 
-// reach is the extent that the window covers along one axis.
-func (w *window) reach(i int) dim.Expr {
+// dilatedSize is the extent that the window covers along one axis.
+func (w *window) dilatedSize(i int) dim.Expr {
 	return dim.Const(w.size[i] - 1).Mul(dim.Const(w.dilation[i])).Add(one)
 }
 
@@ -67,9 +67,10 @@ func (c *call) autoPad() string {
 	return c.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 }
 
-// share splits padding in two, with the odd one at the end or at the start.
-func share(total dim.Expr, oddAtEnd bool) (before, after dim.Expr) {
-	if before = total.Div(dim.Const(2)); !oddAtEnd {
+// splitPadding splits padding in two, with the odd one at the end or at the start.
+func splitPadding(total dim.Expr, oddAtEnd bool) (before, after dim.Expr) {
+	before = total.Div(dim.Const(2))
+	if !oddAtEnd {
 		before = total.Sub(before)
 	}
 	return before, total.Sub(before)
@@ -80,10 +81,10 @@ func (c *call) fit(w *window, sizes []dim.Expr, mode string, ceil bool) *window 
 	for i, size := range sizes {
 		stride := dim.Const(w.stride[i])
 		if mode == "SAME_UPPER" || mode == "SAME_LOWER" {
-			total := ir.CeilDiv(size, w.stride[i]).Sub(one).Mul(stride).Add(w.reach(i)).Sub(size)
-			w.before[i], w.after[i] = share(c.Max(total, zero), mode == "SAME_UPPER")
+			total := ir.CeilDiv(size, w.stride[i]).Sub(one).Mul(stride).Add(w.dilatedSize(i)).Sub(size)
+			w.before[i], w.after[i] = splitPadding(c.Max(total, zero), mode == "SAME_UPPER")
 		}
-		room := size.Add(w.before[i]).Add(w.after[i]).Sub(w.reach(i))
+		room := size.Add(w.before[i]).Add(w.after[i]).Sub(w.dilatedSize(i))
 		last := room.Div(stride)
 		// A further window counts only if it starts before the padding does.
 		if up := ir.CeilDiv(room, w.stride[i]); ceil && c.Less(up.Mul(stride), size.Add(w.before[i])) {
@@ -147,17 +148,17 @@ func maxPool(c *call) ir.Value {
 			slices.Reverse(shape[2:])
 			at = c.Take(c.Reshape(c.Transpose(c.Reshape(flat, shape...), order...), x.Count()), 0, at)
 		}
-		c.also(at)
+		c.addOutputs(at)
 	}
 	return c.pooled(w, c.Reduce(kernel.Max, values, w.axes()...))
 }
 
 func averagePool(c *call) ir.Value {
 	x, w := c.Wide(c.channelsLast(c.in[0])), c.poolWindow()
-	nothing := c.Scalar(x.DType, 0)
+	zeroFill := c.Scalar(x.DType, 0)
 	counted := c.Expand(c.Scalar(x.DType, 1), slices.Concat([]dim.Expr{one}, c.in[0].Shape[2:], []dim.Expr{one}))
 	counted = c.padSpatial(counted, c.Scalar(x.DType, float64(min(c.integer("count_include_pad", 0), 1))), w.before, w.after)
-	counted = c.padSpatial(counted, nothing, make([]dim.Expr, len(w.size)), w.overhang)
-	average := c.Div(c.sum(c.slide(w, c.padded(w, x, nothing)), w.axes()...), c.sum(c.slide(w, counted), w.axes()...))
+	counted = c.padSpatial(counted, zeroFill, make([]dim.Expr, len(w.size)), w.overhang)
+	average := c.Div(c.sum(c.slide(w, c.padded(w, x, zeroFill)), w.axes()...), c.sum(c.slide(w, counted), w.axes()...))
 	return c.pooled(w, c.Cast(average, c.in[0].DType))
 }

@@ -35,9 +35,9 @@ var (
 	}
 )
 
-// winogradFor returns the form that pays for a convolution, or nil. Narrow layers
-// cannot repay the transforms, and wide ones would wait for their larger weights.
-// The image's size has no say, so that all variants share those weights.
+// winogradFor returns the form that speeds up a convolution, or nil. With few channels the
+// transforms cost more than they save, and with many, loading the larger weights does.
+// The choice ignores the image's size, so that all variants share the transformed weights.
 func (c *call) winogradFor(w *window, weights ir.Value, groups dim.Expr) *winograd {
 	if !slices.Equal(w.size, []int64{3, 3}) || slices.Max(slices.Concat(w.stride, w.dilation)) > 1 ||
 		!groups.Is(1) || !c.Known(weights) || weights.DType != artifact.Float32 {

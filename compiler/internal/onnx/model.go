@@ -8,11 +8,13 @@ import (
 	"math"
 	"slices"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/artifactd/artifactd/artifact"
 )
 
 // Limits on a file. An item is a node, a value's name, an attribute or one of its
-// numbers, a tensor or an axis. It may take two bytes there, and a hundred times that here.
+// numbers, a tensor or an axis. It may take two bytes in the file, and a hundred times that in memory.
 const (
 	MaxNodes = 1_000_000
 	maxItems = 1 << 23
@@ -72,20 +74,19 @@ func Parse(data []byte, load Loader) (*Model, error) {
 	if len(data) == 0 {
 		return nil, errors.New("not an ONNX model: the file is empty")
 	}
-	// Every writer puts ir_version, field 1, first.
-	if data[0] != 1<<3 {
+	// Every writer puts ir_version first.
+	if uint64(data[0]) != protowire.EncodeTag(modelIRVersion, protowire.VarintType) {
 		return nil, errors.New("not an ONNX model" + guessFormat(data))
 	}
 	p.fields(data, func(f field) {
 		switch f.number {
-		case 7:
+		case modelGraph:
 			m.Graph = p.graph(f.bytes)
-		case 8:
-			domain, version := p.opset(f.bytes)
-			if qualify(domain, "") == "" {
+		case modelOpsetImport:
+			if domain, version := p.opset(f.bytes); isDefault(domain) {
 				m.Opset = version
 			}
-		case 25:
+		case modelFunctions:
 			m.Functions = append(m.Functions, p.function(f.bytes))
 		}
 	})
@@ -103,41 +104,48 @@ func Parse(data []byte, load Loader) (*Model, error) {
 func (p *parser) opset(data []byte) (domain string, version int64) {
 	p.fields(data, func(f field) {
 		switch f.number {
-		case 1:
+		case opsetDomain:
 			domain = string(f.bytes)
-		case 2:
+		case opsetVersion:
 			version = int64(f.value)
 		}
 	})
 	return domain, version
 }
 
-func qualify(domain, op string) string {
-	if domain == "" || domain == "ai.onnx" {
-		return op
+func isDefault(domain string) bool { return domain == "" || domain == "ai.onnx" }
+
+// qualify returns an operator's full name, as in [Node.Op].
+func qualify(domain, op, overload string) string {
+	if !isDefault(domain) {
+		op = domain + "." + op
 	}
-	return domain + "." + op
+	if overload != "" {
+		op += ":" + overload
+	}
+	return op
 }
 
 func (p *parser) graph(data []byte) *Graph {
 	g := &Graph{}
 	p.item()
-	if p.depth++; p.depth > 1+maxDepth {
+	p.depth++
+	if p.depth > 1+maxDepth {
 		p.fail(fmt.Errorf("graphs are nested more than %d deep", maxDepth))
 	}
 	supplied := map[string]bool{}
 	p.fields(data, func(f field) {
 		switch f.number {
-		case 1:
+		case graphNode:
 			g.Nodes = append(g.Nodes, p.node(f.bytes))
-		case 5:
+		case graphInitializer:
 			t := p.tensor(f.bytes)
 			g.Initializers, supplied[t.Name] = append(g.Initializers, t), true
-		case 11:
+		case graphInput:
 			g.Inputs = append(g.Inputs, p.param(f.bytes))
-		case 12:
+		case graphOutput:
 			g.Outputs = append(g.Outputs, p.param(f.bytes))
-		case 15:
+		case graphSparseInitializer:
 			p.fail(errors.New("sparse initializers are not supported"))
 		}
 	})
@@ -148,38 +156,32 @@ func (p *parser) graph(data []byte) *Graph {
 
 func (p *parser) node(data []byte) *Node {
 	n := &Node{}
-	if p.item(); p.nodes == MaxNodes {
+	p.item()
+	if p.nodes == MaxNodes {
 		p.fail(fmt.Errorf("the model has more than %d operators", MaxNodes))
 	}
 	p.nodes++
 	var domain, overload string
 	p.fields(data, func(f field) {
 		switch f.number {
-		case 1:
+		case nodeInput:
 			n.Inputs = append(n.Inputs, p.text(f))
-		case 2:
+		case nodeOutput:
 			n.Outputs = append(n.Outputs, p.text(f))
-		case 3:
+		case nodeName:
 			n.Name = string(f.bytes)
-		case 4:
+		case nodeOpType:
 			n.Op = string(f.bytes)
-		case 5:
+		case nodeAttribute:
 			n.Attributes = append(n.Attributes, p.attribute(f.bytes))
-		case 7:
+		case nodeDomain:
 			domain = string(f.bytes)
-		case 8:
-			overload = overloadSuffix(f.bytes)
+		case nodeOverload:
+			overload = string(f.bytes)
 		}
 	})
-	n.Op = qualify(domain, n.Op) + overload
+	n.Op = qualify(domain, n.Op, overload)
 	return n
-}
-
-func overloadSuffix(name []byte) string {
-	if len(name) == 0 {
-		return ""
-	}
-	return ":" + string(name)
 }
 
 func (p *parser) function(data []byte) *Function {
@@ -188,23 +190,23 @@ func (p *parser) function(data []byte) *Function {
 	var domain, overload string
 	p.fields(data, func(f field) {
 		switch f.number {
-		case 1:
+		case functionName:
 			fn.Op = string(f.bytes)
-		case 4:
+		case functionInput:
 			fn.Inputs = append(fn.Inputs, p.text(f))
-		case 5:
+		case functionOutput:
 			fn.Outputs = append(fn.Outputs, p.text(f))
-		case 7:
+		case functionNode:
 			fn.Nodes = append(fn.Nodes, p.node(f.bytes))
-		case 10:
+		case functionDomain:
 			domain = string(f.bytes)
-		case 11:
+		case functionAttributeProto:
 			fn.Defaults = append(fn.Defaults, p.attribute(f.bytes))
-		case 13:
-			overload = overloadSuffix(f.bytes)
+		case functionOverload:
+			overload = string(f.bytes)
 		}
 	})
-	fn.Op = qualify(domain, fn.Op) + overload
+	fn.Op = qualify(domain, fn.Op, overload)
 	return fn
 }
 
@@ -214,32 +216,32 @@ func (p *parser) attribute(data []byte) *Attribute {
 	var kind uint64
 	p.fields(data, func(f field) {
 		switch f.number {
-		case 1:
+		case attributeName:
 			a.Name = string(f.bytes)
-		case 2, 7:
+		case attributeF, attributeFloats:
 			p.fixed32s(f, func(bits uint32) {
 				p.item()
 				a.Floats = append(a.Floats, float64(math.Float32frombits(bits)))
 			})
-		case 3, 8:
+		case attributeI, attributeInts:
 			a.Ints = p.ints(a.Ints, f)
-		case 4, 9:
+		case attributeS, attributeStrings:
 			a.Strings = append(a.Strings, p.text(f))
-		case 5:
+		case attributeT:
 			a.Tensor = p.tensor(f.bytes)
-		case 6:
+		case attributeG:
 			a.Graph = p.graph(f.bytes)
-		case 20:
+		case attributeType:
 			kind = f.value
-		case 21:
+		case attributeRefAttrName:
 			a.Ref = string(f.bytes)
 		}
 	})
 	// A proto3 writer leaves a zero out.
 	switch {
-	case kind == 1 && a.Floats == nil:
+	case kind == attributeTypeFloat && a.Floats == nil:
 		a.Floats = []float64{0}
-	case kind == 2 && a.Ints == nil:
+	case kind == attributeTypeInt && a.Ints == nil:
 		a.Ints = []int64{0}
 	}
 	return a
@@ -249,18 +251,19 @@ func (p *parser) param(data []byte) artifact.Param {
 	var param artifact.Param
 	var elementType uint64
 	p.item()
-	p.within(data, []int{1}, func(f field) { param.Name = string(f.bytes) })
-	p.within(data, []int{2, 1, 1}, func(f field) { elementType = f.value })
-	p.within(data, []int{2, 1, 2}, func(shape field) {
+	p.within(data, []int{valueInfoName}, func(f field) { param.Name = string(f.bytes) })
+	p.within(data, []int{valueInfoType, typeTensorType, tensorTypeElemType}, func(f field) { elementType = f.value })
+	p.within(data, []int{valueInfoType, typeTensorType, tensorTypeShape}, func(shape field) {
 		param.Axes = []artifact.Axis{}
-		p.within(shape.bytes, []int{1}, func(d field) {
+		p.within(shape.bytes, []int{shapeDim}, func(d field) {
 			axis := artifact.Axis{Size: -1}
-			p.within(d.bytes, []int{1}, func(f field) { axis.Size = max(int64(f.value), -1) })
-			p.within(d.bytes, []int{2}, func(f field) { axis.Name = string(f.bytes) })
+			p.within(d.bytes, []int{dimensionValue}, func(f field) { axis.Size = max(int64(f.value), -1) })
+			p.within(d.bytes, []int{dimensionParam}, func(f field) { axis.Name = string(f.bytes) })
 			if axis.Name == "?" { // says only that the size is unknown
 				axis.Name = ""
 			}
-			if p.item(); len(param.Axes) == maxRank {
+			p.item()
+			if len(param.Axes) == maxRank {
 				p.fail(fmt.Errorf("%q: %w", param.Name, errRank))
 			}
 			param.Axes = append(param.Axes, axis)
@@ -269,7 +272,8 @@ func (p *parser) param(data []byte) artifact.Param {
 	// The inputs and outputs of a nested graph need no type.
 	if elementType != 0 || p.depth == 1 {
 		var err error
-		if param.DType, err = DType(int64(elementType)); err != nil {
+		param.DType, err = DType(int64(elementType))
+		if err != nil {
 			p.fail(fmt.Errorf("%q: %w", param.Name, err))
 		}
 	}

@@ -72,27 +72,28 @@ func (p *parser) tensor(data []byte) *Tensor {
 	p.item()
 	p.fields(data, func(f field) {
 		switch f.number {
-		case 1:
+		case tensorDims:
 			t.Shape = p.ints(t.Shape, f)
-		case 2:
+		case tensorDataType:
 			code = int64(f.value)
-		case 8:
+		case tensorName:
 			t.Name = string(f.bytes)
-		case 9:
+		case tensorRawData:
 			t.Data = f.bytes
-		case 13:
+		case tensorExternalData:
 			var key string
-			p.within(f.bytes, []int{1}, func(f field) { key = p.text(f) })
-			p.within(f.bytes, []int{2}, func(f field) { where[key] = string(f.bytes) })
-		case 14:
-			external = f.value == 1
+			p.within(f.bytes, []int{entryKey}, func(f field) { key = p.text(f) })
+			p.within(f.bytes, []int{entryValue}, func(f field) { where[key] = string(f.bytes) })
+		case tensorDataLocation:
+			external = f.value == dataLocationExternal
 		}
 	})
 	if p.err != nil {
 		return t
 	}
-	var err error
-	switch t.DType, err = DType(code); {
+	dtype, err := DType(code)
+	t.DType = dtype
+	switch {
 	case err != nil:
 	case len(t.Shape) > maxRank:
 		err = errRank
@@ -118,20 +119,22 @@ func (p *parser) unpack(t *Tensor, message []byte) (data []byte, err error) {
 	}
 	size := t.DType.Size()
 	// An element takes at least a byte, so the file's size bounds what its shape can claim.
-	if data, err = memory.Allocate(min(total, int64(len(message)*size)) + 8); err != nil {
+	data, err = memory.Allocate(min(total, int64(len(message)*size)) + 8)
+	if err != nil {
 		return nil, err
 	}
 	data = data[:0]
 	add := func(v uint64) {
-		if data = binary.LittleEndian.AppendUint64(data, v)[:len(data)+size]; int64(len(data)) > total {
+		data = binary.LittleEndian.AppendUint64(data, v)[:len(data)+size]
+		if int64(len(data)) > total {
 			p.fail(fmt.Errorf("tensor %q: it has more elements than %v", t.Name, t.Tensor))
 		}
 	}
 	p.fields(message, func(f field) {
-		switch floats := f.number == 4 || f.number == 10; {
+		switch floats := f.number == tensorFloatData || f.number == tensorDoubleData; {
 		case floats && f.kind == protowire.BytesType:
 			data = append(data, f.bytes...)
-		case floats, f.number == 5, f.number == 7, f.number == 11:
+		case floats, f.number == tensorInt32Data, f.number == tensorInt64Data, f.number == tensorUint64Data:
 			p.varints(f, add)
 		}
 	})
@@ -145,7 +148,8 @@ func (p *parser) external(t artifact.Tensor, where map[string]string) ([]byte, e
 	}
 	var offset int64
 	if text, ok := where["offset"]; ok {
-		if offset, err = strconv.ParseInt(text, 10, 64); err != nil || offset < 0 {
+		offset, err = strconv.ParseInt(text, 10, 64)
+		if err != nil || offset < 0 {
 			return nil, fmt.Errorf("invalid external data offset %q", text)
 		}
 	}

@@ -35,7 +35,8 @@ func (p *parser) fail(err error) {
 
 // item counts one more thing that is kept in memory.
 func (p *parser) item() {
-	if p.items++; p.items == maxItems+1 {
+	p.items++
+	if p.items == maxItems+1 {
 		p.fail(fmt.Errorf("the model has more than %d nodes, names, attributes, tensors and axes", maxItems))
 	}
 	// Two bytes of a file can become hundreds in memory, and a list is copied when it grows.
