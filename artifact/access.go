@@ -13,7 +13,7 @@ const (
 	RoleAdmin   Role = "admin"   // manage tokens and members, back up and restore
 )
 
-// CodesNamespace stands in a grant for all codes, with their entries and blobs.
+// CodesNamespace is the namespace by which a grant covers all codes, with their entries and blobs.
 const CodesNamespace = "codes"
 
 // SecretPrefix starts the secrets that clients make, so that a leaked one can be recognised.

@@ -7,7 +7,7 @@ type Call struct {
 	Code     string   `json:"code"` // a name or a unique prefix of a hash
 	Inputs   []Tensor `json:"-"`    // in the code's order, unless InputNames is set
 	RunOnly  bool     `json:"run_only,omitempty"`
-	Revision Revision `json:"revision,omitempty"` // pins the world, if set
+	Revision Revision `json:"revision,omitempty"` // if set, names and entries are as of this revision
 	Seed     uint64   `json:"seed,omitempty"`
 	Profile  bool     `json:"profile,omitempty"`
 

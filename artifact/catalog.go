@@ -148,7 +148,7 @@ type Collection struct {
 	Problems []string `json:"problems,omitempty"`
 }
 
-// A Verification is one node's account of reading all that it stores.
+// A Verification is the result of one node's check of all that it stores.
 type Verification struct {
 	Node     string   `json:"node"`
 	Revision Revision `json:"revision"`

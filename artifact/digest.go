@@ -47,5 +47,5 @@ type Blob struct {
 	Size   int64  `json:"size"`
 }
 
-// BlobOf returns the name of data.
+// BlobOf returns the digest and size of data.
 func BlobOf(data []byte) Blob { return Blob{Digest: Sum(data), Size: int64(len(data))} }

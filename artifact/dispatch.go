@@ -63,22 +63,22 @@ func (r *Record) ValidAt(revision Revision) bool {
 // is a code, or the name of one, also closes that code's own entries.
 type Invalidation struct {
 	Roots  []Edge `json:"roots"`
-	DryRun bool   `json:"dry_run,omitempty"` // only report what would fall
+	DryRun bool   `json:"dry_run,omitempty"` // only report what would be closed
 }
 
-// A Fallout is what an invalidation closed.
+// A Fallout is the result of an invalidation: the entries that it closed.
 type Fallout struct {
 	Revision Revision `json:"revision"`
 	Count    int      `json:"count"`
 	Fallen   []Fallen `json:"fallen"` // nearest to the roots first; a long list is cut short, except in a dry run
 }
 
-// A Fallen entry is one step on a path from a root.
+// A Fallen is an invalidated entry, with the step by which it was reached from a root.
 type Fallen struct {
 	Code  Digest `json:"code"`
 	Entry Digest `json:"entry"`
-	Via   Edge   `json:"via"`   // its edge that broke, or the root that names it
-	After int    `json:"after"` // the index of the entry whose fall broke that edge, or -1
+	Via   Edge   `json:"via"`   // its edge whose target was invalidated, or the root that names it
+	After int    `json:"after"` // the index of the entry that invalidated that target, or -1 for a root
 }
 
 // LeaseTerm is how long a compile lease lasts unless its holder claims it again.

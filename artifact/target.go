@@ -21,7 +21,7 @@ type Target struct {
 }
 
 // Host describes this machine, with every feature that a target may require.
-// GODEBUG=cpu.avx512f=off and its kin hide a feature.
+// A setting such as GODEBUG=cpu.avx512f=off hides a feature.
 func Host() Target {
 	t := Target{OS: runtime.GOOS, Arch: runtime.GOARCH, ABI: KernelABI}
 	for name, has := range map[string]bool{

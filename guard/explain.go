@@ -26,7 +26,7 @@ func (f Failure) String() string {
 }
 
 // Explain lists the guards that fail, in a fixed order, leaving out those that
-// rest on one already listed. The list is empty exactly when [Manager.Check] passes.
+// depend on one already listed. The list is empty exactly when [Manager.Check] passes.
 func (m *Manager) Explain(f *Frame) ([]Failure, error) {
 	for _, stage := range []func(*Frame) ([]Failure, error){m.explainLeaves, m.explainAliasing, m.explainShapes} {
 		if failures, err := stage(f); len(failures) > 0 || err != nil {
@@ -69,7 +69,8 @@ func (m *Manager) explainLeaves(f *Frame) ([]Failure, error) {
 func within(p Path, paths map[Path]bool) bool {
 	for end := strings.IndexByte(string(p), '['); end < len(p); {
 		_, step := nextAccessor(string(p[end:]))
-		if end += len(step); paths[p[:end]] {
+		end += len(step)
+		if paths[p[:end]] {
 			return true
 		}
 	}

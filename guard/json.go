@@ -17,9 +17,10 @@ const version = 1
 func (m *Manager) MarshalJSON() ([]byte, error) {
 	keys := make([]string, len(m.guards))
 	for i, g := range m.guards {
-		if keys[i] = g.key; g.key == "" {
+		if g.key == "" {
 			return nil, fmt.Errorf("the guard %q on %s cannot be serialized: it is Go code", g.test, g.at)
 		}
+		keys[i] = g.key
 	}
 	data := fmt.Appendf(nil, `{"version":%d,"guards":[%s]}`, version, strings.Join(keys, ","))
 	if len(data) > maxBytes {
@@ -65,8 +66,9 @@ func Parse(data []byte) (*Manager, error) {
 	if open, _ := d.Token(); len(fields) != 2 || open != json.Delim('[') {
 		return nil, errors.New(`malformed guards: expected only "version" and a list "guards"`)
 	}
-	var counted []struct{} // takes no memory
-	if _ = json.Unmarshal(fields["guards"], &counted); len(counted) > maxGuards {
+	var counted []struct{}                         // takes no memory
+	_ = json.Unmarshal(fields["guards"], &counted) // decode reports what is malformed
+	if len(counted) > maxGuards {
 		return nil, tooMany(len(counted))
 	}
 	guards := make([]Guard, 0, len(counted))
@@ -96,7 +98,8 @@ func decode(d *json.Decoder) (g Guard, err error) {
 		case g.test != nil:
 			return g, errors.New("a guard has one kind, and this has more")
 		default:
-			if g.kind, g.test = key, emptyTest(key); g.test == nil {
+			g.kind, g.test = key, emptyTest(key)
+			if g.test == nil {
 				return g, fmt.Errorf("the kind %.40q is unknown", key)
 			}
 			into = g.test

@@ -42,7 +42,8 @@ func New(guards ...Guard) (*Manager, error) {
 	list := make([]keyed, len(guards))
 	for i, g := range guards {
 		var err error
-		if list[i], err = g.canonical(); err != nil {
+		list[i], err = g.canonical()
+		if err != nil {
 			return nil, fmt.Errorf("guard %d (%s): %w", i, printable(g.kind), err)
 		}
 	}
@@ -91,7 +92,7 @@ func (g Guard) stage() int {
 	return slices.Index([]string{"aliased", "distinct", "symbol", "shape"}, g.kind)
 }
 
-// cost orders the leaves on one value: a cheap test spares, and protects, a dear one.
+// cost orders the leaves on one value: the costly kinds run last, and only on a value that passed the others.
 func (g Guard) cost() int { return slices.Index([]string{"data", "func"}, g.kind) }
 
 // assemble builds the tree over guards that are valid and in canonical order.
@@ -102,7 +103,7 @@ func assemble(guards []keyed) *Manager {
 		switch t := g.test.(type) {
 		case leaf:
 			chain, _ := g.at.accessors()
-			n := tree.reach(&m.root, chain)
+			n := tree.insertPath(&m.root, chain)
 			n.leaves = append(n.leaves, t)
 		case *aliasing:
 			m.aliasings = append(m.aliasings, t)
@@ -114,7 +115,7 @@ func assemble(guards []keyed) *Manager {
 			m.relations = append(m.relations, t)
 		}
 	}
-	m.root.shortcut()
+	m.root.markFastPaths()
 	return m
 }
 
@@ -164,8 +165,8 @@ func (m *Manager) Shared(other *Manager) *Manager {
 }
 
 // Diff returns a manager with only m's guards on tensor types and sizes, and
-// those that tell it from its rivals: shared holds what they all have in common.
-// For a frame that m or one of those rivals accepts, the result agrees with m.
+// those that tell it from some other managers: shared holds what they all have in common.
+// For a frame that m or one of those others accepts, the result agrees with m.
 func (m *Manager) Diff(shared *Manager) *Manager {
 	common := shared.skippable()
 	return m.without(func(g keyed) bool { return common[g.key] })
@@ -193,7 +194,8 @@ func (m *Manager) without(drop func(keyed) bool) *Manager {
 func (m *Manager) String() string {
 	lines := make([]string, len(m.guards))
 	for i, g := range m.guards {
-		if lines[i] = g.test.String(); g.at != "" {
+		lines[i] = g.test.String()
+		if g.at != "" {
 			lines[i] = string(g.at) + ": " + lines[i]
 		}
 	}

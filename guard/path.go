@@ -73,7 +73,8 @@ func (p Path) accessors() ([]accessor, error) {
 		}
 		a, text := nextAccessor(rest)
 		var ok bool
-		if rest, ok = strings.CutPrefix(rest, string(text)); !ok || text == "" {
+		rest, ok = strings.CutPrefix(rest, string(text))
+		if !ok || text == "" {
 			return nil, fmt.Errorf("cannot read path %.60q at %.20q", p, rest)
 		}
 		chain = append(chain, a)
@@ -137,7 +138,8 @@ func (a *accessor) get(f *Frame, parent any) (value any, found bool, err error) 
 
 func follow(f *Frame, chain []accessor) (value any, found bool, err error) {
 	for i := range chain {
-		if value, found, err = chain[i].get(f, value); !found || err != nil {
+		value, found, err = chain[i].get(f, value)
+		if !found || err != nil {
 			return nil, false, err
 		}
 	}

@@ -104,8 +104,8 @@ func spanOf(value any) (start, end uintptr) {
 	return 0, 0
 }
 
-// hidden reports whether a value is a tensor whose memory is unknown.
-func hidden(value any) bool {
+// hasUnknownMemory reports whether a value is a tensor whose memory is unknown.
+func hasUnknownMemory(value any) bool {
 	t, ok := viewOf(value)
 	return ok && len(t.Data) == 0 && !slices.Contains(t.Shape, 0)
 }
@@ -116,7 +116,7 @@ func (a *aliasing) conflict(f *Frame) (first, second int, err error) {
 	spans := make([]span, 0, 8)
 	for i, chain := range a.chains {
 		value, found, err := follow(f, chain)
-		if !found || hidden(value) {
+		if !found || hasUnknownMemory(value) {
 			return i, i, err
 		}
 		if start, end := spanOf(value); a.same || start != end {

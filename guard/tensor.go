@@ -146,7 +146,8 @@ func (m *tensorIs) String() string {
 func sizeList(sizes []int64, separator string) string {
 	texts := make([]string, len(sizes))
 	for i, size := range sizes {
-		if texts[i] = strconv.FormatInt(size, 10); size == Open {
+		texts[i] = strconv.FormatInt(size, 10)
+		if size == Open {
 			texts[i] = "?"
 		}
 	}

@@ -6,7 +6,7 @@ import (
 )
 
 // maxFailures caps a branch's score. A branch that always fails reaches the cap
-// and is no longer written to, so readers on other cores do not disturb each other.
+// and is no longer written to, so checks on other cores do not contend for it.
 const maxFailures = 32
 
 // A node is one value in the frame: the guards on it, and the values inside it.
@@ -42,16 +42,16 @@ func (n *node) check(f *Frame, value any) (bool, error) {
 			}
 		}
 		if !ok {
-			n.blame(children, i)
+			n.recordFailure(children, i)
 			return false, nil
 		}
 	}
 	return true, nil
 }
 
-// shortcut marks the commonest branch, one dense tensor match on an input, to be
+// markFastPaths marks the commonest branch, one dense tensor match on an input, to be
 // checked without a call.
-func (n *node) shortcut() {
+func (n *node) markFastPaths() {
 	children := n.children.Load()
 	if children == nil {
 		return
@@ -65,8 +65,8 @@ func (n *node) shortcut() {
 	}
 }
 
-// blame counts a failure of child i and moves it ahead of those that fail less.
-func (n *node) blame(children *[]*node, i int) {
+// recordFailure counts a failure of child i and moves it ahead of those that fail less.
+func (n *node) recordFailure(children *[]*node, i int) {
 	order := *children
 	failures := order[i].failures.Load()
 	if failures < maxFailures {
@@ -83,7 +83,7 @@ func (n *node) blame(children *[]*node, i int) {
 	}
 }
 
-// A branches indexes a tree's nodes while it is built.
+// branches indexes a tree's nodes while it is built.
 type branches map[branch]*node
 
 type branch struct {
@@ -91,8 +91,8 @@ type branch struct {
 	accessor accessor
 }
 
-// reach returns the node at the end of chain, adding those that are missing.
-func (b branches) reach(n *node, chain []accessor) *node {
+// insertPath returns the node at the end of chain, adding those that are missing.
+func (b branches) insertPath(n *node, chain []accessor) *node {
 	for _, a := range chain {
 		child := b[branch{n, a}]
 		if child == nil {

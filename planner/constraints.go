@@ -28,23 +28,23 @@ type Tie struct {
 
 type node struct {
 	tie *Tie
-	// A shortcut up the ties, which find keeps short.
-	above  int
-	offset int64
-	alias  bool  // it is all of above, for all sizes
-	skew   int64 // the low bits of offset that are, or for other sizes may be, set
-	family       // only a root's counts
+	// The ties form a union-find forest. above is an ancestor, and find compresses the path.
+	above        int
+	offset       int64 // in above
+	alias        bool  // it is all of above, for all sizes
+	misalignment int64 // the low bits of offset that are, or for other sizes may be, set
+	rootInfo           // meaningful only in a root
 }
 
-// A family is what a root and the tensors inside it need together.
-type family struct {
+// A rootInfo is what a root and the tensors inside it need together.
+type rootInfo struct {
 	Lifetime
-	planned bool
-	kept    bool  // it holds an input or output, which no op may overwrite
-	aligned bool  // it holds a slice or a piece that was promised alignment
-	memory  int   // or -1
-	pin     int64 // or -1
-	blocked []int // sorted
+	planned   bool
+	preserved bool  // it holds an input or output, which no op may overwrite
+	aligned   bool  // it holds a slice or a piece that was promised alignment
+	memory    int   // or -1
+	pin       int64 // or -1
+	blocked   []int // sorted
 }
 
 // Constrain checks g and runs the passes that r asks for. The result keeps g,
@@ -64,12 +64,12 @@ func Constrain(g Graph, r Rules) (*Constraints, error) {
 	}
 	c := &Constraints{graph: g, rules: r, nodes: make([]node, len(g.Tensors)), free: make([]bool, len(g.Ops))}
 	for i, t := range g.Tensors {
-		c.nodes[i] = node{above: i, alias: true, family: family{
-			Lifetime: lifetimes[i],
-			planned:  !t.Constant && (!t.Input || r.AllocateInputs) && (!t.Output || r.AllocateOutputs),
-			kept:     t.Input || t.Output || t.Constant,
-			memory:   -1,
-			pin:      -1,
+		c.nodes[i] = node{above: i, alias: true, rootInfo: rootInfo{
+			Lifetime:  lifetimes[i],
+			planned:   !t.Constant && (!t.Input || r.AllocateInputs) && (!t.Output || r.AllocateOutputs),
+			preserved: t.Input || t.Output || t.Constant,
+			memory:    -1,
+			pin:       -1,
 		}}
 		err := c.Block(i, t.Blocklist...)
 		if err == nil && t.Pin != nil {
@@ -79,13 +79,19 @@ func Constrain(g Graph, r Rules) (*Constraints, error) {
 			return nil, err
 		}
 	}
-	c.run(viewPass, slicePass, catPass)
+	c.tieEach(0, c.tieView, View)
+	c.tieEach(2, c.tieSlice, Slice, Select)
+	c.tieEach(2, c.tieCat, Cat)
 	for i, pass := range r.Passes {
 		if err := pass(c); err != nil {
 			return nil, fmt.Errorf("pass %d: %w", i, err)
 		}
 	}
-	c.run(inPlacePass)
+	for i := range g.Ops {
+		if r.Level >= 1 && !c.free[i] {
+			c.tieInPlace(i, &g.Ops[i])
+		}
+	}
 	return c, nil
 }
 
@@ -105,7 +111,7 @@ func (c *Constraints) Root(t int) (root int, offset int64) {
 
 // Planned reports whether tensor t lies in a buffer of the plan. If not, its root
 // is a constant, or an input or output in the caller's memory.
-func (c *Constraints) Planned(t int) bool { return c.familyOf(t).planned }
+func (c *Constraints) Planned(t int) bool { return c.rootInfoOf(t).planned }
 
 // Free reports whether an op has nothing to do, because its output's bytes are
 // already in place. Any other view, slice, select or cat must copy.
@@ -116,7 +122,7 @@ func (c *Constraints) Elide(op int) { c.free[op] = true }
 
 // Place ties tensor t, with all that lies in it, to offset bytes inside parent. If
 // t is already tied it must be an alias of its root, and that root moves with it.
-// The caller answers for what the two then overwrite of each other.
+// The caller must make sure that neither then overwrites what the other needs.
 func (c *Constraints) Place(t, parent int, offset int64) error {
 	if min(t, parent) < 0 || max(t, parent) >= len(c.nodes) {
 		return fmt.Errorf("placing tensor %d in %d: there are %d tensors", t, parent, len(c.nodes))
@@ -126,7 +132,7 @@ func (c *Constraints) Place(t, parent int, offset int64) error {
 	if offset >= 0 && offset <= outer.bytes()-inner.bytes() {
 		static := !slices.Contains(inner.Dynamic, true) && !slices.Contains(outer.Dynamic, true)
 		alias := static && inner.bytes() == outer.bytes() && inner.DType == outer.DType && inner.ElemSize == outer.ElemSize
-		err = c.link(link{tensor: t, Tie: Tie{Parent: parent, Offset: offset, Op: -1}, alias: alias, skew: offset})
+		err = c.link(link{tensor: t, Tie: Tie{Parent: parent, Offset: offset, Op: -1}, alias: alias, misalignment: offset})
 	}
 	if err != nil {
 		return fmt.Errorf("placing %q in %q: %w", inner.Name, outer.Name, err)
@@ -139,21 +145,22 @@ func (c *Constraints) Block(t int, memories ...int) error {
 	if len(memories) == 0 {
 		return nil
 	}
-	return c.restrict(t, family{memory: -1, pin: -1, blocked: memories}, memories...)
+	return c.restrict(t, rootInfo{memory: -1, pin: -1, blocked: memories}, memories...)
 }
 
 // Pin holds tensor t, and so its root, to a memory or to an offset in it.
 func (c *Constraints) Pin(t int, pin Pin) error {
-	f := family{memory: pin.Memory, pin: -1}
+	f := rootInfo{memory: pin.Memory, pin: -1}
 	if pin.Fixed {
-		if f.pin = pin.Offset; f.pin < 0 {
+		f.pin = pin.Offset
+		if f.pin < 0 {
 			return fmt.Errorf("tensor %d is pinned to the negative offset %d", t, f.pin)
 		}
 	}
 	return c.restrict(t, f, pin.Memory)
 }
 
-func (c *Constraints) restrict(t int, need family, memories ...int) error {
+func (c *Constraints) restrict(t int, need rootInfo, memories ...int) error {
 	if t < 0 || t >= len(c.nodes) {
 		return fmt.Errorf("there is no tensor %d", t)
 	}
@@ -162,7 +169,7 @@ func (c *Constraints) restrict(t int, need family, memories ...int) error {
 			return fmt.Errorf("tensor %q: there is no memory %d", c.graph.Tensors[t].Name, m)
 		}
 	}
-	f := c.familyOf(t)
+	f := c.rootInfoOf(t)
 	need.Lifetime = f.Lifetime
 	merged, err := c.merge(*f, need, c.find(t).offset)
 	if err != nil {
@@ -172,35 +179,35 @@ func (c *Constraints) restrict(t int, need family, memories ...int) error {
 	return nil
 }
 
-// find returns t's node, with its shortcut leading to its root.
+// find returns t's node, with above set to its root.
 func (c *Constraints) find(t int) *node {
 	n := &c.nodes[t]
 	if c.nodes[n.above].above != n.above {
 		up := c.find(n.above)
-		n.above, n.offset, n.alias, n.skew = up.above, n.offset+up.offset, n.alias && up.alias, n.skew|up.skew
+		n.above, n.offset, n.alias, n.misalignment = up.above, n.offset+up.offset, n.alias && up.alias, n.misalignment|up.misalignment
 	}
 	return n
 }
 
-func (c *Constraints) familyOf(t int) *family { return &c.nodes[c.find(t).above].family }
+func (c *Constraints) rootInfoOf(t int) *rootInfo { return &c.nodes[c.find(t).above].rootInfo }
 
-// A link is a tie that is asked for.
+// A link is a request for a tie.
 type link struct {
 	tensor int
 	Tie
-	alias   bool
-	skew    int64
-	aligned bool // the tensor is promised alignment
+	alias        bool
+	misalignment int64
+	aligned      bool // the tensor is promised alignment
 }
 
 // link makes all of the links, which have one parent, or none.
 func (c *Constraints) link(links ...link) error {
 	parent := c.find(links[0].Parent)
-	outer := c.nodes[parent.above].family
+	outer := c.nodes[parent.above].rootInfo
 	seen := map[int]bool{parent.above: true}
 	for _, l := range links {
 		n := c.find(l.tensor)
-		inner := c.nodes[n.above].family
+		inner := c.nodes[n.above].rootInfo
 		inner.aligned = inner.aligned || l.aligned
 		switch {
 		case !n.alias:
@@ -211,26 +218,27 @@ func (c *Constraints) link(links ...link) error {
 			return errors.New("it is not planned, so it cannot move")
 		case c.graph.Tensors[n.above].Input && !outer.planned:
 			return errors.New("an input cannot move out of the plan")
-		case inner.aligned && (parent.skew|l.skew)%c.rules.Alignment != 0:
+		case inner.aligned && (parent.misalignment|l.misalignment)%c.rules.Alignment != 0:
 			return fmt.Errorf("it must stay aligned to %d bytes", c.rules.Alignment)
 		}
 		seen[n.above] = true
-		var err error
-		if outer, err = c.merge(outer, inner, parent.offset+l.Offset); err != nil {
+		merged, err := c.merge(outer, inner, parent.offset+l.Offset)
+		if err != nil {
 			return err
 		}
+		outer = merged
 	}
-	c.nodes[parent.above].family = outer
+	c.nodes[parent.above].rootInfo = outer
 	for _, l := range links {
-		c.nodes[c.find(l.tensor).above] = node{tie: &l.Tie, above: l.Parent, offset: l.Offset, alias: l.alias, skew: l.skew}
+		c.nodes[c.find(l.tensor).above] = node{tie: &l.Tie, above: l.Parent, offset: l.Offset, alias: l.alias, misalignment: l.misalignment}
 	}
 	return nil
 }
 
 // merge returns what outer needs once inner lies offset bytes inside it.
-func (c *Constraints) merge(outer, inner family, offset int64) (family, error) {
+func (c *Constraints) merge(outer, inner rootInfo, offset int64) (rootInfo, error) {
 	outer.Lifetime = Lifetime{Lower: min(outer.Lower, inner.Lower), Upper: max(outer.Upper, inner.Upper)}
-	outer.kept = outer.kept || inner.kept
+	outer.preserved = outer.preserved || inner.preserved
 	outer.aligned = outer.aligned || inner.aligned
 	if inner.memory >= 0 {
 		if !outer.planned {

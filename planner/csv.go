@@ -61,7 +61,7 @@ func ReadCSV(r io.Reader) (Problem, error) {
 
 func (h header) buffers(body []byte) (Problem, error) {
 	var p Problem
-	var total tally
+	var total sizeTotal
 	lineOf := map[string]int{}
 	add := func(line int, cells []string) error {
 		b, err := h.buffer(cells)
@@ -88,9 +88,8 @@ func (h header) buffers(body []byte) (Problem, error) {
 		return err
 	})
 	if err == nil && last != nil {
-		var totals bool
-		if totals, err = h.holdsTotals(last, p.Buffers); err != nil {
-			err = atLine(lastLine, err)
+		if totals, ambiguous := h.holdsTotals(last, p.Buffers); ambiguous != nil {
+			err = atLine(lastLine, ambiguous)
 		} else if !totals {
 			err = add(lastLine, last)
 		}
@@ -164,10 +163,12 @@ func findHeader(data []byte) (h header, body []byte, err error) {
 	for titles := 0; len(data) > 0 && titles < maxTitleLines; {
 		var text []byte
 		text, data, _ = bytes.Cut(data, []byte("\n"))
-		if h.line++; len(bytes.Trim(text, ",;\t\r \"")) == 0 {
+		h.line++
+		if len(bytes.Trim(text, ",;\t\r \"")) == 0 {
 			continue
 		}
-		if titles++; len(text) > maxRowBytes {
+		titles++
+		if len(text) > maxRowBytes {
 			return h, nil, longRow(h.line)
 		}
 		for _, h.separator = range ",;\t" {
@@ -209,7 +210,8 @@ func (h header) buffer(cells []string) (b Buffer, err error) {
 		name, cell := h.names[i], cellAt(cells, i)
 		switch name {
 		case "id":
-			if b.ID = cell; strings.HasPrefix(cell, "'") && needsMark(cell[1:]) {
+			b.ID = cell
+			if strings.HasPrefix(cell, "'") && needsMark(cell[1:]) {
 				b.ID = cell[1:]
 			}
 			if cell == "" {

@@ -37,7 +37,7 @@ func (c *Constraints) Solve(ctx context.Context, o Options) (Layout, error) {
 	if err != nil {
 		return Layout{}, err
 	}
-	windows, err := c.confine(p, roots, banks)
+	windows, err := c.allowedWindows(p, roots, banks)
 	if err != nil {
 		return Layout{}, err
 	}
@@ -76,14 +76,14 @@ func (c *Constraints) Solve(ctx context.Context, o Options) (Layout, error) {
 	return l, nil
 }
 
-func (f *family) allows(memory int) bool {
+func (f *rootInfo) allows(memory int) bool {
 	return (f.memory < 0 || f.memory == memory) && !slices.Contains(f.blocked, memory)
 }
 
 // banks lays the memories end to end, the preferred ones lowest. One search then
 // chooses both memories and offsets, and misses no way to share out the buffers.
 func (c *Constraints) banks(p Problem) ([]solver.Window, error) {
-	var total tally
+	var total sizeTotal
 	for _, b := range p.Buffers {
 		if err := total.add(b); err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", b.ID, err)
@@ -106,9 +106,9 @@ func (c *Constraints) banks(p Problem) ([]solver.Window, error) {
 	return banks, nil
 }
 
-// confine returns where in the banks each buffer may lie, and moves p's pins
+// allowedWindows returns where in the banks each buffer may lie, and moves p's pins
 // there. It refuses what plainly cannot fit.
-func (c *Constraints) confine(p Problem, roots []int, banks []solver.Window) ([][]solver.Window, error) {
+func (c *Constraints) allowedWindows(p Problem, roots []int, banks []solver.Window) ([][]solver.Window, error) {
 	windows := make([][]solver.Window, len(roots))
 	bound := make([]Problem, len(banks)) // the buffers that have no other memory
 	var room int64
@@ -134,7 +134,7 @@ func (c *Constraints) confine(p Problem, roots []int, banks []solver.Window) ([]
 	for m, own := range bound {
 		err := own.checkPins()
 		if _, bytes, _ := own.fullest(); err == nil && bytes > own.Capacity {
-			err = own.shortfall(bytes)
+			err = own.capacityError(bytes)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("memory %d (%q): %w", m, c.rules.Memories[m].Name, err)
@@ -142,10 +142,10 @@ func (c *Constraints) confine(p Problem, roots []int, banks []solver.Window) ([]
 	}
 	p.Capacity = room
 	if _, bytes, _ := p.fullest(); bytes > room {
-		return nil, fmt.Errorf("all memories together: %w", p.shortfall(bytes))
+		return nil, fmt.Errorf("all memories together: %w", p.capacityError(bytes))
 	}
 	if len(banks) == 1 {
-		return nil, nil // the capacity says it all
+		return nil, nil // the capacity is the only window
 	}
 	return windows, nil
 }

@@ -47,7 +47,7 @@ func (p Problem) check() error {
 	if p.Capacity < 0 {
 		return fmt.Errorf("the capacity %d is negative", p.Capacity)
 	}
-	var total tally
+	var total sizeTotal
 	for i, b := range p.Buffers {
 		if err := total.add(b); err != nil {
 			return fmt.Errorf("buffer %d (%q): %w", i, b.ID, err)
@@ -56,12 +56,12 @@ func (p Problem) check() error {
 	return nil
 }
 
-// A tally checks buffers one by one, and holds their sum to maxBytes.
-type tally struct {
+// A sizeTotal checks buffers one by one, and holds their sum to maxBytes.
+type sizeTotal struct {
 	bytes, highestPin int64
 }
 
-func (t *tally) add(b Buffer) error {
+func (t *sizeTotal) add(b Buffer) error {
 	switch {
 	case b.Size < 0:
 		return fmt.Errorf("the size %d is negative", b.Size)

@@ -28,7 +28,7 @@ type Options struct {
 	Budget int64
 }
 
-// The two ways to miss a capacity.
+// The two reasons why a plan may not fit its capacity.
 var (
 	ErrInfeasible = errors.New("the buffers cannot fit")
 	ErrBudget     = errors.New("the search ran out of budget")
@@ -62,7 +62,7 @@ func Solve(ctx context.Context, p Problem, o Options) (Solution, error) {
 		return s, fmt.Errorf("%w after %d steps: the best plan needs %d bytes, %d more than the capacity of %d, but one that fits may exist",
 			ErrBudget, s.Steps, s.Peak, s.Peak-p.Capacity, p.Capacity)
 	case solver.Impossible:
-		return s, p.shortfall(r.Proved)
+		return s, p.capacityError(r.Proved)
 	}
 	return s, nil
 }
@@ -84,12 +84,11 @@ func solve(ctx context.Context, p Problem, windows [][]solver.Window, o Options)
 			offsets[i] = it.Windows[0].Start
 		}
 	}
-	if o.Budget == 0 {
-		if o.Budget = minimiseBudget; p.Capacity > 0 {
-			o.Budget = fitBudget
-		}
+	budget := cmp.Or(o.Budget, minimiseBudget)
+	if p.Capacity > 0 {
+		budget = cmp.Or(o.Budget, fitBudget)
 	}
-	r := solver.Solve(ctx, items, p.Capacity, max(o.Budget, 0), offsets)
+	r := solver.Solve(ctx, items, p.Capacity, max(budget, 0), offsets)
 	err := ctx.Err()
 	if err == nil && r.Peak < solver.Never {
 		if r.Outcome != solver.Fits {
@@ -115,8 +114,8 @@ func (p Problem) checkPins() error {
 	return nil
 }
 
-// shortfall says by how much and where p misses its capacity, given that it needs at least need bytes.
-func (p Problem) shortfall(need int64) error {
+// capacityError says by how much and where p misses its capacity, given that it needs at least need bytes.
+func (p Problem) capacityError(need int64) error {
 	time, bytes, live := p.fullest()
 	const named = 3
 	var largest []string
@@ -144,7 +143,8 @@ func (p Problem) loads() (loads []load) {
 	slices.SortFunc(changes, func(a, b load) int { return cmp.Compare(a.time, b.time) })
 	var bytes int64
 	for i, c := range changes {
-		if bytes += c.bytes; i+1 == len(changes) || changes[i+1].time != c.time {
+		bytes += c.bytes
+		if i+1 == len(changes) || changes[i+1].time != c.time {
 			loads = append(loads, load{c.time, bytes})
 		}
 	}

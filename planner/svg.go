@@ -30,7 +30,8 @@ func WriteSVG(w io.Writer, title string, p Problem, s Solution) error {
 		return err
 	}
 	d := &drawing{Writer: bufio.NewWriter(w), Problem: p, Solution: s, loads: p.loads(), height: max(s.Peak, 1)}
-	if d.start, d.end = 0, 1; len(d.loads) > 0 {
+	d.start, d.end = 0, 1
+	if len(d.loads) > 0 {
 		d.start, d.end = d.loads[0].time, d.loads[len(d.loads)-1].time
 	}
 	if p.Capacity/2 < d.height { // one far above would squash the plan
@@ -114,7 +115,8 @@ func (d *drawing) axes() {
 	room := uint64(plotWidth / (8*max(len(fmt.Sprint(d.start)), len(fmt.Sprint(d.end))) + 48))
 	step = 1
 	for i := 0; uint64(d.end-d.start)/uint64(step) > room; i++ {
-		if step *= 2; i%3 == 1 {
+		step *= 2
+		if i%3 == 1 {
 			step += step / 4
 		}
 	}
@@ -142,7 +144,8 @@ func (d *drawing) buffers(live []int) {
 		width, height := d.x(b.Upper)-x, d.y(d.Offsets[i])-y
 		fill, tag := blues[i%len(blues)], ""
 		if number[i] > 0 {
-			if fill = "#fbc77d"; number[i] <= listRows {
+			fill = "#fbc77d"
+			if number[i] <= listRows {
 				tag = fmt.Sprintf("[%d]", number[i])
 			}
 		}

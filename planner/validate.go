@@ -25,7 +25,7 @@ func Validate(p Problem, offsets []int64) error {
 	if len(offsets) != len(p.Buffers) {
 		return invalid("%d offsets for %d buffers", len(offsets), len(p.Buffers))
 	}
-	var solid []int // an empty buffer collides with nothing
+	var nonEmpty []int // an empty buffer collides with nothing
 	for i, b := range p.Buffers {
 		switch at := offsets[i]; {
 		case b.Lower >= b.Upper:
@@ -39,16 +39,16 @@ func Validate(p Problem, offsets []int64) error {
 		case p.Capacity != 0 && at+b.Size > p.Capacity:
 			return invalid("%q ends at %d, past the capacity of %d", b.ID, at+b.Size, p.Capacity)
 		case b.Size > 0:
-			solid = append(solid, i)
+			nonEmpty = append(nonEmpty, i)
 		}
 	}
-	slices.SortStableFunc(solid, func(a, b int) int { return cmp.Compare(offsets[a], offsets[b]) })
-	lifetimes := make([]Lifetime, len(solid))
-	for rank, i := range solid {
+	slices.SortStableFunc(nonEmpty, func(a, b int) int { return cmp.Compare(offsets[a], offsets[b]) })
+	lifetimes := make([]Lifetime, len(nonEmpty))
+	for rank, i := range nonEmpty {
 		lifetimes[rank] = p.Buffers[i].Lifetime
 	}
 	return eachNeighbour(lifetimes, func(low, high int, time int64) error {
-		a, b := solid[low], solid[high]
+		a, b := nonEmpty[low], nonEmpty[high]
 		if offsets[a]+p.Buffers[a].Size > offsets[b] {
 			return invalid("%q and %q share the byte at %d at time %d", p.Buffers[a].ID, p.Buffers[b].ID, offsets[b], time)
 		}
@@ -116,7 +116,7 @@ func eachNeighbour(lifetimes []Lifetime, visit func(low, high int, time int64) e
 		}
 		count := live.countBelow(len(lifetimes))
 		for _, e := range events[:n] {
-			// A buffer that has left made one new pair; one that has come, two.
+			// A buffer that has ended makes one new pair of neighbours, and one that has begun makes two.
 			for k := live.countBelow(e.buffer); k <= live.countBelow(e.buffer+1); k++ {
 				if k == 0 || k == count {
 					continue

@@ -82,7 +82,8 @@ func (r *raceFinder) concurrentUses() (uses []use) {
 	for i, t := range r.tasks[r.first:] {
 		running := uint64(1)<<i - 1
 		for _, j := range t.After {
-			if j -= r.first; j >= 0 {
+			j -= r.first
+			if j >= 0 {
 				running &= (r.beside[j] | ^(uint64(1)<<j - 1)) &^ (1 << j)
 			}
 		}
@@ -106,7 +107,8 @@ func (r *raceFinder) check(uses []use) error {
 		if beside != running {
 			running, active, writing = beside, 0, 0
 			for k, u := range uses {
-				if active |= (running >> u.task & 1) << k; u.write {
+				active |= (running >> u.task & 1) << k
+				if u.write {
 					writing |= active & (1 << k)
 				}
 			}

@@ -18,11 +18,13 @@ func (e Expr) Eval(symbols []int64) (value int64, ok bool) {
 			if !ok {
 				return 0, false
 			}
-			if product, ok = mul(product, n); !ok {
+			product, ok = mul(product, n)
+			if !ok {
 				return 0, false
 			}
 		}
-		if value, ok = add(value, product); !ok {
+		value, ok = add(value, product)
+		if !ok {
 			return 0, false
 		}
 	}

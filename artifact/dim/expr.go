@@ -43,7 +43,7 @@ func Symbol(index int) Expr {
 
 func ofFactor(f *factor) Expr { return Expr{terms: []term{{1, []*factor{f}}}} }
 
-// undefined is the result of an overflow: 1/0, which no evaluation survives.
+// undefined is the result of an overflow: 1/0, which always fails to evaluate.
 func undefined() Expr { return quotient(Const(1), Const(0)) }
 
 // maxGrowth bounds the text of a quotient and the factors of a product. Without
@@ -100,7 +100,8 @@ func (e Expr) Mul(o Expr) Expr {
 	for _, a := range left {
 		for _, b := range right {
 			coef, ok := mul(a.coef, b.coef)
-			if size += len(a.factors) + len(b.factors); !ok || size > maxGrowth {
+			size += len(a.factors) + len(b.factors)
+			if !ok || size > maxGrowth {
 				return undefined()
 			}
 			if factors := slices.Concat(a.factors, b.factors); len(factors) > 0 {
@@ -183,7 +184,7 @@ func (e Expr) withConstant() []term {
 	return append(slices.Clip(e.terms), term{coef: e.constant})
 }
 
-// collect sorts terms, which it takes over, and adds up the like ones.
+// collect sorts terms in place, and adds up the like ones.
 func collect(constant int64, terms []term) Expr {
 	slices.SortFunc(terms, compareTerms)
 	merged := terms[:0]
@@ -194,7 +195,8 @@ func collect(constant int64, terms []term) Expr {
 			continue
 		}
 		var ok bool
-		if merged[last].coef, ok = add(merged[last].coef, t.coef); !ok {
+		merged[last].coef, ok = add(merged[last].coef, t.coef)
+		if !ok {
 			return undefined()
 		}
 	}

@@ -83,7 +83,8 @@ func (p *parser) sum() (Expr, bool) {
 			if !ok {
 				return Expr{}, false
 			}
-			if t.coef, ok = mul(t.coef, n); !ok {
+			t.coef, ok = mul(t.coef, n)
+			if !ok {
 				return Expr{}, false
 			}
 			if f != nil {
@@ -105,7 +106,8 @@ func (p *parser) factor() (n int64, f *factor, ok bool) {
 	if n, ok := p.integer(); ok {
 		return n, nil, true
 	}
-	if n = 1; p.take("-") {
+	n = 1
+	if p.take("-") {
 		n = -1
 	}
 	if p.take("s") {
@@ -115,7 +117,8 @@ func (p *parser) factor() (n int64, f *factor, ok bool) {
 	if !p.take("div(") {
 		return 0, nil, false
 	}
-	if p.depth++; p.depth > maxNesting {
+	p.depth++
+	if p.depth > maxNesting {
 		return 0, nil, false
 	}
 	num, ok := p.sum()

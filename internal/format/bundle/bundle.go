@@ -125,7 +125,8 @@ func (b *Bundle) readManifest() error {
 	if err != nil {
 		return fmt.Errorf("read %q: %w", manifestName, err)
 	}
-	if b.manifest, err = parseManifest(text); err != nil {
+	b.manifest, err = parseManifest(text)
+	if err != nil {
 		return fmt.Errorf("%s: %w", manifestName, err)
 	}
 	b.Name, b.Depends = cmp.Or(b.manifest.Name, b.Name), b.manifest.Depends
@@ -203,8 +204,7 @@ func (b *Bundle) read(name string, limit int64) ([]byte, error) {
 
 // hash makes a file of at most limit bytes available as a blob.
 func (b *Bundle) hash(name string, limit int64) error {
-	blob, ok := b.blobs[name]
-	if ok {
+	if _, hashed := b.blobs[name]; hashed {
 		return nil
 	}
 	f, _, err := b.open(name, limit)
@@ -213,10 +213,11 @@ func (b *Bundle) hash(name string, limit int64) error {
 	}
 	defer f.Close()
 	sum := sha256.New()
-	if blob.Size, err = io.Copy(sum, f); err != nil {
+	size, err := io.Copy(sum, f)
+	if err != nil {
 		return fmt.Errorf("read %q: %w", name, err)
 	}
-	blob.Digest = artifact.Digest(sum.Sum(nil))
+	blob := artifact.Blob{Digest: artifact.Digest(sum.Sum(nil)), Size: size}
 	b.blobs[name], b.paths[blob.Digest] = blob, name
 	return nil
 }

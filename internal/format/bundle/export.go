@@ -50,7 +50,8 @@ func Export(w io.Writer, name string, state *artifact.State, open artifact.BlobO
 	for _, kind := range []artifact.Kind{artifact.Precompiled, artifact.JIT} {
 		for _, record := range state.Entries {
 			entry := record.Entry
-			if entry.Kind = artifact.Precompiled; record.Kind == kind && !seen[entry.ID()] {
+			entry.Kind = artifact.Precompiled
+			if record.Kind == kind && !seen[entry.ID()] {
 				e.Entries, seen[entry.ID()] = append(e.Entries, entry), true
 			}
 		}
@@ -63,30 +64,23 @@ func Export(w io.Writer, name string, state *artifact.State, open artifact.BlobO
 		return 0, fmt.Errorf("the manifest of %d entries could not be loaded: %w", len(e.Entries), err)
 	}
 	archive := zip.NewWriter(w)
-	create := func(name string) (io.Writer, error) {
+	add := func(name string, write func(io.Writer) error) error {
 		// Stored, not deflated: weights hardly shrink.
-		return archive.CreateHeader(&zip.FileHeader{Name: name, Modified: time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)})
+		f, err := archive.CreateHeader(&zip.FileHeader{Name: name, Modified: time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)})
+		if err != nil {
+			return err
+		}
+		return write(f)
 	}
-	f, err := create(manifestName)
-	if err == nil {
-		_, err = f.Write(text)
+	err = add(manifestName, func(f io.Writer) error { _, err := f.Write(text); return err })
+	if err == nil && state.History != "" {
+		err = add(originName, func(f io.Writer) error { return json.NewEncoder(f).Encode(originOf(state)) })
 	}
 	if err != nil {
 		return 0, err
 	}
-	if state.History != "" {
-		if f, err = create(originName); err == nil {
-			err = json.NewEncoder(f).Encode(originOf(state))
-		}
-		if err != nil {
-			return 0, err
-		}
-	}
 	for _, blob := range e.blobs() {
-		if f, err = create(blobPath(blob)); err == nil {
-			err = copyBlob(f, blob, open)
-		}
-		if err != nil {
+		if err := add(blobPath(blob), func(f io.Writer) error { return copyBlob(f, blob, open) }); err != nil {
 			return 0, fmt.Errorf("blob %s: %w", blob.Digest.Short(), err)
 		}
 	}
@@ -107,7 +101,7 @@ func copyBlob(w io.Writer, blob artifact.Blob, open artifact.BlobOpener) error {
 	return err
 }
 
-// checkExported holds exported entries to the checks that written ones pass.
+// checkExported applies to exported entries the checks that those of a written manifest pass.
 func (b *Bundle) checkExported(ctx context.Context) error {
 	e := b.manifest.Exported
 	for i := range e.Entries {

@@ -71,7 +71,8 @@ func (d dimensions) parseAll(list []expression) ([]dim.Expr, error) {
 	values := make([]dim.Expr, len(list))
 	for i, e := range list {
 		var err error
-		if values[i], err = d.parse(e); err != nil {
+		values[i], err = d.parse(e)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -100,7 +101,8 @@ func (d dimensions) value(node ast.Expr) (dim.Expr, error) {
 	case *ast.BinaryExpr:
 		if apply := operators[node.Op]; apply != nil {
 			x, y, err := d.sides(node)
-			if x = apply(x, y); err == nil && len(x.String()) > maxExpression {
+			x = apply(x, y)
+			if err == nil && len(x.String()) > maxExpression {
 				err = errors.New("it grows too long when multiplied out")
 			}
 			return x, err
@@ -118,7 +120,8 @@ var operators = map[token.Token]func(x, y dim.Expr) dim.Expr{
 }
 
 func (d dimensions) sides(node *ast.BinaryExpr) (x, y dim.Expr, err error) {
-	if x, err = d.value(node.X); err == nil {
+	x, err = d.value(node.X)
+	if err == nil {
 		y, err = d.value(node.Y)
 	}
 	if err != nil {

@@ -23,7 +23,7 @@ import (
 //go:embed c/allocator.c
 var allocatorMap []byte
 
-// libraries are what a variant's list of files comes to.
+// libraries are a variant's shared libraries, after its object files have been linked.
 type libraries struct {
 	blobs     []artifact.Blob
 	functions map[string][]int // the libraries that define each
@@ -36,14 +36,17 @@ func (l *libraries) add(blob artifact.Blob, functions []string) {
 	l.blobs = append(l.blobs, blob)
 }
 
-func (v *builder) addLibraries(ctx context.Context) (err error) {
+func (v *builder) addLibraries(ctx context.Context) error {
 	key := fmt.Sprintf("%s %q", v.entry.Target.Arch, v.Libraries)
-	if v.libraries = v.bundle.linked[key]; v.libraries == nil {
-		if v.libraries, err = v.bundle.readLibraries(ctx, v.Libraries, v.entry.Target); err != nil {
+	if v.bundle.linked[key] == nil {
+		linked, err := v.bundle.readLibraries(ctx, v.Libraries, v.entry.Target)
+		if err != nil {
 			return err
 		}
+		v.bundle.linked[key] = linked
 	}
-	v.bundle.linked[key], v.entry.Libraries = v.libraries, v.libraries.blobs
+	v.libraries = v.bundle.linked[key]
+	v.entry.Libraries = v.libraries.blobs
 	return nil
 }
 
@@ -71,7 +74,8 @@ func (b *Bundle) readLibraries(ctx context.Context, names []file, target artifac
 			return nil, err
 		}
 		if parsed.Type == elf.ET_REL {
-			if objectBytes += len(data); objectBytes > exec.MaxLibraryBytes {
+			objectBytes += len(data)
+			if objectBytes > exec.MaxLibraryBytes {
 				return nil, fmt.Errorf("the object files come to more than %d bytes", exec.MaxLibraryBytes)
 			}
 			objects, objectNames = append(objects, data), append(objectNames, name)

@@ -80,7 +80,7 @@ func parseManifest(text []byte) (manifest, error) {
 	if err := checkManifestSize(text); err != nil {
 		return m, err
 	}
-	if !utf8.Valid(text) { // the decoder would change names without a word
+	if !utf8.Valid(text) { // the decoder would silently change names
 		return m, errors.New("it is not UTF-8; save it in that encoding")
 	}
 	var version struct{ Format int }

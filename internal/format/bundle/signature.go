@@ -56,7 +56,8 @@ func (s *signature) addInput(i int, input tensor) error {
 		if !open && !fixed {
 			return fmt.Errorf("an input's size is a number or a name, not %q; relate names in a guard", size)
 		}
-		if sizes[axis] = n; open {
+		sizes[axis] = n
+		if open {
 			sizes[axis] = guard.Open
 			s.guards = append(s.guards, guard.Input(i).Symbol(symbol, axis))
 		}
@@ -83,8 +84,9 @@ func params(tensors []tensor, ports []artifact.Port) []artifact.Param {
 	for i, port := range ports {
 		list[i] = artifact.Param{Name: port.Name, DType: port.DType, Axes: make([]artifact.Axis, len(port.Shape))}
 		for axis, size := range port.Shape {
-			n, fixed := size.Int()
-			if list[i].Axes[axis].Size = n; !fixed {
+			if n, fixed := size.Int(); fixed {
+				list[i].Axes[axis] = artifact.Axis{Size: n}
+			} else {
 				list[i].Axes[axis] = artifact.Axis{Size: -1, Name: string(tensors[i].Shape[axis])}
 			}
 		}

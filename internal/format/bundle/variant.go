@@ -33,7 +33,8 @@ func (b *Bundle) build(ctx context.Context) ([]artifact.Entry, error) {
 		if err != nil {
 			return nil, fmt.Errorf("variant %s: %w", v.name(i), err)
 		}
-		if built += v.entry.Program.Size + int64(len(v.entry.Guards)); built > maxBuiltBytes {
+		built += v.entry.Program.Size + int64(len(v.entry.Guards))
+		if built > maxBuiltBytes {
 			return nil, fmt.Errorf("the variants' programs and guards come to more than %d bytes", maxBuiltBytes)
 		}
 		entries, ids[v.entry.ID()] = append(entries, v.entry), true
@@ -148,7 +149,8 @@ func (v *builder) addOperand(port artifact.Port, space artifact.Space, index int
 	}
 	size := dim.Const(int64(port.DType.Size()))
 	for _, axis := range port.Shape {
-		if size = size.Mul(axis); len(size.String()) > maxExpression {
+		size = size.Mul(axis)
+		if len(size.String()) > maxExpression {
 			return fmt.Errorf("the size of %q grows too long when multiplied out", port.Name)
 		}
 	}
@@ -189,13 +191,16 @@ func (v *builder) addTasks(context.Context) error {
 
 func (v *builder) addTask(t task) (err error) {
 	task := artifact.Task{Name: t.Entry, Faults: t.Faults}
-	if task.Kernel, err = v.kernel(t); err != nil {
+	task.Kernel, err = v.kernel(t)
+	if err != nil {
 		return err
 	}
-	if task.Dims, err = v.parseAll(t.Dims); err != nil {
+	task.Dims, err = v.parseAll(t.Dims)
+	if err != nil {
 		return err
 	}
-	if task.Tiles, err = v.parse(cmp.Or(t.Tiles, "1")); err != nil {
+	task.Tiles, err = v.parse(cmp.Or(t.Tiles, "1"))
+	if err != nil {
 		return err
 	}
 	for i, name := range slices.Concat(t.Reads, t.Writes) {
@@ -213,9 +218,10 @@ func (v *builder) addTask(t task) (err error) {
 		default:
 			task.Reads = append(task.Reads, operand)
 		}
-		// A short name can stand for a long operand, so the program's limit is kept as it grows.
+		// A short name can stand for a long operand, so the limit on the program is checked as it grows.
 		text, _ := json.Marshal(operand)
-		if v.operandBytes += len(text); v.operandBytes > exec.MaxProgramBytes {
+		v.operandBytes += len(text)
+		if v.operandBytes > exec.MaxProgramBytes {
 			return fmt.Errorf("the program grows past %d bytes", exec.MaxProgramBytes)
 		}
 	}

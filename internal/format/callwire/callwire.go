@@ -95,10 +95,12 @@ func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte)
 			(*names)[i] = d.Name
 		}
 		tensors[i] = artifact.Tensor{DType: d.DType, Shape: d.Shape}
-		if sizes[i], err = tensors[i].ByteSize(); err != nil {
+		sizes[i], err = tensors[i].ByteSize()
+		if err != nil {
 			return nil, fmt.Errorf("tensor %d: %w", i, err)
 		}
-		if left -= sizes[i]; left < 0 {
+		left -= sizes[i]
+		if left < 0 {
 			return nil, fmt.Errorf("the body ends before tensor %d, %v, does", i, tensors[i])
 		}
 	}
@@ -121,7 +123,8 @@ func readLine(r *bufio.Reader) ([]byte, error) {
 	var line bytes.Buffer
 	for {
 		part, err := r.ReadSlice('\n')
-		switch line.Write(part); {
+		line.Write(part)
+		switch {
 		case line.Len() > maxLineBytes:
 			return nil, artifact.Refuse(artifact.TooLarge, "the first line is longer than %d bytes", maxLineBytes)
 		case err == nil:

@@ -135,7 +135,7 @@ func split(file []byte) (header, data []byte, err error) {
 	return rest[:length], rest[length:], nil
 }
 
-// rowMajor returns the elements of t, whose first axis runs fastest, with the last doing so.
+// rowMajor returns the elements of a column-major tensor in row-major order.
 func rowMajor(t artifact.Tensor) []byte {
 	size := int64(t.DType.Size())
 	// Axes of one element are left out, so that many of them cost nothing.

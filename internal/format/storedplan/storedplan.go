@@ -132,7 +132,8 @@ func Resolve(ctx context.Context, program *artifact.Program, symbols []int64) (*
 		stacking, bytes = append(stacking, b.Below), append(bytes, size)
 		p.Buffers = append(p.Buffers, planner.Buffer{ID: b.Name, Lifetime: lifetimes[i], Size: size, Alignment: artifact.Alignment})
 	}
-	if p.Offsets, p.Peak, err = stacking.Resolve(bytes, artifact.Alignment); err != nil {
+	p.Offsets, p.Peak, err = stacking.Resolve(bytes, artifact.Alignment)
+	if err != nil {
 		return nil, err
 	}
 	// The stored plan is optimal if planning afresh proves that nothing is lower.

@@ -77,7 +77,8 @@ func readProto(r io.Reader, size int64) (name string, t artifact.Tensor, err err
 	if err != nil {
 		return "", t, err
 	}
-	if name, t, err = compiler.ReadTensor(data); err != nil && !errors.Is(err, memory.ErrLimit) {
+	name, t, err = compiler.ReadTensor(data)
+	if err != nil && !errors.Is(err, memory.ErrLimit) {
 		err = fmt.Errorf("it is neither .npy nor an ONNX TensorProto: %w", err)
 	}
 	return name, t, err

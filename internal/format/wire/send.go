@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// sendSize is a chunk of a blob's file, which is then read, checked and sent from one buffer.
+	// sendSize equals a chunk of a blob's file, so that a chunk is read, checked and sent from one buffer.
 	sendSize = 256 << 10
-	// A buffer is held for as long as the reader takes, so all but largeSends at once get a small one.
+	// A slow client holds its buffer for long, so only largeSends at a time get a large one.
 	largeSends    = 64
 	smallSendSize = 32 << 10
 )

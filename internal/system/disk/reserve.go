@@ -40,7 +40,7 @@ func (r *Reserve) Size() int64 {
 	return info.Size()
 }
 
-// Short reports whether the reserve has been drawn on, or could not be filled, and has not been filled since.
+// Short reports whether the reserve is below its full size because the disk was full.
 func (r *Reserve) Short() bool { return r.short.Load() }
 
 // Fill brings the reserve to its full size, or else leaves it as it was.
@@ -63,7 +63,8 @@ func (r *Reserve) Fill() (err error) {
 	}
 	defer file.Close()
 	// Random bytes take their space on a file system that compresses, too.
-	if _, err = io.CopyN(file, rand.Reader, missing); err == nil {
+	_, err = io.CopyN(file, rand.Reader, missing)
+	if err == nil {
 		err = file.Sync()
 	}
 	if err != nil {

@@ -43,7 +43,8 @@ func Check(size int64) error {
 	}
 	// Go keeps the address space of what it has freed, and uses it again.
 	var stats runtime.MemStats
-	if runtime.ReadMemStats(&stats); uint64(size) <= stats.HeapIdle || canMap(size) {
+	runtime.ReadMemStats(&stats)
+	if uint64(size) <= stats.HeapIdle || canMap(size) {
 		return nil
 	}
 	return fmt.Errorf("%s more is %w of this process (see ulimit -v and -d)", humanize.IBytes(uint64(size)), ErrLimit)

@@ -62,7 +62,8 @@ func (b bitset) add(i int) {
 
 func (b bitset) remove(i int) {
 	for _, level := range b {
-		if level[i/64] &^= 1 << (i % 64); level[i/64] != 0 {
+		level[i/64] &^= 1 << (i % 64)
+		if level[i/64] != 0 {
 			return
 		}
 		i /= 64

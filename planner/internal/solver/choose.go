@@ -17,7 +17,7 @@ type choice struct {
 	next         int64 // if the spot stays empty, nothing lies there below this
 }
 
-// choose returns the choice that has the fewest ways, the least room and the most blame.
+// choose returns the choice that has the fewest alternatives, the least room and the most activity.
 func (s *search) choose(g group) choice {
 	var best choice
 	var section int
@@ -28,7 +28,8 @@ func (s *search) choose(g group) choice {
 		for hi = lo; hi < g.hi && s.level[hi] == c.height; hi++ {
 			s.scratch[hi] = 0
 		}
-		if c.valley = (zone{lo, hi}); lo > g.lo {
+		c.valley = zone{lo, hi}
+		if lo > g.lo {
 			c.next = s.level[lo-1]
 		}
 		if hi < g.hi {
@@ -55,7 +56,7 @@ func (s *search) choose(g group) choice {
 				alternatives++
 			}
 			room := (s.ceiling-s.left[k])/(s.ceiling/1024+1) + 10
-			if cost := alternatives * room << 20 / (blameUnit + s.blame[k]); cost < bestCost {
+			if cost := alternatives * room << 20 / (activityUnit + s.activity[k]); cost < bestCost {
 				best, section, bestCost = c, k, cost
 			}
 		}
@@ -63,7 +64,7 @@ func (s *search) choose(g group) choice {
 	best.sections = []int{section}
 	best.mayStayEmpty = best.next+s.left[section] <= s.ceiling
 	best.items = slices.DeleteFunc(best.items, func(i int) bool { return section < s.items[i].lo || section >= s.items[i].hi })
-	slices.SortStableFunc(best.items, func(a, b int) int { return cmp.Compare(s.appeal(g, &best, b), s.appeal(g, &best, a)) })
+	slices.SortStableFunc(best.items, func(a, b int) int { return cmp.Compare(s.priority(g, &best, b), s.priority(g, &best, a)) })
 	return best
 }
 
@@ -84,9 +85,9 @@ func (s *search) consider(c *choice, i int) {
 }
 
 // outOfOrder reports whether dropping item i now would give a plan that is also
-// reached with two items swapped: twins, or two of one span that lie one on the other.
+// reached with two items swapped: two identical ones, or two of one span that lie one on the other.
 func (s *search) outOfOrder(i int) bool {
-	if s.twin[i] && s.offsets[i-1] < 0 {
+	if s.sameAsPrevious[i] && s.offsets[i-1] < 0 {
 		return true
 	}
 	it := &s.items[i]
@@ -95,13 +96,13 @@ func (s *search) outOfOrder(i int) bool {
 		return false
 	}
 	other := &s.items[under]
-	loose := func(it *Item) bool { return it.Windows == nil && s.grain%it.Align == 0 }
+	loose := func(it *Item) bool { return it.Windows == nil && s.granularity%it.Align == 0 }
 	return other.span() == it.span() && loose(it) && loose(other) && other.padded-other.Size == it.padded-it.Size
 }
 
-// appeal adds to an item's score for keeping the outline simple: for each end of
+// priority adds to an item's score for keeping the outline simple: for each end of
 // the valley that it reaches, and again if its top is then flush with the wall.
-func (s *search) appeal(g group, c *choice, i int) int64 {
+func (s *search) priority(g group, c *choice, i int) int64 {
 	const bonus = 3 * doubling
 	it, score := &s.items[i], s.score[i]
 	if it.lo == c.valley.lo {

@@ -37,7 +37,7 @@ func (p *part) firstFit(order []int) []int64 {
 	}
 	for i, it := range p.items {
 		if it.pinned() {
-			occupy(i, it.lift(0))
+			occupy(i, it.lowestFrom(0))
 		}
 	}
 	for _, i := range order {
@@ -48,13 +48,13 @@ func (p *part) firstFit(order []int) []int64 {
 		taken = taken[:0]
 		collect(it, 1, 0, leaves)
 		slices.SortFunc(taken, func(a, b block) int { return cmp.Compare(a.start, b.start) })
-		at := it.lift(0)
+		at := it.lowestFrom(0)
 		for _, b := range taken {
 			if at+it.Size <= b.start {
 				break
 			}
 			if b.end > at {
-				at = it.lift(b.end)
+				at = it.lowestFrom(b.end)
 			}
 		}
 		occupy(i, at)

@@ -16,7 +16,7 @@ type Item struct {
 	Windows      []Window // if any, in rising order: it must lie within one
 
 	lo, hi int   // it is live in the sections from lo up to hi
-	padded int64 // Size, rounded up to its part's grain
+	padded int64 // Size, rounded up to its part's granularity
 }
 
 // A Window is the addresses from Start up to End. Start suits the item's alignment.
@@ -28,14 +28,15 @@ type Window struct {
 // and adding a real one to it does not overflow.
 const Never = 1 << 62
 
-// lift returns the lowest offset from at upwards that the item may have, or Never.
-func (it *Item) lift(at int64) int64 {
+// lowestFrom returns the lowest offset from at upwards that the item may have, or Never.
+func (it *Item) lowestFrom(at int64) int64 {
 	at = roundUp(at, it.Align)
 	if it.Windows == nil {
 		return at
 	}
 	for _, w := range it.Windows {
-		if at = max(at, w.Start); at+it.Size <= w.End {
+		at = max(at, w.Start)
+		if at+it.Size <= w.End {
 			return at
 		}
 	}
@@ -46,15 +47,15 @@ func (it *Item) pinned() bool {
 	return len(it.Windows) == 1 && it.Windows[0].End-it.Windows[0].Start == it.Size
 }
 
-// A part is a set of items that no moment in time separates, in a canonical
+// A part is an independent subproblem: items connected by overlapping lifetimes, in a canonical
 // order. Its time is cut into sections, one for each largest set of items that
 // are live together.
 type part struct {
-	items    []Item
-	sections int
-	grain    int64   // divides every offset worth trying
-	fenced   bool    // some item has windows
-	load     []int64 // the padded bytes that are live in each section
+	items       []Item
+	sections    int
+	granularity int64   // divides every offset worth trying
+	hasWindows  bool    // some item has windows
+	load        []int64 // the padded bytes that are live in each section
 }
 
 // split sorts items into parts, which are in a canonical order too.
@@ -75,12 +76,12 @@ func split(items []Item) (parts []*part) {
 func newPart(items []Item) *part {
 	p := &part{items: items}
 	p.cutSections()
-	p.orient()
-	p.findGrain()
+	p.canonicalise()
+	p.findGranularity()
 	p.load = make([]int64, p.sections+1)
 	for i := range p.items {
 		it := &p.items[i]
-		it.padded = roundUp(it.Size, p.grain)
+		it.padded = roundUp(it.Size, p.granularity)
 		p.load[it.lo] += it.padded
 		p.load[it.hi] -= it.padded
 	}
@@ -91,19 +92,19 @@ func newPart(items []Item) *part {
 	return p
 }
 
-// findGrain takes what all alignments share or, if that suits them all, what all sizes share.
-func (p *part) findGrain() {
+// findGranularity takes the GCD of the alignments or, if they are all equal, of the aligned sizes and the windows' starts.
+func (p *part) findGranularity() {
 	var coarse int64
 	for _, it := range p.items {
-		p.grain = gcd(p.grain, it.Align)
+		p.granularity = gcd(p.granularity, it.Align)
 		coarse = gcd(coarse, roundUp(it.Size, it.Align))
 		for _, w := range it.Windows {
-			p.fenced = true
+			p.hasWindows = true
 			coarse = gcd(coarse, w.Start)
 		}
 	}
-	if !slices.ContainsFunc(p.items, func(it Item) bool { return it.Align != p.grain }) {
-		p.grain = coarse
+	if !slices.ContainsFunc(p.items, func(it Item) bool { return it.Align != p.granularity }) {
+		p.granularity = coarse
 	}
 }
 
@@ -124,9 +125,9 @@ func (p *part) cutSections() {
 	}
 }
 
-// orient sorts the items, and mirrors time if they then sort lower. Nothing that
+// canonicalise sorts the items, and mirrors time if they then sort lower. Nothing that
 // follows can depend on the caller's order of rows or direction of time.
-func (p *part) orient() {
+func (p *part) canonicalise() {
 	mirror := slices.Clone(p.items)
 	for i, it := range p.items {
 		mirror[i].lo, mirror[i].hi = p.sections-it.hi, p.sections-it.lo
@@ -187,7 +188,7 @@ func (p *part) lowerBound() (bound int64) {
 	for _, i := range p.sorted(func(a, b *Item) int { return cmp.Compare(padding(a), padding(b)) }) {
 		it := &p.items[i]
 		most.Paint(it.lo, it.hi, i)
-		bound = max(bound, it.lift(0)+it.Size)
+		bound = max(bound, it.lowestFrom(0)+it.Size)
 	}
 	for s, load := range p.load {
 		bound = max(bound, load-padding(&p.items[most.colour[most.starts.atOrBefore(s)]]))

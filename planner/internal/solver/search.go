@@ -13,10 +13,10 @@ import (
 // builds only such plans, from the bottom: it picks a section in a valley of the
 // outline, and tries each item that could lie there, then leaving the spot empty.
 //
-// A dead end comes with a zone, a range of sections whose state is enough to cause
-// it, and choices that changed nothing in the zone are not retried. The search
-// restarts often, with its preferences shaken, and turns first to the sections
-// where it has failed before.
+// It borrows from SAT solvers. Backjumping: a dead end comes with a zone, a range of
+// sections whose state is enough to cause it, and choices that changed nothing in the
+// zone are not retried. Restarts: it starts again often, with randomised scores.
+// Activity: it turns first to the sections where it has failed lately.
 //
 // All arithmetic is on integers, so every machine makes the same choices.
 type search struct {
@@ -30,24 +30,24 @@ type search struct {
 	floor   []int64 // by section: no waiting item may lie lower
 	top     []int64 // by section: the end of the highest placed item
 	owner   []int   // by section: that item, or -1
-	left    []int64 // by section: the bytes that wait
+	left    []int64 // by section: the bytes not yet placed
 	trail   []change
 
-	// What infer works out from the state.
-	rest     []int64 // by item: where it would come to rest if dropped now
-	earliest []int64 // by item: the lowest offset that it can still get
-	level    []int64 // by section: the lowest of its items' earliest
-	waiting  []int   // the items in hand
-	falling  []int   // the same, by falling earliest
-	scratch  []int64 // by section
+	// What propagate works out from the state.
+	rest       []int64 // by item: where it would come to rest if dropped now
+	earliest   []int64 // by item: the lowest offset that it can still get
+	level      []int64 // by section: the lowest of its items' earliest
+	waiting    []int   // the items of this descent that are not placed
+	byEarliest []int   // the same, highest earliest first
+	scratch    []int64 // by section
 
 	// What guides the choices.
-	blame    []int64 // by section: recent dead ends
-	score    []int64 // by item: higher is tried first
-	twin     []bool  // by item: it is the same as the one before
-	random   *rand.PCG
-	restarts int
-	nodes    int // that this descent may still visit
+	activity       []int64 // by section: recent dead ends
+	score          []int64 // by item: higher is tried first
+	sameAsPrevious []bool  // by item: it can swap places with the one before
+	random         *rand.PCG
+	restarts       int
+	nodes          int // that this descent may still visit
 }
 
 // A zone is the sections from lo up to hi.
@@ -83,10 +83,10 @@ func newSearch(p *part, m *meter) *search {
 		offsets: slices.Repeat([]int64{-1}, len(p.items)), owner: slices.Repeat([]int{-1}, p.sections),
 		floor: bySection(), top: bySection(), left: slices.Clone(p.load),
 		rest: byItem(), earliest: byItem(), level: bySection(), scratch: bySection(),
-		blame: bySection(), score: byItem(), twin: make([]bool, len(p.items)),
+		activity: bySection(), score: byItem(), sameAsPrevious: make([]bool, len(p.items)),
 	}
 	for i := 1; i < len(p.items); i++ {
-		s.twin[i] = compareShapes(p.items[i-1], p.items[i]) == 0
+		s.sameAsPrevious[i] = compareShapes(p.items[i-1], p.items[i]) == 0
 	}
 	return s
 }
@@ -97,7 +97,7 @@ func (s *search) fit(capacity int64) ([]int64, Outcome) {
 	for _, it := range s.items {
 		padding = max(padding, it.padded-it.Size)
 	}
-	s.capacity, s.ceiling = capacity, (capacity+padding)/s.grain*s.grain
+	s.capacity, s.ceiling = capacity, (capacity+padding)/s.granularity*s.granularity
 	defer s.undo(0)
 	for !s.meter.spent() {
 		s.restart()
@@ -113,10 +113,10 @@ func (s *search) fit(capacity int64) ([]int64, Outcome) {
 
 func (s *search) stopped() bool { return s.nodes < 0 || s.meter.spent() }
 
-// doubling is the score of being twice as long or large, and blameUnit the blame for one dead end.
+// doubling is the score of being twice as long or large, and activityUnit the activity added by one dead end.
 const (
-	doubling  = 1 << 10
-	blameUnit = 16
+	doubling     = 1 << 10
+	activityUnit = 16
 )
 
 // restart prefers long items and large areas by turns. Its limits follow Luby's
@@ -125,17 +125,17 @@ func (s *search) restart() {
 	s.restarts++
 	s.nodes = 2 * len(s.items) * luby(s.restarts)
 	for i, it := range s.items {
-		if s.twin[i] {
+		if s.sameAsPrevious[i] {
 			s.score[i] = s.score[i-1]
 			continue
 		}
 		s.score[i] = log2(int64(it.hi-it.lo)) + int64(s.random.Uint64()%doubling)
 		if s.restarts%2 == 0 {
-			s.score[i] += log2(it.padded / s.grain)
+			s.score[i] += log2(it.padded / s.granularity)
 		}
 	}
-	for k := range s.blame {
-		s.blame[k] /= 2
+	for k := range s.activity {
+		s.activity[k] /= 2
 	}
 }
 
@@ -157,10 +157,11 @@ func log2(n int64) int64 {
 // descend places the waiting items among those from first up to last, which
 // overlap no other waiting item. If it cannot, it leaves the state as it was.
 func (s *search) descend(first, last int) (why zone, ok bool) {
-	if s.nodes--; s.stopped() {
+	s.nodes--
+	if s.stopped() {
 		return zone{}, false
 	}
-	if why, ok := s.infer(first, last); !ok {
+	if why, ok := s.propagate(first, last); !ok {
 		return why, false
 	}
 	groups := s.groups()
@@ -169,7 +170,7 @@ func (s *search) descend(first, last int) (why zone, ok bool) {
 	}
 	// The likeliest to fail goes first.
 	slices.SortStableFunc(groups, func(a, b group) int {
-		return cmp.Compare(slices.Max(s.blame[b.lo:b.hi]), slices.Max(s.blame[a.lo:a.hi]))
+		return cmp.Compare(slices.Max(s.activity[b.lo:b.hi]), slices.Max(s.activity[a.lo:a.hi]))
 	})
 	mark := len(s.trail)
 	for _, g := range groups {
@@ -207,7 +208,8 @@ func (s *search) branch(g group) (why zone, ok bool) {
 	// try goes on from a change to the given sections, and reports whether to stop trying others.
 	try := func(changed zone) bool {
 		var cause zone
-		if cause, ok = s.descend(g.first, g.last); ok {
+		cause, ok = s.descend(g.first, g.last)
+		if ok {
 			return true
 		}
 		s.undo(mark)
@@ -219,7 +221,8 @@ func (s *search) branch(g group) (why zone, ok bool) {
 		return s.stopped()
 	}
 	for _, i := range c.items {
-		if s.place(i, c.height); try(s.items[i].span()) {
+		s.place(i, c.height)
+		if try(s.items[i].span()) {
 			return why, ok
 		}
 	}

@@ -53,7 +53,7 @@ func (p *part) skyline(order []int) []int64 {
 		}
 		i := order[rank]
 		it := &p.items[i]
-		offsets[i] = it.lift(s.height)
+		offsets[i] = it.lowestFrom(s.height)
 		add(stretch{s.lo, it.lo, s.height})
 		add(stretch{it.hi, s.hi, s.height})
 		add(stretch{it.lo, it.hi, offsets[i] + it.padded})

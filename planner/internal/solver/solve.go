@@ -58,23 +58,26 @@ func Solve(ctx context.Context, items []Item, capacity, budget int64, offsets []
 		s.layouts = append(s.layouts, &layout{part: p})
 		s.Bound = max(s.Bound, p.lowerBound())
 		pairs += p.pairs()
-		s.unit = gcd(s.unit, p.grain)
+		s.unit = gcd(s.unit, p.granularity)
 		for _, it := range p.items {
 			s.unit = gcd(s.unit, it.Size)
 		}
 	}
 	s.Proved = s.Bound
 	for _, l := range s.layouts {
-		s.guess(l, pairs <= maxPairs)
+		s.runHeuristics(l, pairs <= maxPairs)
 	}
 	if capacity > 0 {
 		s.Outcome = s.fit(min(capacity, Never/2), budget)
-	} else if s.Outcome = s.fit(Never/2, budget); s.Outcome == Fits {
-		s.minimise()
+	} else {
+		s.Outcome = s.fit(Never/2, budget)
+		if s.Outcome == Fits {
+			s.minimise()
+		}
 	}
 	for _, l := range s.layouts {
-		if l.fenced && s.Outcome == Fits && l.search != nil {
-			l.settle()
+		if l.hasWindows && s.Outcome == Fits && l.search != nil {
+			l.compact()
 		}
 		for i, it := range l.items {
 			offsets[it.Index] = l.offsets[i]
@@ -85,16 +88,16 @@ func Solve(ctx context.Context, items []Item, capacity, budget int64, offsets []
 	return s.Result
 }
 
-// guess runs heuristics until one reaches the lower bound.
-func (s *solver) guess(l *layout, sparse bool) {
+// runHeuristics tries each heuristic in turn, until one reaches the lower bound.
+func (s *solver) runHeuristics(l *layout, sparse bool) {
 	for _, h := range []struct {
 		usable bool
 		place  func(order []int) []int64
 		order  func(a, b *Item) int
 	}{
-		{sparse || l.fenced, l.firstFit, largestFirst},
-		{!l.fenced, l.skyline, longestFirst},
-		{!l.fenced, l.skyline, largestFirst},
+		{sparse || l.hasWindows, l.firstFit, largestFirst},
+		{!l.hasWindows, l.skyline, longestFirst},
+		{!l.hasWindows, l.skyline, largestFirst},
 		{sparse, l.firstFit, longestFirst},
 	} {
 		if h.usable && (l.offsets == nil || l.height > s.Bound && s.meter.ctx.Err() == nil) {
@@ -103,9 +106,9 @@ func (s *solver) guess(l *layout, sparse bool) {
 	}
 }
 
-// settle moves each item, the lowest first, to the lowest gap that holds it. That
+// compact moves each item, the lowest first, to the lowest gap that holds it. That
 // raises none, and leaves none in a high window while a lower one has room.
-func (l *layout) settle() {
+func (l *layout) compact() {
 	order := make([]int, len(l.items))
 	for i := range order {
 		order[i] = i
@@ -133,7 +136,7 @@ func (s *solver) fit(capacity, steps int64) Outcome {
 		if l.height <= capacity {
 			continue
 		}
-		if l.descent()/4 > s.budget {
+		if l.descentCost()/4 > s.budget {
 			return Undecided
 		}
 		if l.search == nil {
@@ -151,8 +154,8 @@ func (s *solver) fit(capacity, steps int64) Outcome {
 	return Fits
 }
 
-// descent estimates the steps that it takes the search to place each item once.
-func (p *part) descent() int64 {
+// descentCost estimates the steps that it takes the search to place each item once.
+func (p *part) descentCost() int64 {
 	var node int64
 	for _, it := range p.items {
 		node += int64(itemCost + it.hi - it.lo)
@@ -167,7 +170,7 @@ func (s *solver) minimise() {
 	effort := s.budget / 64
 	for _, l := range s.layouts {
 		if l.height > s.Proved {
-			effort = max(effort, min(l.descent(), s.budget/4)*4)
+			effort = max(effort, min(l.descentCost(), s.budget/4)*4)
 		}
 	}
 	for ; s.Peak > s.Proved; effort += min(effort, s.budget-effort) {

@@ -8,8 +8,8 @@ import (
 // itemCost is how many steps a look at an item costs beside those at its sections.
 const itemCost = 16
 
-// infer works out how low each waiting item can lie, and finds dead ends.
-func (s *search) infer(first, last int) (why zone, ok bool) {
+// propagate works out how low each waiting item can lie, and finds dead ends.
+func (s *search) propagate(first, last int) (why zone, ok bool) {
 	s.waiting = s.waiting[:0]
 	s.meter.steps += int64(last - first)
 	for i := first; i < last; i++ {
@@ -23,24 +23,25 @@ func (s *search) infer(first, last int) (why zone, ok bool) {
 			floor, top = max(floor, s.floor[k]), max(top, s.top[k])
 			s.scratch[k] = 0
 		}
-		s.rest[i], s.earliest[i] = it.lift(top), it.lift(floor)
+		s.rest[i], s.earliest[i] = it.lowestFrom(top), it.lowestFrom(floor)
 		s.waiting = append(s.waiting, i)
 	}
 
 	// The items of a section that cannot lie below some offset must fit above it.
-	s.falling = append(s.falling[:0], s.waiting...)
-	slices.SortFunc(s.falling, func(a, b int) int {
+	s.byEarliest = append(s.byEarliest[:0], s.waiting...)
+	slices.SortFunc(s.byEarliest, func(a, b int) int {
 		if s.earliest[a] == s.earliest[b] {
 			return a - b
 		}
 		return cmp.Compare(s.earliest[b], s.earliest[a])
 	})
-	for _, i := range s.falling {
+	for _, i := range s.byEarliest {
 		it, at := &s.items[i], s.earliest[i]
 		for k := it.lo; k < it.hi; k++ {
 			s.level[k] = at
-			if s.scratch[k] += it.padded; at+s.scratch[k] > s.ceiling {
-				s.blame[k] += blameUnit
+			s.scratch[k] += it.padded
+			if at+s.scratch[k] > s.ceiling {
+				s.activity[k] += activityUnit
 				return s.explain(first, last, zone{k, k + 1}, at), false
 			}
 		}
@@ -70,7 +71,7 @@ func (s *search) explain(first, last int, core zone, height int64) zone {
 			continue
 		}
 		s.meter.steps += int64(it.hi - it.lo)
-		shows := func(floor int64) bool { return it.lift(floor) >= height }
+		shows := func(floor int64) bool { return it.lowestFrom(floor) >= height }
 		if shows(slices.Max(s.floor[max(it.lo, why.lo):min(it.hi, why.hi)])) {
 			continue
 		}

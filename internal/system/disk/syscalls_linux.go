@@ -16,3 +16,13 @@ func PunchHole(f *os.File, offset, length int64) error {
 func Allocate(f *os.File, length int64) error {
 	return os.NewSyscallError("fallocate", unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, length))
 }
+
+// SyncData makes a file's content durable, but not its times, which spares a
+// journal commit when the size is unchanged.
+func SyncData(f *os.File) error {
+	for {
+		if err := unix.Fdatasync(int(f.Fd())); err != unix.EINTR {
+			return os.NewSyscallError("fdatasync", err)
+		}
+	}
+}
