@@ -2,6 +2,7 @@ package precompile
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,11 +16,9 @@ import (
 // maxOpenSize is the largest size that an axis left open after a miss may take.
 const maxOpenSize = 1 << 31
 
-// miss finds a way to serve a call that no hydrated entry matches.
+// miss serves a call that no hydrated entry matches. It reads the code's state once before it
+// decides. A call that expects to compile does so after its claim, when no other worker can publish.
 func (c *call) miss(ctx context.Context) (choice, error) {
-	if err := checkInputs(c.Code(), c.inputs); err != nil {
-		return choice{}, err
-	}
 	// A run-only call must not queue behind another call's compile.
 	if !c.runOnly {
 		if err := lock(ctx, c.missing); err != nil {
@@ -27,18 +26,24 @@ func (c *call) miss(ctx context.Context) (choice, error) {
 		}
 		defer func() { <-c.missing }()
 	}
-	if chosen, err := c.avoidCompiling(ctx); !chosen.missed() || err != nil {
+	if chosen, err := c.lookUp(ctx); settled(chosen, err) { // the call ahead may have compiled it
 		return chosen, err
 	}
-	if c.d.config.Revision != 0 || c.offline() != nil {
-		return c.compileAlone(ctx)
+	if !c.canPublish() || settled(c.withoutCompiling()) {
+		if chosen, err := c.lookUpLatest(ctx); settled(chosen, err) {
+			return chosen, err
+		}
+	}
+	if !c.canPublish() {
+		return c.compileAlone(ctx, nil)
 	}
 	return c.compileUnderLease(ctx)
 }
 
-// avoidCompiling looks up again with the store's latest entries, and then for
-// a reason not to compile. It misses if there is none.
-func (c *call) avoidCompiling(ctx context.Context) (choice, error) {
+func (c *call) canPublish() bool { return c.d.config.Revision == 0 && c.offline() == nil }
+
+// lookUpLatest reads the store and looks up again. It misses only if the call should compile.
+func (c *call) lookUpLatest(ctx context.Context) (choice, error) {
 	if c.offline() == nil {
 		if err := c.hydrate(ctx); errors.Is(err, artifact.ErrUnavailable) {
 			c.goOffline(err)
@@ -46,13 +51,16 @@ func (c *call) avoidCompiling(ctx context.Context) (choice, error) {
 			return choice{}, err
 		}
 	}
-	chosen, err := c.lookUp(ctx)
-	if chosen.missed() && err == nil {
-		c.missCause = c.whyMissed()
-	}
-	switch limit := c.d.config.RecompileLimit; {
-	case !chosen.missed() || err != nil:
+	if chosen, err := c.lookUp(ctx); settled(chosen, err) {
 		return chosen, err
+	}
+	c.missCause = c.whyMissed()
+	return c.withoutCompiling()
+}
+
+// withoutCompiling fails or interprets a call that may not compile, and misses for any other.
+func (c *call) withoutCompiling() (choice, error) {
+	switch limit := c.d.config.RecompileLimit; {
 	case c.runOnly && c.offline() != nil && !c.d.config.AllowStale:
 		return choice{}, c.offline() // whether an entry matches is unknown
 	case c.runOnly:
@@ -67,20 +75,21 @@ func (c *call) avoidCompiling(ctx context.Context) (choice, error) {
 	return choice{}, nil
 }
 
-func (c *call) compileAlone(ctx context.Context) (choice, error) {
+// compileAlone compiles without a lease, and does not publish. claimErr is why a claim failed, if one did.
+func (c *call) compileAlone(ctx context.Context, claimErr error) (choice, error) {
 	outage := c.offline()
 	if outage != nil && c.local.Load() == nil && !c.d.config.AllowStale {
 		return choice{}, outage
 	}
-	if outage != nil {
-		c.d.config.Log.Warn("compiling alone, for this process only", "cause", outage)
+	if cause := cmp.Or(outage, claimErr); cause != nil {
+		c.d.config.Log.Warn("compiling alone, for this process only", "cause", cause)
 	}
-	return c.compile(ctx, c.world().Revision, false)
+	return c.compile(ctx, nil)
 }
 
-// compile builds an entry for the call, in the world of revision began.
-func (c *call) compile(ctx context.Context, began artifact.Revision, publish bool) (choice, error) {
-	world, started := c.world(), c.d.now()
+// compile builds an entry for the call. Given the store's answer to a claim, it also publishes it.
+func (c *call) compile(ctx context.Context, lease *artifact.Lease) (choice, error) {
+	began, stored := c.d.now(), c.lastState()
 	source, err := c.openSource(ctx)
 	if err != nil {
 		return choice{}, err
@@ -88,11 +97,13 @@ func (c *call) compile(ctx context.Context, began artifact.Revision, publish boo
 	defer source.Close()
 	variant := artifact.Variant{Inputs: c.inputs, Target: c.d.host}
 	seen := artifact.FrameOf(variant)
-	variant.Dynamic = openAxes(c.state.Observe(world.Frame.Merge(seen)), c.inputs)
+	variant.Dynamic = openAxes(c.state.Observe(stored.Frame.Merge(seen)), c.inputs)
 	build, err := timedCompile(ctx, source, variant)
-	if cause := err; err != nil && variant.Dynamic != nil && !errors.Is(err, ErrNoCompiler) && ctx.Err() == nil {
+	if err != nil && variant.Dynamic != nil && !errors.Is(err, ErrNoCompiler) && ctx.Err() == nil {
+		cause := err
 		variant.Dynamic = nil
-		if build, err = timedCompile(ctx, source, variant); err == nil {
+		build, err = timedCompile(ctx, source, variant)
+		if err == nil {
 			c.d.config.Log.Warn("compiled for these sizes only", "cause", cause)
 		}
 	}
@@ -105,21 +116,25 @@ func (c *call) compile(ctx context.Context, began artifact.Revision, publish boo
 	}
 	build.Entry.Kind = artifact.JIT
 
-	p, err := c.prove(ctx, build)
+	p, err := c.loadBuild(ctx, build)
 	if err != nil {
 		return choice{}, err
 	}
-	if p.began, p.started = began, started; publish {
-		publication := artifact.Publication{Code: source.Code(), Entries: []artifact.Entry{build.Entry}, Began: began, Frame: seen}
-		if _, err = c.d.config.Store.Publish(ctx, publication, blobOpener(source, build.Blobs)); err != nil {
-			c.d.config.Log.Warn("compiled, but could not publish", "cause", err)
-		} else {
-			p.accepted = c.d.now()
-		}
+	if lease != nil {
+		_, err = c.d.config.Store.Publish(ctx, artifact.Publication{
+			Code: source.Code(), Entries: []artifact.Entry{build.Entry}, Began: max(lease.Revision, stored.Revision), Frame: seen,
+		}, blobOpener(source, build.Blobs))
 	}
-	c.keep(p, errors.Is(err, artifact.Stale))
-	if publish && err == nil {
-		_ = c.hydrate(ctx) // for later calls; this one has its program
+	published := lease != nil && err == nil
+	if published {
+		_ = c.hydrate(ctx) // later calls get the entry only once a state lists it
+	} else if err != nil {
+		c.d.config.Log.Warn("compiled, but could not publish", "cause", err)
+	}
+	if errors.Is(err, artifact.Stale) {
+		p.retire()
+	} else {
+		c.keep(p, began, published)
 	}
 	return choice{origin: Compiled, program: p}, nil
 }
@@ -142,9 +157,9 @@ func openAxes(frame artifact.FrameState, inputs []artifact.Tensor) []artifact.Ra
 	return open
 }
 
-// prove checks that a build accepts the call and loads, before the fleet
-// gets it. The program comes acquired.
-func (c *call) prove(ctx context.Context, build *artifact.Build) (*program, error) {
+// loadBuild checks that a build accepts the call and loads it, so that a bad one
+// is never published. The caller must release the program.
+func (c *call) loadBuild(ctx context.Context, build *artifact.Build) (*program, error) {
 	p := &program{entry: build.Entry, id: build.Entry.ID()}
 	guards, err := parseEntry(&p.entry, c.hash)
 	if err != nil {
@@ -164,19 +179,7 @@ func (c *call) prove(ctx context.Context, build *artifact.Build) (*program, erro
 	return p, nil
 }
 
-// keep adds an entry compiled here to the ExtraState, unless it is out of date
-// or the store's copy is already there. Either way it can serve its own call.
-func (f *Function) keep(p *program, stale bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if stale || !f.trusts(p) || f.programs[p.id] != nil {
-		p.retire()
-	} else {
-		f.admit(p)
-	}
-}
-
-// timedCompile notes in the entry what each later hit saves.
+// timedCompile compiles, and records in the entry how long that took.
 func timedCompile(ctx context.Context, source Source, variant artifact.Variant) (*artifact.Build, error) {
 	began := time.Now()
 	build, err := source.Compile(ctx, variant)

@@ -100,13 +100,13 @@ type Config struct {
 
 // A Dispatcher runs codes from a store. It is safe for concurrent use.
 type Dispatcher struct {
-	config  Config
-	cache   *cache.Cache
-	host    artifact.Target
-	backend string
-	clock   atomic.Uint64 // the last moment
-	heard   atomic.Uint64 // the moment of the last event that Watch had
-	tally   tally
+	config    Config
+	cache     *cache.Cache
+	host      artifact.Target
+	backend   string
+	clock     atomic.Uint64 // the last moment
+	lastEvent atomic.Uint64 // the moment at which Watch last got an event
+	tally     tally
 
 	pinned atomic.Pointer[artifact.History] // in which config.Revision was first read
 
@@ -144,7 +144,7 @@ func New(config Config) *Dispatcher {
 // every change that the store acknowledged before the call. The function stays
 // with that code if the name is later pointed elsewhere.
 func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
-	asked := d.now()
+	began := d.now()
 	state, err := d.read(ctx, ref)
 	if errors.Is(err, artifact.ErrUnavailable) {
 		return d.openOffline(ref, err)
@@ -157,13 +157,13 @@ func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 	}
 	f := d.function(state.Code.Hash)
 	// An event since the read may have found no function to update.
-	if !f.apply(state, asked) || d.heard.Load() > asked {
+	if !f.apply(state, began) || d.lastEvent.Load() > began {
 		if err := f.hydrate(ctx); err != nil {
-			f.distrust()
+			f.locked(f.dropAll)
 			return nil, err
 		}
 	}
-	d.remember(f.hash, f.world())
+	d.remember(f.hash, f.lastState())
 	d.rememberRef(ref, f.hash)
 	return f, nil
 }

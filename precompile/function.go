@@ -55,14 +55,13 @@ type Function struct {
 	missing    chan struct{} // held while a miss is handled; guards noCompiler
 	noCompiler error
 
-	mu        sync.Mutex // guards the rest, and orders changes to state
-	stored    *artifact.State
-	asked     moment // for stored; a read that began earlier is out of date
-	applied   moment // when stored came
-	doubted   moment // a compile that began earlier may have fallen
-	programs  map[artifact.Digest]*program
-	outage    error // why the store last failed to answer
-	outageEnd time.Time
+	mu                   sync.Mutex      // guards the rest, and orders changes to state; see freshness.go
+	stored               *artifact.State // the newest read
+	readBegan, readEnded moment          // of that read
+	localsDropped        moment
+	programs             map[artifact.Digest]*program
+	outage               error // why the store last failed to answer
+	outageEnd            time.Time
 }
 
 func newFunction(d *Dispatcher, hash artifact.Digest) *Function {
@@ -117,7 +116,10 @@ type call struct {
 func (c *call) choose(ctx context.Context) (choice, Executable, error) {
 	for {
 		chosen, err := c.lookUp(ctx)
-		if chosen.missed() && err == nil {
+		if chosen.program == nil && err == nil {
+			err = checkInputs(c.Code(), c.inputs)
+		}
+		if !settled(chosen, err) {
 			chosen, err = c.miss(ctx)
 		}
 		p := chosen.program
@@ -144,7 +146,8 @@ type choice struct {
 	reason  string
 }
 
-func (c choice) missed() bool { return c.origin == "" }
+// settled reports whether a step has ended the search, with a choice or an error.
+func settled(c choice, err error) bool { return c.origin != "" || err != nil }
 
 func interpretBecause(format string, args ...any) choice {
 	return choice{origin: Interpreted, reason: fmt.Sprintf(format, args...)}
@@ -176,7 +179,7 @@ func (c *call) withdraw(ctx context.Context, p *program, cause error) bool {
 	case errors.Is(cause, artifact.ErrNotFound):
 		// Nothing is amiss if the entry was evicted since it was hydrated.
 		stands := func(r artifact.Record) bool { return r.Published == p.published && r.ID() == p.id }
-		if c.hydrate(ctx) == nil && slices.ContainsFunc(c.world().Entries, stands) {
+		if c.hydrate(ctx) == nil && slices.ContainsFunc(c.lastState().Entries, stands) {
 			c.d.config.Log.Warn("skipped the damaged entry "+p.id.Short()+"; if this repeats, reset --all the code and load it again", "cause", cause)
 		}
 		c.lost = append(c.lost, p.id)
@@ -190,9 +193,6 @@ func (c *call) withdraw(ctx context.Context, p *program, cause error) bool {
 }
 
 func (f *Function) interpret(ctx context.Context, inputs []artifact.Tensor, seed uint64, reason string) (*Result, error) {
-	if err := checkInputs(f.Code(), inputs); err != nil {
-		return nil, err
-	}
 	source, err := f.interpreter.acquire(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("interpret, since %s: %w", reason, err)

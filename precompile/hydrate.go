@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -12,48 +11,39 @@ import (
 	"github.com/artifactd/artifactd/guard"
 )
 
-// A moment orders what one dispatcher does. Revisions cannot: the store behind
-// an address may be replaced by another, or by an older copy of itself.
-type moment = uint64
-
-func (d *Dispatcher) now() moment { return d.clock.Add(1) }
-
 // A program is an entry whose blobs are fetched and loaded when it first runs.
 type program struct {
 	*resource[Executable]
 	entry     artifact.Entry
 	id        artifact.Digest
-	published artifact.Revision // of its record; 0 if it was compiled here, and no state has listed it yet
-	served    atomic.Bool       // it has been counted as a hit or a miss
-
-	// For an entry that was compiled here:
-	began    artifact.Revision // that the compile saw
-	started  moment
-	accepted moment // when the store took it, or 0
+	published artifact.Revision // of its record; 0 for a local program, which has none
+	counted   atomic.Bool       // as a hit or a miss
 }
 
-// read returns the state of a code in the dispatcher's world.
+// read returns the state of a code: the latest, or that of the pinned revision.
 func (d *Dispatcher) read(ctx context.Context, ref string) (*artifact.State, error) {
 	if at := d.config.Revision; at != 0 {
 		state, err := d.config.Store.Timeline(ctx, ref, at)
 		if err != nil {
 			return nil, err
 		}
-		if d.pinned.CompareAndSwap(nil, new(state.History)); *d.pinned.Load() != state.History {
+		d.pinned.CompareAndSwap(nil, new(state.History))
+		if *d.pinned.Load() != state.History {
 			return nil, artifact.Refuse(artifact.Conflict, "revision %d was pinned before the store was replaced: pin a new one", at)
 		}
 		if state.Code.Hash.IsZero() {
 			return nil, fmt.Errorf("code %s: %w", ref, artifact.ErrNotFound)
 		}
 		state.Entries = slices.DeleteFunc(state.Entries, func(r artifact.Record) bool { return !r.ValidAt(at) })
-		state.Invalidated = 0 // nothing changes in a pinned world
+		state.Invalidated = 0 // later invalidations do not apply to a pinned revision
 		return state, nil
 	}
 	code, err := artifact.ParseDigest(ref)
 	if err != nil {
-		if code, err = d.config.Store.Resolve(ctx, ref); err != nil {
-			return nil, err
-		}
+		code, err = d.config.Store.Resolve(ctx, ref)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return d.config.Store.State(ctx, code)
 }
@@ -61,70 +51,18 @@ func (d *Dispatcher) read(ctx context.Context, ref string) (*artifact.State, err
 // hydrate brings the function up to date with the store.
 func (f *Function) hydrate(ctx context.Context) error {
 	for {
-		asked := f.d.now()
+		began := f.d.now()
 		state, err := f.d.read(ctx, f.hash.String())
 		if errors.Is(err, artifact.ErrNotFound) {
 			state = new(artifact.State)
 		} else if err != nil {
 			return err
 		}
-		if f.apply(state, asked) {
-			f.d.remember(f.hash, f.world())
+		if f.apply(state, began) {
+			f.d.remember(f.hash, f.lastState())
 			return nil
 		}
 	}
-}
-
-// apply makes the ExtraState mirror a state that was asked for at a moment,
-// unless it has a later one. It reports false if only another read can tell.
-func (f *Function) apply(state *artifact.State, asked moment) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !state.Code.Hash.IsZero() {
-		f.code.CompareAndSwap(nil, &state.Code)
-	}
-	known := f.stored
-	switch {
-	case asked < f.asked:
-		return true
-	case known.History == "" || state.History == known.History && state.Revision >= known.Revision:
-	case asked < f.applied:
-		return false
-	default: // equal revisions no longer mean equal entries
-		f.doubted = f.d.now()
-		f.dropAll()
-	}
-	f.stored, f.asked, f.applied, f.outage = state, asked, f.d.now(), nil
-	f.reconcile()
-	return true
-}
-
-// trusts reports whether an entry that was compiled here may serve although the
-// store does not list it. The caller holds f.mu.
-func (f *Function) trusts(p *program) bool {
-	return f.stored.Invalidated <= p.began && f.doubted < p.started && (p.accepted == 0 || f.asked < p.accepted)
-}
-
-func (f *Function) reconcile() {
-	f.state.SetStrategy(f.stored.Strategy)
-	var order, gone []*program
-	wanted, best := map[artifact.Digest]artifact.Revision{}, f.d.bestTargets(f.stored.Entries)
-	for _, r := range f.stored.Entries {
-		if r.Target.Fits(f.d.host) == nil && best.betterThan(&r.Entry) == nil {
-			p := &program{entry: r.Entry, id: r.ID(), published: r.Published}
-			order, wanted[p.id] = append(order, p), p.published
-		}
-	}
-	for id, p := range f.programs {
-		published, found := wanted[id]
-		if p.published == 0 && f.stored.Invalidated <= p.began && (found || f.trusts(p)) {
-			p.published = published // what was compiled here stays loaded once the store has it
-		} else if !found || published != p.published {
-			gone = append(gone, p)
-		}
-	}
-	f.drop(gone...)
-	f.admit(order...)
 }
 
 // A variantKey is equal for entries that differ only in their target.
@@ -218,11 +156,8 @@ func (f *Function) discard(p *program) {
 	}
 }
 
-// dropAll drops every entry. The caller holds f.mu.
-func (f *Function) dropAll() { f.drop(slices.Collect(maps.Values(f.programs))...) }
-
-// world returns what the function last read from the store.
-func (f *Function) world() *artifact.State {
+// lastState returns what the function last read from the store.
+func (f *Function) lastState() *artifact.State {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.stored

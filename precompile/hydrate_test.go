@@ -3,6 +3,7 @@ package precompile_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"runtime"
 	"testing"
 
@@ -60,4 +61,62 @@ func TestAWorkerKeepsReportingTheCodesWhoseJITEntriesItRuns(t *testing.T) {
 		tally := <-heard
 		expect(t, fmt.Sprint(tally.Hits, tally.Used), fmt.Sprint(hits, []artifact.Digest{worker.Code().Hash}))
 	}
+}
+
+// counting is a store that logs the calls of a miss.
+type counting struct {
+	precompile.Store
+	calls []string
+}
+
+func (s *counting) State(ctx context.Context, code artifact.Digest) (*artifact.State, error) {
+	s.calls = append(s.calls, "read")
+	return s.Store.State(ctx, code)
+}
+
+func (s *counting) Publish(ctx context.Context, p artifact.Publication, open artifact.BlobOpener) (artifact.Revision, error) {
+	s.calls = append(s.calls, "publish")
+	return s.Store.Publish(ctx, p, open)
+}
+
+func TestAMissReadsTheStateOnceBeforeItDecides(t *testing.T) {
+	nothing := func(*fleet) {}
+	for name, c := range map[string]struct {
+		option    func(*precompile.Config)
+		afterOpen func(*fleet)
+		want      string
+	}{
+		// The second read finds a reset that follows the publish.
+		"it compiles": {func(*precompile.Config) {}, nothing, "compiled #1 [read publish read]"},
+		"another worker has compiled": {func(*precompile.Config) {}, func(f *fleet) {
+			call(t.Context(), f.openLocal(), 1, 1)
+		}, "cached #1 [read]"},
+		"it has no compiler": {func(c *precompile.Config) { c.Compiler = nil }, nothing, "miss [read]"},
+		"it may only read":   {func(c *precompile.Config) { c.Store = readOnly{c.Store} }, nothing, "compiled #1 [read]"},
+		"it may only read, and a load has come": {func(c *precompile.Config) { c.Store = readOnly{c.Store} }, func(f *fleet) {
+			f.load(nil, variant(1, 1))
+		}, "precompiled #1 [read]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, store := newFleet(t), new(counting)
+			worker := f.openLocal(c.option, func(c *precompile.Config) { store.Store, c.Store = c.Store, store })
+			c.afterOpen(f)
+			store.calls = nil
+			result := call(t.Context(), worker, 1, 1)
+			expect(t, fmt.Sprint(result, " ", store.calls), c.want)
+		})
+	}
+}
+
+func TestAPublishedProgramIsLoadedOnce(t *testing.T) {
+	f, loads := newFleet(t), 0
+	worker := f.openLocal(func(c *precompile.Config) {
+		c.Loader = func(e *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (precompile.Executable, error) {
+			loads++
+			return f.loadProgram(e, open)
+		}
+	})
+	expect(t, call(t.Context(), worker, 1, 1), "compiled #1")
+	expect(t, call(t.Context(), worker, 1, 1), "cached #1")
+	expect(t, loads, 1)
 }

@@ -15,32 +15,34 @@ import (
 const (
 	// maxWait bounds the wait for a holder that is alive and never finishes.
 	maxWait = 15 * time.Minute
-	// releaseTimeout is short, since a lease that is not released runs out.
+	// releaseTimeout is short, since a lease that is not released expires.
 	releaseTimeout = 2 * time.Second
 )
 
-// compileUnderLease compiles if no other worker is at it, and otherwise waits
+// compileUnderLease compiles if no other worker holds the lease, and otherwise waits
 // for that worker's entry.
 func (c *call) compileUnderLease(ctx context.Context) (choice, error) {
 	claim, began := c.claim(), time.Now()
 	for {
 		lease, err := c.d.config.Store.Claim(ctx, claim)
-		switch {
-		case errors.Is(err, artifact.ErrUnavailable):
+		if errors.Is(err, artifact.ErrUnavailable) {
 			c.goOffline(err)
-			return c.compileAlone(ctx)
-		case ctx.Err() != nil:
+		} else if ctx.Err() != nil {
 			return choice{}, context.Cause(ctx)
-		case err != nil: // such as a token that may only read
-			c.d.config.Log.Warn("compiling alone, for this process only", "cause", err)
-			return c.compile(ctx, c.world().Revision, false)
+		}
+		switch {
+		case err != nil: // an outage, or a token that may only read
+			if chosen, err := c.lookUpLatest(ctx); settled(chosen, err) {
+				return chosen, err
+			}
+			return c.compileAlone(ctx, err)
 		case lease.Failure != "":
 			return choice{}, fmt.Errorf("the compile by %s failed: %s", claim.Awaits, lease.Failure)
 		case lease.Holder == claim.Worker:
-			return c.compileAsHolder(ctx, claim, lease.Revision)
+			return c.compileAsHolder(ctx, claim, &lease)
 		case lease.Holder != claim.Awaits:
-			// The last holder may have published what this call needs.
-			if chosen, err := c.avoidCompiling(ctx); !chosen.missed() || err != nil {
+			// An earlier holder may have published what this call needs.
+			if chosen, err := c.lookUpLatest(ctx); settled(chosen, err) {
 				return chosen, err
 			}
 			claim.Awaits = lease.Holder
@@ -48,7 +50,7 @@ func (c *call) compileUnderLease(ctx context.Context) (choice, error) {
 		waited := time.Since(began)
 		if waited > maxWait {
 			c.d.config.Log.Warn("gave up waiting for another worker's compile", "worker", lease.Holder)
-			return c.compile(ctx, lease.Revision, true)
+			return c.compile(ctx, &lease)
 		}
 		c.d.config.Progress("waiting for the compile by "+lease.Holder, 0, 0)
 		// Asking less often as time passes adds at most a twentieth to the wait.
@@ -73,8 +75,8 @@ func (c *call) claim() artifact.Claim {
 	}
 }
 
-// compileAsHolder keeps the lease alive while it compiles, and then gives it up.
-func (c *call) compileAsHolder(ctx context.Context, claim artifact.Claim, granted artifact.Revision) (choice, error) {
+// compileAsHolder keeps the lease alive while it compiles, and then releases it.
+func (c *call) compileAsHolder(ctx context.Context, claim artifact.Claim, lease *artifact.Lease) (choice, error) {
 	claim.Awaits, claim.Renew = "", true
 	renewing, stop := context.WithCancel(ctx)
 	var renewer sync.WaitGroup
@@ -84,9 +86,9 @@ func (c *call) compileAsHolder(ctx context.Context, claim artifact.Claim, grante
 			_, _ = c.d.config.Store.Claim(renewing, claim)
 		}
 	})
-	chosen, err := c.avoidCompiling(ctx)
-	if chosen.missed() && err == nil {
-		chosen, err = c.compile(ctx, max(granted, c.world().Revision), true)
+	chosen, err := c.lookUpLatest(ctx)
+	if !settled(chosen, err) {
+		chosen, err = c.compile(ctx, lease)
 	}
 	stop()
 	renewer.Wait()

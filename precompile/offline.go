@@ -77,7 +77,7 @@ func (d *Dispatcher) openOffline(ref string, cause error) (*Function, error) {
 
 // goOffline notes an outage, and falls back on the entries last seen if it may.
 func (f *Function) goOffline(cause error) {
-	if f.world().Code.Hash.IsZero() {
+	if f.lastState().Code.Hash.IsZero() {
 		if state := f.d.recall(f.hash.String()); state != nil {
 			f.d.config.Log.Warn("using the entries that this machine last saw, which may be stale", "cause", cause)
 			f.apply(state, 0) // older than any answer of the store

@@ -232,3 +232,26 @@ func TestAPinnedWorkerRefusesAnotherStoreThatHasItsRevision(t *testing.T) {
 	_, err := d.Open(t.Context(), "m")
 	expect(t, errors.Is(err, artifact.Conflict), true)
 }
+
+func TestAnUnpublishedCompileIsNotKeptIfAReadDuringItShowsAnInvalidation(t *testing.T) {
+	f := newFleet(t)
+	f.load(named("cudnn"))
+	worker := f.open(func(c *precompile.Config) { c.Store = readOnly{c.Store} })
+	f.onCompile = func(ctx context.Context) error {
+		f.invalidate("cudnn")
+		expect(t, call(ctx, worker, 9, 9, runOnly), "miss") // a miss reads the state
+		return nil
+	}
+	expect(t, call(t.Context(), worker, 1, 1), "compiled #1")
+	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
+}
+
+func TestAPublishedEntryIsNotServedAgainUntilAStateListsIt(t *testing.T) {
+	f := newFleet(t)
+	f.load(nil)
+	worker := f.open((&hooked{afterPublish: func() { f.down.Store(true) }}).wrap)
+	expect(t, call(t.Context(), worker, 1, 1), "compiled #1")
+	f.down.Store(false)
+	f.resetAll()
+	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
+}

@@ -34,7 +34,7 @@ type tally struct {
 
 // count records how a call went. It runs after the call, so that a first result never waits for it.
 func (c *call) count(chosen choice) {
-	first := chosen.program != nil && !chosen.program.served.Load() && !chosen.program.served.Swap(true)
+	first := chosen.program != nil && !chosen.program.counted.Load() && !chosen.program.counted.Swap(true)
 	missed := c.missCause != "" && chosen.origin != Precompiled && chosen.origin != Cached
 	used := chosen.origin == Cached && !c.used.Load()
 	if !first && !missed && !used {
@@ -59,7 +59,7 @@ func (c *call) count(chosen choice) {
 
 // whyMissed names the furthest check that any stored entry passed.
 func (c *call) whyMissed() artifact.MissCause {
-	world := c.world()
+	world := c.lastState()
 	if len(world.Entries) == 0 && world.Invalidated != 0 {
 		return artifact.MissInvalidated
 	} else if len(world.Entries) == 0 {

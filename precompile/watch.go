@@ -20,19 +20,19 @@ const reconnectPause = 500 * time.Millisecond
 
 // Watch keeps every function up to date with loads, resets, invalidations and
 // strategies. A long-lived process runs it in a goroutine; without it, a function
-// hears of changes only when it is opened or misses. If changed is not nil, it is
+// sees changes only when it is opened or misses. If changed is not nil, it is
 // called after each update of a function.
 //
-// It outlasts every failure but the refusal of its token, and otherwise returns when
-// ctx ends. After a refusal, no function serves an entry until it has read the store.
+// It reconnects after a failure, and returns only when ctx ends or its token is
+// refused. After a refusal, no function serves an entry until it has read the store.
 func (d *Dispatcher) Watch(ctx context.Context, w Watcher, changed func(*Function)) error {
-	behind := map[*Function]bool{} // true if it may hold an entry that has fallen
+	behind := map[*Function]bool{} // the functions to hydrate; true if one may hold an invalidated entry
 	for {
 		first := true
 		for event, err := range w.Watch(ctx, artifact.Cursor{}) {
 			if errors.Is(err, artifact.Unauthorized) || errors.Is(err, artifact.Forbidden) {
 				for _, f := range d.hydrated() {
-					f.distrust()
+					f.locked(f.dropAll)
 				}
 				return err
 			} else if err != nil {
@@ -42,23 +42,23 @@ func (d *Dispatcher) Watch(ctx context.Context, w Watcher, changed func(*Functio
 				break
 			}
 			if first {
-				event.Kind, first = artifact.EventResync, false // anything may have come before it
+				event.Kind, first = artifact.EventResync, false // events may have been missed before it
 			}
-			falls := event.Kind != artifact.EventPublish && event.Kind != artifact.EventName
-			for _, f := range d.concerned(event) {
-				if falls && d.config.Revision == 0 {
-					f.doubt()
+			mayInvalidate := event.Kind != artifact.EventPublish && event.Kind != artifact.EventName
+			for _, f := range d.affectedBy(event) {
+				if mayInvalidate && d.config.Revision == 0 {
+					f.locked(f.dropLocals)
 				}
 				// After a resync, a later revision may be one that the store no longer has.
-				known := f.world()
+				known := f.lastState()
 				if known.History != event.History || known.Revision < event.Revision ||
 					known.Revision > event.Revision && event.Kind == artifact.EventResync {
-					behind[f] = behind[f] || falls
+					behind[f] = behind[f] || mayInvalidate
 				}
 			}
 			if event.Kind == artifact.EventProgress {
 				for _, f := range d.hydrated() {
-					if _, listed := behind[f]; !listed && f.unheard(event.Revision) {
+					if _, listed := behind[f]; !listed && f.mustPoll(event.Revision) {
 						behind[f] = false
 					}
 				}
@@ -71,11 +71,11 @@ func (d *Dispatcher) Watch(ctx context.Context, w Watcher, changed func(*Functio
 	}
 }
 
-// catchUp hydrates the functions that are behind. Those that fail stay so.
+// catchUp hydrates the functions that are behind. Those that fail stay in the map.
 func catchUp(ctx context.Context, behind map[*Function]bool, changed func(*Function)) {
 	var err error
-	for f, suspect := range behind {
-		// After one outage, the rest must not each wait for the store before they are distrusted.
+	for f, mayBeStale := range behind {
+		// After one outage, the rest must not each wait for the store before their entries are dropped.
 		if !errors.Is(err, artifact.ErrUnavailable) && !f.closed.Load() {
 			err = f.hydrate(ctx)
 		}
@@ -83,20 +83,22 @@ func catchUp(ctx context.Context, behind map[*Function]bool, changed func(*Funct
 		case f.closed.Load():
 			delete(behind, f)
 		case err == nil:
-			if delete(behind, f); changed != nil {
+			delete(behind, f)
+			if changed != nil {
 				changed(f)
 			}
-		case suspect:
-			f.distrust() // a miss is slow, and a fallen entry is wrong
+		case mayBeStale:
+			f.locked(f.dropAll) // a miss is only slow, but an invalidated entry is wrong
 		}
 	}
 }
 
-func (d *Dispatcher) concerned(event artifact.Event) []*Function {
+// affectedBy returns the open functions that an event may change.
+func (d *Dispatcher) affectedBy(event artifact.Event) []*Function {
 	if event.Kind == artifact.EventProgress {
 		return nil
 	}
-	d.heard.Store(d.now())
+	d.lastEvent.Store(d.now())
 	if event.Kind == artifact.EventResync {
 		return d.hydrated()
 	}
@@ -108,9 +110,9 @@ func (d *Dispatcher) concerned(event artifact.Event) []*Function {
 	return nil
 }
 
-// unheard reports whether an entry may have fallen by a revision with no event for its code:
-// the store does not know of one that is unpublished, and so of its edges on the code's Depends.
-func (f *Function) unheard(now artifact.Revision) bool {
+// mustPoll reports whether the function must read the store to learn of invalidations up to a
+// revision. The store sends no event when something in Depends invalidates only a local program.
+func (f *Function) mustPoll(now artifact.Revision) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.stored.Depends) == 0 || f.stored.Revision >= now || f.d.config.Revision != 0 {
@@ -122,25 +124,4 @@ func (f *Function) unheard(now artifact.Revision) bool {
 		}
 	}
 	return false
-}
-
-// doubt drops what was compiled here and is not in the store, since the store
-// cannot say whether that has fallen.
-func (f *Function) doubt() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.doubted = f.d.now()
-	for _, p := range f.programs {
-		if p.published == 0 {
-			f.drop(p)
-		}
-	}
-}
-
-// distrust drops every entry, until a later read brings back those that stand.
-func (f *Function) distrust() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.asked = f.d.now()
-	f.dropAll()
 }
