@@ -143,6 +143,8 @@ func New(config Config) *Dispatcher {
 // Open returns the function for a name or a unique prefix of a code hash, with
 // every change that the store acknowledged before the call. The function stays
 // with that code if the name is later pointed elsewhere.
+//
+// All callers get the same function for a code. Each Open needs one [Function.Close].
 func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 	began := d.now()
 	state, err := d.read(ctx, ref)
@@ -155,11 +157,12 @@ func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := d.function(state.Code.Hash)
+	f := d.acquire(state.Code.Hash)
 	// An event since the read may have found no function to update.
 	if !f.apply(state, began) || d.lastEvent.Load() > began {
 		if err := f.hydrate(ctx); err != nil {
 			f.locked(f.dropAll)
+			f.Close()
 			return nil, err
 		}
 	}
@@ -171,32 +174,42 @@ func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 // OpenLocal is like Open for a code that this machine holds and the store may
 // not. open is called only when the source is needed, and each result is closed.
 func (d *Dispatcher) OpenLocal(ctx context.Context, code artifact.Digest, open func() (Source, error)) (*Function, error) {
-	f := d.function(code)
+	f := d.acquire(code)
 	f.local.Store(&open)
-	switch err := f.hydrate(ctx); {
-	case errors.Is(err, artifact.ErrUnavailable):
+	err := f.hydrate(ctx)
+	if errors.Is(err, artifact.ErrUnavailable) {
 		f.goOffline(err)
-	case err != nil:
-		return nil, err
+		err = nil
 	}
-	if f.code.Load() == nil {
-		source, err := f.openSource(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer source.Close()
-		f.code.Store(new(source.Code()))
+	if err == nil && f.code.Load() == nil {
+		err = f.readCode(ctx)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
 	}
 	return f, nil
 }
 
-// function returns the one function of a code, made on first use.
-func (d *Dispatcher) function(code artifact.Digest) *Function {
+// readCode takes the description of a code that the store lacks from its source.
+func (f *Function) readCode(ctx context.Context) error {
+	source, err := f.openSource(ctx)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	f.code.Store(new(source.Code()))
+	return nil
+}
+
+// acquire returns the one function of a code, made on first use, and counts a user of it.
+func (d *Dispatcher) acquire(code artifact.Digest) *Function {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.functions[code] == nil {
 		d.functions[code] = newFunction(d, code)
 	}
+	d.functions[code].users++
 	return d.functions[code]
 }
 
@@ -206,10 +219,10 @@ func (d *Dispatcher) hydrated() []*Function {
 	return slices.Collect(maps.Values(d.functions))
 }
 
-// Close closes every function, and sends the last counts of hits and misses.
+// Close closes every function, whoever has it open, and sends the last counts of hits and misses.
 func (d *Dispatcher) Close() {
 	for _, f := range d.hydrated() {
-		f.Close()
+		f.release(true)
 	}
 	d.tally.flush()
 }

@@ -23,8 +23,41 @@ func TestOneFunctionPerCodeMadeOnFirstUse(t *testing.T) {
 	first := must(d.Open(t.Context(), "m"))
 	expect(t, must(d.Open(t.Context(), first.Code().Hash.Short())), first)
 	first.Close()
+	first.Close()
 	expect(t, call(t.Context(), first, 1, 1), "error: the function is closed")
 	expect(t, call(t.Context(), must(d.Open(t.Context(), "m")), 1, 1), "compiled #1")
+}
+
+func TestAFunctionStaysOpenUntilItsLastUserClosesIt(t *testing.T) {
+	f, ctx := newFleet(t), t.Context()
+	f.load(nil, variant(1, 1))
+	d := f.worker()
+	openLocal := func() (*precompile.Function, error) {
+		return d.OpenLocal(ctx, f.source().Code().Hash, func() (precompile.Source, error) { return f.source(), nil })
+	}
+	first, second := must(d.Open(ctx, "m")), must(openLocal())
+	first.Close()
+	expect(t, call(ctx, second, 1, 1), "precompiled #1")
+	second.Close()
+	expect(t, f.loaded.Load(), 0)
+
+	next := must(d.Open(ctx, "m"))
+	second.Close() // one too many, which must not reach the new function
+	expect(t, must(d.Open(ctx, "m")), next)
+	expect(t, call(ctx, next, 1, 1), "precompiled #1")
+	d.Close()
+	expect(t, call(ctx, next, 1, 1), "error: the function is closed")
+}
+
+func TestAFailedOpenCountsNoUser(t *testing.T) {
+	f, ctx := newFleet(t), t.Context()
+	d, code := f.worker(), f.source().Code().Hash
+	_, err := d.OpenLocal(ctx, code, func() (precompile.Source, error) { return nil, os.ErrNotExist })
+	expect(t, errors.Is(err, os.ErrNotExist), true)
+	f.load(nil)
+	function := must(d.Open(ctx, "m"))
+	function.Close()
+	expect(t, call(ctx, function, 1, 1), "error: the function is closed")
 }
 
 func TestFrameStateIsSharedSoAChangedSizeIsCompiledOpen(t *testing.T) {

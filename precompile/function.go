@@ -45,6 +45,7 @@ type Function struct {
 	d     *Dispatcher
 	hash  artifact.Digest
 	state *ExtraState[*program]
+	users int // opens not yet closed; guarded by d.mu
 
 	code        atomic.Pointer[artifact.Code]
 	local       atomic.Pointer[func() (Source, error)]
@@ -206,18 +207,21 @@ func (f *Function) interpret(ctx context.Context, inputs []artifact.Tensor, seed
 	return &Result{Result: exec.Result{Outputs: outputs}, Origin: Interpreted, Reason: reason, Elapsed: time.Since(began)}, nil
 }
 
-// Close unloads the function's programs, each once the calls that use it have
-// ended. Opening the code again makes a new function.
-func (f *Function) Close() {
-	if f.closed.Swap(true) {
-		return
-	}
-	f.d.mu.Lock()
-	delete(f.d.functions, f.hash)
-	f.d.mu.Unlock()
+// Close undoes one Open. The last Close unloads the function's programs, each once
+// the calls that use it have ended. Opening the code again then makes a new function.
+func (f *Function) Close() { f.release(false) }
 
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.dropAll()
-	f.interpreter.retire()
+// release removes one user, or all of them, and closes the function if none is left.
+func (f *Function) release(all bool) {
+	f.d.mu.Lock()
+	f.users--
+	last := (all || f.users == 0) && !f.closed.Swap(true)
+	if last {
+		delete(f.d.functions, f.hash)
+	}
+	f.d.mu.Unlock()
+	if last {
+		f.locked(f.dropAll)
+		f.interpreter.retire()
+	}
 }

@@ -69,7 +69,7 @@ func (d *Dispatcher) openOffline(ref string, cause error) (*Function, error) {
 	if state == nil {
 		return nil, cause
 	}
-	f := d.function(state.Code.Hash)
+	f := d.acquire(state.Code.Hash)
 	f.code.CompareAndSwap(nil, &state.Code)
 	f.goOffline(cause)
 	return f, nil

@@ -9,7 +9,7 @@ import (
 // maxHydrated is how many codes stay hydrated. Their children have a bound of their own.
 const maxHydrated = 64
 
-// A function is what a dispatcher opens: the same one for a code, until that is closed.
+// A function is what a dispatcher opens: the same one for a code, until each open is closed.
 type function interface {
 	comparable
 	Close()
@@ -52,6 +52,8 @@ func (h *hydrated[F]) open(ctx context.Context, ref string) (f F, release func()
 		}
 		if i = slices.IndexFunc(h.uses, func(u *use[F]) bool { return u.function == f }); i < 0 {
 			i, h.uses = len(h.uses), append(h.uses, &use[F]{function: f})
+		} else {
+			f.Close() // the use already holds it open
 		}
 	}
 	u := h.uses[i]

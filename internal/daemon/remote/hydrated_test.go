@@ -10,7 +10,7 @@ import (
 	"testing"
 )
 
-// A dispatcher has one function for each code, until that is closed.
+// A dispatcher has one function for each code, until each open is closed.
 type dispatcher struct {
 	mu        sync.Mutex
 	functions map[string]*openCode
@@ -19,6 +19,7 @@ type dispatcher struct {
 type openCode struct {
 	*dispatcher
 	ref    string
+	users  int
 	closed atomic.Bool
 }
 
@@ -29,14 +30,18 @@ func (d *dispatcher) open(_ context.Context, ref string) (*openCode, error) {
 	if d.functions[ref] == nil {
 		d.functions[ref] = &openCode{dispatcher: d, ref: ref}
 	}
+	d.functions[ref].users++
 	return d.functions[ref], nil
 }
 
 func (f *openCode) Close() {
-	f.closed.Store(true)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	delete(f.functions, f.ref)
+	f.users--
+	if f.users == 0 {
+		f.closed.Store(true)
+		delete(f.functions, f.ref)
+	}
 }
 
 func TestNoFunctionIsClosedUnderItsCallAndOnlyTheLatestStay(t *testing.T) {
