@@ -13,7 +13,16 @@ import (
 )
 
 func showCommand() *cli.Command {
-	return &cli.Command{Name: "show", Usage: "describe a code and its entries", ArgsUsage: "CODE", Flags: kernelFlags(), Action: storeAction(1, show)}
+	return &cli.Command{
+		Name:      "show",
+		Usage:     "describe a code and its entries",
+		ArgsUsage: "CODE",
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "kernels", Usage: "list each entry's kernels and the tasks that run them"},
+			&cli.BoolFlag{Name: "source", Usage: "print the generated C of those kernels too"},
+		},
+		Action: storeAction(1, show),
+	}
 }
 
 func show(inv *invocation, s *ctl.Session) error {
@@ -99,4 +108,14 @@ func nameInputs(text string, inputs []artifact.Param) string {
 		pairs = append(pairs, string(guard.Input(i)), terminal.Text(input.Name))
 	}
 	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+func (p *page) kernels(kernels []ctl.Kernel) {
+	for i, k := range kernels {
+		p.line("")
+		p.line("  kernel %d, library %s of %s, runs %s", i, k.Library.Digest.Short(), byteSize(k.Library.Size), list(k.Tasks))
+		for line := range strings.Lines(k.Source) {
+			p.line("    %s", strings.TrimSuffix(line, "\n"))
+		}
+	}
 }

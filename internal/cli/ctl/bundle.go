@@ -10,46 +10,27 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/internal/format/bundle"
-	"github.com/artifactd/artifactd/internal/worker/isolate"
 	"github.com/artifactd/artifactd/precompile"
 )
 
-func isFolder(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
-}
-
-// isBundlePath reports whether a CODE is the path of a bundle. A bare word is a
-// name, since a bundle's folder is usually called what the bundle is.
-func isBundlePath(ref string) bool {
-	return strings.ContainsAny(ref, "./") && !hasModelExtension(ref) && bundle.Is(ref)
-}
-
-// storedBundle finds a bundle's code in the store.
-func storedBundle[T any](path string, stored func(string) (T, error)) (result T, err error) {
+func openBundle(path string) (*bundle.Bundle, error) {
 	b, err := bundle.Open(path)
 	if err != nil {
-		return result, fmt.Errorf("bundle %s: %w", path, err)
+		return nil, fmt.Errorf("bundle %s: %w", path, err)
 	}
-	defer b.Close()
-	if result, err = stored(b.Code.Hash.String()); errors.Is(err, artifact.ErrNotFound) {
-		err = fmt.Errorf("bundle %s has not been loaded: %w", path, err)
-	}
-	return result, err
+	return b, nil
 }
 
 func (s *Session) loadBundle(ctx context.Context, path string, opts LoadOptions) (*LoadReport, error) {
 	if len(opts.Shapes)+len(opts.Targets) > 0 {
 		return nil, errors.New("a bundle states its own shapes and targets; leave out --shape and --target")
 	}
-	b, err := bundle.Open(path)
+	b, err := openBundle(path)
 	if err != nil {
-		return nil, fmt.Errorf("bundle %s: %w", path, err)
+		return nil, err
 	}
 	defer b.Close()
 	b.Name, b.Depends = cmp.Or(opts.Name, b.Name), append(b.Depends, opts.Depends...)
@@ -89,44 +70,21 @@ func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bund
 	return report, nil
 }
 
-// loadIfBundle lets a bundle run by its path with no load first, as a model file
-// does. It points no name at it. A code that the store has is left alone, or any run
-// would hand the fleet again the very libraries that were reset or invalidated.
-func (s *Session) loadIfBundle(ctx context.Context, call Call) error {
-	if !isBundlePath(call.Code) || call.Options.RunOnly || call.Config.Revision != 0 {
+// loadIfBundle publishes a bundle that is run by its path, without a name, if the store lacks
+// its code. A code that the store has is left alone, or every run would undo a reset.
+func (s *Session) loadIfBundle(ctx context.Context, arg *codeArg, call Call) error {
+	if arg.bundle == nil || call.Options.RunOnly || call.Config.Revision != 0 {
 		return nil
 	}
-	b, err := bundle.Open(call.Code)
-	if err != nil {
-		return fmt.Errorf("bundle %s: %w", call.Code, err)
+	if _, err := s.Store.Resolve(ctx, arg.ref); !errors.Is(err, artifact.ErrNotFound) {
+		return nil // the run meets any other error itself, and may not need the store
 	}
-	defer b.Close()
-	if _, err := s.Store.Resolve(ctx, b.Code.Hash.String()); errors.Is(err, artifact.ErrNotFound) {
-		b.Name = ""
-		if _, err = s.publishBundle(ctx, call.Code, b, false); errors.As(err, new(revivalError)) {
-			return fmt.Errorf("%w: %w", precompile.ErrMiss, err)
-		}
-		return err
+	arg.bundle.Name = ""
+	_, err := s.publishBundle(ctx, arg.text, arg.bundle, false)
+	if errors.As(err, new(revivalError)) {
+		return fmt.Errorf("%w: %w", precompile.ErrMiss, err)
 	}
-	return nil // the run meets any other error itself, and may get by without the store
-}
-
-// isolateBundles runs kernels that came in a bundle in a child process, so that a
-// crash is a message and not a traceback. Our compiler's kernels stay in this
-// one, which is quicker to start.
-func (s *Session) isolateBundles(ctx context.Context, config *precompile.Config, threads int) (stop func()) {
-	supervisor := isolate.New(isolate.Config{Threads: threads, Output: os.Stderr})
-	config.Loader = func(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (precompile.Executable, error) {
-		if entry.Backend == bundle.Backend {
-			return supervisor.Load(entry, open)
-		}
-		return exec.Load(entry, open)
-	}
-	unwatch := context.AfterFunc(ctx, supervisor.Close)
-	return func() {
-		unwatch()
-		supervisor.Close()
-	}
+	return err
 }
 
 // An ExportReport is the result of the export command.

@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
-	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/format/bundle"
 	"github.com/artifactd/artifactd/internal/worker/onnxbackend"
 	"github.com/artifactd/artifactd/precompile"
 )
@@ -23,24 +22,80 @@ func isFile(path string) bool {
 
 func hasModelExtension(ref string) bool { return strings.EqualFold(filepath.Ext(ref), ".onnx") }
 
-// either takes a CODE argument as a file or as something stored. A bare word is
-// looked for in the store first, so that a stray file cannot hide a name.
-func either[T any](ref string, stored, file func(string) (T, error)) (T, error) {
-	if isBundlePath(ref) {
-		return storedBundle(ref, stored)
+// isBundlePath reports whether a CODE is the path of a bundle. A bare word is a
+// name, since a bundle's folder is usually called what the bundle is.
+func isBundlePath(ref string) bool {
+	return strings.ContainsAny(ref, "./") && !hasModelExtension(ref) && bundle.Is(ref)
+}
+
+// A codeArg is a resolved CODE argument: a model file, a bundle, or a name or hash in the store.
+type codeArg struct {
+	text   string // as typed
+	ref    string // what to ask the store for
+	file   *modelFile
+	bundle *bundle.Bundle
+}
+
+// resolveArg decides what a CODE means at a revision, or with 0 now. The caller closes the result.
+func (s *Session) resolveArg(ctx context.Context, text string, at artifact.Revision) (*codeArg, error) {
+	if isBundlePath(text) {
+		b, err := openBundle(text)
+		if err != nil {
+			return nil, err
+		}
+		return &codeArg{text: text, ref: b.Code.Hash.String(), bundle: b}, nil
 	}
-	if (hasModelExtension(ref) || strings.ContainsRune(ref, filepath.Separator)) && isFile(ref) {
-		return file(ref)
+	if !s.meansFile(ctx, text, at) {
+		return &codeArg{text: text, ref: text}, nil
 	}
-	result, err := stored(ref)
+	file, err := s.modelFile(text)
+	if err != nil {
+		return nil, err
+	}
+	return &codeArg{text: text, ref: file.hash.String(), file: file}, nil
+}
+
+// meansFile reports whether a CODE is a model file. A bare word is one only if the
+// store has no such code, so that a stray file cannot hide a name.
+func (s *Session) meansFile(ctx context.Context, text string, at artifact.Revision) bool {
+	if !isFile(text) {
+		return false
+	}
+	if hasModelExtension(text) || strings.ContainsRune(text, filepath.Separator) {
+		return true
+	}
+	_, err := s.storedState(ctx, text, at)
+	return errors.Is(err, artifact.ErrNotFound)
+}
+
+// annotate adds to a store's "not found" what the argument seems to have meant.
+func (a *codeArg) annotate(err error) error {
 	switch {
 	case !errors.Is(err, artifact.ErrNotFound):
-	case isFile(ref):
-		return file(ref)
-	case hasModelExtension(ref):
-		err = fmt.Errorf("there is no file %s, and %w", ref, err)
+	case a.bundle != nil:
+		return fmt.Errorf("bundle %s has not been loaded: %w", a.text, err)
+	case hasModelExtension(a.text):
+		return fmt.Errorf("there is no file %s, and %w", a.text, err)
 	}
-	return result, err
+	return err
+}
+
+// open returns the code's function, which lasts until d is closed.
+func (a *codeArg) open(ctx context.Context, d *precompile.Dispatcher) (*precompile.Function, error) {
+	if a.file != nil {
+		return d.OpenLocal(ctx, a.file.hash, a.file.open)
+	}
+	f, err := d.Open(ctx, a.ref)
+	return f, a.annotate(err)
+}
+
+func (a *codeArg) close() {
+	if a.bundle != nil {
+		a.bundle.Close()
+	}
+	if a.file != nil && a.file.parsed != nil {
+		a.file.parsed.Close()
+	}
 }
 
 // A modelFile is a file whose hash is known, and that is parsed only when needed.
@@ -54,9 +109,9 @@ type modelFile struct {
 func (s *Session) modelFile(path string) (*modelFile, error) {
 	m := &modelFile{path: path, compiler: s.compiler(compiler.DefaultOptLevel)}
 	var err error
-	m.hash, err = s.Cache.CodeHash(path, m.compiler.Backend(), func() (code artifact.Code, err error) {
-		if _, err = m.open(); err != nil {
-			return code, err
+	m.hash, err = s.Cache.CodeHash(path, m.compiler.Backend(), func() (artifact.Code, error) {
+		if _, err := m.open(); err != nil {
+			return artifact.Code{}, err
 		}
 		return m.parsed.Code(), nil
 	})
@@ -68,29 +123,26 @@ func (m *modelFile) open() (_ precompile.Source, err error) {
 	if m.parsed == nil {
 		m.parsed, err = m.compiler.OpenFile(m.path)
 	}
-	return lent{m.parsed}, err
+	return keptOpen{m.parsed}, err
 }
 
-// A lent source stays open for its next user.
-type lent struct{ precompile.Source }
+// keptOpen is a source whose Close does nothing, so that it can be used again.
+type keptOpen struct{ precompile.Source }
 
-func (lent) Close() error { return nil }
+func (keptOpen) Close() error { return nil }
 
-func (m *modelFile) close() {
-	if m != nil && m.parsed != nil {
-		m.parsed.Close()
+// Resolve returns the hash of a CODE: a model file, a bundle, a name or a prefix of a hash.
+func (s *Session) Resolve(ctx context.Context, text string) (artifact.Digest, error) {
+	arg, err := s.resolveArg(ctx, text, 0)
+	if err != nil {
+		return artifact.Digest{}, err
 	}
-}
-
-func (s *Session) hashFile(path string) (artifact.Digest, error) {
-	m, err := s.modelFile(path)
-	m.close()
-	return m.hash, err
-}
-
-// Resolve returns the hash of a CODE: a model file, a name or a prefix of a hash.
-func (s *Session) Resolve(ctx context.Context, ref string) (artifact.Digest, error) {
-	return either(ref, func(ref string) (artifact.Digest, error) { return s.Store.Resolve(ctx, ref) }, s.hashFile)
+	defer arg.close()
+	if arg.file != nil {
+		return arg.file.hash, nil
+	}
+	code, err := s.Store.Resolve(ctx, arg.ref)
+	return code, arg.annotate(err)
 }
 
 // State returns what the store holds for a CODE.
@@ -102,73 +154,21 @@ func (s *Session) State(ctx context.Context, ref string) (*artifact.State, error
 	return s.Store.State(ctx, code)
 }
 
-// storedState returns the state of a name or hash, as it was meant at a revision or
-// else now. Only a revision needs the timeline, which has every closed entry too.
+// storedState returns the state of a name or hash at a revision, or with 0 now.
 func (s *Session) storedState(ctx context.Context, ref string, at artifact.Revision) (*artifact.State, error) {
 	if at != 0 {
-		return s.Store.Timeline(ctx, ref, at)
+		state, err := s.Store.Timeline(ctx, ref, at)
+		if err == nil && state.Code.Hash.IsZero() {
+			return nil, fmt.Errorf("code %s: %w", ref, artifact.ErrNotFound)
+		}
+		return state, err
 	}
 	code, err := artifact.ParseDigest(ref)
 	if err != nil {
-		if code, err = s.Store.Resolve(ctx, ref); err != nil {
-			return nil, err
-		}
+		code, err = s.Store.Resolve(ctx, ref)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return s.Store.State(ctx, code)
-}
-
-// edges reads DEP arguments. A model file or a prefix of a hash gives an edge on
-// that code. Anything else is a name, whether a code has it or not.
-func (s *Session) edges(ctx context.Context, deps []string) ([]artifact.Edge, error) {
-	var edges []artifact.Edge
-	for _, dep := range deps {
-		edge, err := s.edge(ctx, dep)
-		if err != nil {
-			return nil, err
-		}
-		edges = append(edges, edge)
-	}
-	return edges, nil
-}
-
-func (s *Session) edge(ctx context.Context, dep string) (artifact.Edge, error) {
-	if text, ok := strings.CutPrefix(dep, storeapi.EntryPrefix); ok {
-		id, err := artifact.ParseDigest(text)
-		if err != nil {
-			id, err = s.findEntry(ctx, text)
-		}
-		return artifact.Edge{Kind: artifact.OnEntry, To: id.String()}, err
-	}
-	// Other files, such as the header that a dependency is named after, are not codes.
-	if hasModelExtension(dep) {
-		code, err := s.Resolve(ctx, dep)
-		if err != nil || isFile(dep) {
-			return artifact.Edge{Kind: artifact.OnCode, To: code.String()}, err
-		}
-	}
-	if code, err := artifact.ParseDigest(dep); err == nil {
-		return artifact.Edge{Kind: artifact.OnCode, To: code.String()}, nil
-	}
-	state, err := s.storedState(ctx, dep, 0)
-	if errors.Is(err, artifact.ErrNotFound) || err == nil && slices.Contains(state.Names, dep) {
-		return artifact.Edge{Kind: artifact.OnName, To: dep}, nil
-	}
-	if err != nil {
-		return artifact.Edge{}, err
-	}
-	return artifact.Edge{Kind: artifact.OnCode, To: state.Code.Hash.String()}, nil
-}
-
-// findEntry returns the ID of the entry, valid or closed, that starts with some hexadecimal digits.
-func (s *Session) findEntry(ctx context.Context, digits string) (artifact.Digest, error) {
-	timeline, err := s.Store.Timeline(ctx, storeapi.EntryPrefix+digits, 0)
-	if err != nil {
-		return artifact.Digest{}, err
-	}
-	for i := range timeline.Entries {
-		if id := timeline.Entries[i].ID(); strings.HasPrefix(id.String(), strings.ToLower(digits)) {
-			return id, nil
-		}
-	}
-	return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no entry has the ID %.300q", digits)
 }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // bareEntryID matches what may be an entry's ID without "entry:". It is too long to start one by chance.
@@ -65,4 +68,60 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 		}
 	}
 	return report, nil
+}
+
+// edges reads DEP arguments. A model file or a prefix of a hash gives an edge on
+// that code. Anything else is a name, whether a code has it or not.
+func (s *Session) edges(ctx context.Context, deps []string) ([]artifact.Edge, error) {
+	var edges []artifact.Edge
+	for _, dep := range deps {
+		edge, err := s.edge(ctx, dep)
+		if err != nil {
+			return nil, err
+		}
+		edges = append(edges, edge)
+	}
+	return edges, nil
+}
+
+func (s *Session) edge(ctx context.Context, dep string) (artifact.Edge, error) {
+	if text, ok := strings.CutPrefix(dep, storeapi.EntryPrefix); ok {
+		id, err := artifact.ParseDigest(text)
+		if err != nil {
+			id, err = s.findEntry(ctx, text)
+		}
+		return artifact.Edge{Kind: artifact.OnEntry, To: id.String()}, err
+	}
+	// Other files, such as the header that a dependency is named after, are not codes.
+	if hasModelExtension(dep) {
+		code, err := s.Resolve(ctx, dep)
+		if err != nil || isFile(dep) {
+			return artifact.Edge{Kind: artifact.OnCode, To: code.String()}, err
+		}
+	}
+	if code, err := artifact.ParseDigest(dep); err == nil {
+		return artifact.Edge{Kind: artifact.OnCode, To: code.String()}, nil
+	}
+	state, err := s.storedState(ctx, dep, 0)
+	if errors.Is(err, artifact.ErrNotFound) || err == nil && slices.Contains(state.Names, dep) {
+		return artifact.Edge{Kind: artifact.OnName, To: dep}, nil
+	}
+	if err != nil {
+		return artifact.Edge{}, err
+	}
+	return artifact.Edge{Kind: artifact.OnCode, To: state.Code.Hash.String()}, nil
+}
+
+// findEntry returns the ID of the entry, valid or closed, that starts with some hexadecimal digits.
+func (s *Session) findEntry(ctx context.Context, digits string) (artifact.Digest, error) {
+	timeline, err := s.Store.Timeline(ctx, storeapi.EntryPrefix+digits, 0)
+	if err != nil {
+		return artifact.Digest{}, err
+	}
+	for i := range timeline.Entries {
+		if id := timeline.Entries[i].ID(); strings.HasPrefix(id.String(), strings.ToLower(digits)) {
+			return id, nil
+		}
+	}
+	return artifact.Digest{}, artifact.Refuse(artifact.NotFound, "no entry has the ID %.300q", digits)
 }

@@ -3,6 +3,7 @@ package ctl
 import (
 	"cmp"
 	"context"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -66,7 +67,7 @@ func defaultName(path string) string {
 
 // Load precompiles a model file, one variant for each shape and target.
 func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*LoadReport, error) {
-	if isFolder(path) || bundle.Is(path) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() || bundle.Is(path) {
 		return s.loadBundle(ctx, path, opts)
 	}
 	source, err := s.compiler(opts.OptLevel).OpenFile(path)

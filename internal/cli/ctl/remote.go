@@ -17,10 +17,12 @@ import (
 func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*RunReport, error) {
 	began := time.Now()
 	daemon := s.Store.(*client.Client)
-	if err := opts.makeFolder(); err != nil {
+	arg, err := s.prepareRun(ctx, call, opts)
+	if err != nil {
 		return nil, err
 	}
-	code, err := s.storedCode(ctx, call)
+	defer arg.close()
+	code, err := s.storedCode(ctx, arg, call)
 	if err != nil {
 		return nil, err
 	}
@@ -51,45 +53,28 @@ func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*R
 	return report, report.describe(code, opts.Output)
 }
 
-// remoteMiss is a daemon's miss, in the daemon's words.
+// remoteMiss is a daemon's miss, with the daemon's message.
 type remoteMiss struct{ error }
 
 func (remoteMiss) Unwrap() error { return precompile.ErrMiss }
 
-// storedCode returns a call's code, and first stores one that only this machine has.
-func (s *Session) storedCode(ctx context.Context, call Call) (artifact.Code, error) {
-	if err := s.loadIfBundle(ctx, call); err != nil {
+// storedCode returns a call's code, and first publishes a model file that the store lacks.
+func (s *Session) storedCode(ctx context.Context, arg *codeArg, call Call) (artifact.Code, error) {
+	state, err := s.storedState(ctx, arg.ref, call.Config.Revision)
+	switch {
+	case err == nil:
+		return state.Code, nil
+	case arg.file == nil:
+		return artifact.Code{}, arg.annotate(err)
+	case !errors.Is(err, artifact.ErrNotFound) || call.Config.Revision != 0:
+		return artifact.Code{}, err
+	case call.Options.RunOnly:
+		return artifact.Code{}, remoteMiss{fmt.Errorf("the cluster has no entry for %s, and the call is run-only", arg.text)}
+	}
+	source, err := arg.file.open()
+	if err != nil {
 		return artifact.Code{}, err
 	}
-	stored := func(ref string) (artifact.Code, error) {
-		state, err := s.storedState(ctx, ref, call.Config.Revision)
-		if err != nil {
-			return artifact.Code{}, err
-		}
-		if state.Code.Hash.IsZero() {
-			return artifact.Code{}, fmt.Errorf("code %s: %w", ref, artifact.ErrNotFound)
-		}
-		return state.Code, nil
-	}
-	return either(call.Code, stored, func(path string) (artifact.Code, error) {
-		file, err := s.modelFile(path)
-		if err != nil {
-			return artifact.Code{}, err
-		}
-		defer file.close()
-		code, err := stored(file.hash.String())
-		if !errors.Is(err, artifact.ErrNotFound) || call.Config.Revision != 0 {
-			return code, err
-		}
-		if call.Options.RunOnly {
-			return code, remoteMiss{fmt.Errorf("the cluster has no entry for %s, and the call is run-only", path)}
-		}
-		source, err := file.open()
-		if err != nil {
-			return code, err
-		}
-		defer source.Close()
-		_, err = s.Store.Publish(ctx, artifact.Publication{Code: source.Code()}, source.OpenBlob)
-		return source.Code(), err
-	})
+	_, err = s.Store.Publish(ctx, artifact.Publication{Code: source.Code()}, source.OpenBlob)
+	return source.Code(), err
 }

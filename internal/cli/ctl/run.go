@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/internal/cli/tensorview"
+	"github.com/artifactd/artifactd/internal/format/bundle"
+	"github.com/artifactd/artifactd/internal/worker/isolate"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -23,42 +24,11 @@ type Call struct {
 	Options precompile.RunOptions
 }
 
-// withFunction hydrates the call's code for the time of use.
-func (s *Session) withFunction(ctx context.Context, call Call, use func(*precompile.Function) error) error {
-	call.Config.Compiler = s.compiler(compiler.DefaultOptLevel)
-	d := s.dispatcher(call.Config)
-	defer d.Close()
-	var file *modelFile
-	defer func() { file.close() }()
-	f, err := either(call.Code, func(ref string) (*precompile.Function, error) {
-		return d.Open(ctx, ref)
-	}, func(path string) (f *precompile.Function, err error) {
-		if file, err = s.modelFile(path); err != nil {
-			return nil, err
-		}
-		return d.OpenLocal(ctx, file.hash, file.open)
-	})
-	if err != nil {
-		return err
-	}
-	return use(f)
-}
-
 // RunOptions say how to repeat a call, and where its outputs go.
 type RunOptions struct {
 	Threads int
 	Repeat  int
 	Output  string // a folder; "" for none
-}
-
-func (opts RunOptions) makeFolder() error {
-	if opts.Output == "" {
-		return nil
-	}
-	if err := os.MkdirAll(opts.Output, 0o777); err != nil {
-		return fmt.Errorf("make the output folder: %w", err)
-	}
-	return nil
 }
 
 // A RunReport is the result of the run command.
@@ -90,34 +60,76 @@ type Output struct {
 // Run makes a call one or more times.
 func (s *Session) Run(ctx context.Context, call Call, opts RunOptions) (*RunReport, error) {
 	began := time.Now()
-	if err := opts.makeFolder(); err != nil {
+	arg, err := s.prepareRun(ctx, call, opts)
+	if err != nil {
 		return nil, err
 	}
+	defer arg.close()
+
 	call.Config.Runtime = exec.NewRuntime(opts.Threads)
 	defer call.Config.Runtime.Close()
-	if err := s.loadIfBundle(ctx, call); err != nil {
+	stop := isolateBundles(ctx, &call.Config, opts.Threads)
+	defer stop()
+	d := s.dispatcher(call.Config)
+	defer d.Close()
+	f, err := arg.open(ctx, d)
+	if err != nil {
 		return nil, err
 	}
-	defer s.isolateBundles(ctx, &call.Config, opts.Threads)()
+
+	inputs, err := readInputs(f.Code().Inputs, call.Inputs)
+	if err != nil {
+		return nil, err
+	}
+
 	report := new(RunReport)
-	err := s.withFunction(ctx, call, func(f *precompile.Function) error {
-		inputs, err := readInputs(f.Code().Inputs, call.Inputs)
-		if err != nil {
-			return err
-		}
-		err = report.measure(began, opts.Repeat, s.Printer.Progress, func() (*precompile.Result, error) {
-			call.Options.Allocate = report.reuseOutputs()
-			return f.Run(ctx, inputs, call.Options)
-		})
-		if err != nil {
-			return err
-		}
-		return report.describe(f.Code(), opts.Output)
+	err = report.measure(began, opts.Repeat, s.Printer.Progress, func() (*precompile.Result, error) {
+		call.Options.Allocate = report.reuseOutputs()
+		return f.Run(ctx, inputs, call.Options)
 	})
 	if errors.Is(err, precompile.ErrMiss) {
 		err = fmt.Errorf("%w; artifactctl explain says why", err)
 	}
-	return report, err
+	if err != nil {
+		return nil, err
+	}
+	return report, report.describe(f.Code(), opts.Output)
+}
+
+// prepareRun makes the output folder, resolves the call's code and loads it if it is a new bundle.
+func (s *Session) prepareRun(ctx context.Context, call Call, opts RunOptions) (*codeArg, error) {
+	if opts.Output != "" {
+		if err := os.MkdirAll(opts.Output, 0o777); err != nil {
+			return nil, fmt.Errorf("make the output folder: %w", err)
+		}
+	}
+	arg, err := s.resolveArg(ctx, call.Code, call.Config.Revision)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.loadIfBundle(ctx, arg, call); err != nil {
+		arg.close()
+		return nil, err
+	}
+	return arg, nil
+}
+
+// isolateBundles runs kernels that came in a bundle in a child process, so that a
+// crash is a message and not a traceback. Our compiler's kernels stay in this
+// one, which is quicker to start.
+func isolateBundles(ctx context.Context, config *precompile.Config, threads int) (stop func()) {
+	supervisor := isolate.New(isolate.Config{Threads: threads, Output: os.Stderr})
+	config.Loader = func(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (precompile.Executable, error) {
+		if entry.Backend == bundle.Backend {
+			return supervisor.Load(entry, open)
+		}
+		return exec.Load(entry, open)
+	}
+	unwatch := context.AfterFunc(ctx, supervisor.Close)
+	return func() {
+		unwatch()
+		supervisor.Close()
+	}
 }
 
 // measure calls run repeat times, and records how it went.
@@ -175,20 +187,28 @@ type Explanation struct {
 
 // Explain says why each entry of a code would or would not serve a call.
 func (s *Session) Explain(ctx context.Context, call Call) (*Explanation, error) {
-	e := new(Explanation)
-	err := s.withFunction(ctx, call, func(f *precompile.Function) (err error) {
-		e.Code, e.Inputs = f.Code().Hash, f.Code().Inputs
-		var inputs []artifact.Tensor
-		if len(call.Inputs) > 0 || len(e.Inputs) == 0 {
-			if inputs, err = readInputs(e.Inputs, call.Inputs); err != nil {
-				return err
-			}
-		}
-		e.Entries, err = f.Explain(ctx, inputs, call.Options)
-		return err
-	})
-	if i := slices.IndexFunc(e.Entries, func(v precompile.Verdict) bool { return v.Hit }); i >= 0 {
-		e.Hit = e.Entries[i].Entry
+	arg, err := s.resolveArg(ctx, call.Code, call.Config.Revision)
+	if err != nil {
+		return nil, err
+	}
+	defer arg.close()
+	d := s.dispatcher(call.Config)
+	defer d.Close()
+	f, err := arg.open(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	var inputs []artifact.Tensor
+	if len(call.Inputs) > 0 || len(f.Code().Inputs) == 0 {
+		inputs, err = readInputs(f.Code().Inputs, call.Inputs)
+	}
+	if err != nil {
+		return nil, err
+	}
+	verdicts, err := f.Explain(ctx, inputs, call.Options)
+	e := &Explanation{Code: f.Code().Hash, Entries: verdicts, Inputs: f.Code().Inputs}
+	if i := slices.IndexFunc(verdicts, func(v precompile.Verdict) bool { return v.Hit }); i >= 0 {
+		e.Hit = verdicts[i].Entry
 	}
 	return e, err
 }

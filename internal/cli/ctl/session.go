@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/cli/terminal"
 	"github.com/artifactd/artifactd/internal/storage/embedded"
 	"github.com/artifactd/artifactd/internal/worker/cache"
@@ -115,9 +116,10 @@ func (s *Session) compiler(optLevel int) *onnxbackend.Compiler {
 	return onnxbackend.New(s.Cache, optLevel, s.Printer.Progress)
 }
 
-// dispatcher fills in config with the session's store, cache and printer.
+// dispatcher fills in config with the session's store, cache, compiler and printer.
 func (s *Session) dispatcher(config precompile.Config) *precompile.Dispatcher {
 	config.Store, config.StoreName = s.Store, s.cluster
+	config.Compiler = s.compiler(compiler.DefaultOptLevel)
 	config.CacheDir, config.CacheSize = s.opts.Cache, s.opts.CacheSize
 	config.Log, config.Progress = s.Printer.Logger(), s.Printer.Progress
 	return precompile.New(config)
