@@ -43,44 +43,44 @@ func (d *Dispatcher) load(ctx context.Context, entry *artifact.Entry, built map[
 }
 
 // A fileSet opens the blobs of an entry or a source. On a warm start each comes
-// straight from the cache. The first that is lacking has all the lacking ones
-// fetched at once, and those stay open so that trimming cannot take them away.
+// straight from the cache. The first cache miss fetches all the missing blobs in
+// parallel, and keeps them open so that trimming the cache cannot lose them.
 type fileSet struct {
-	d       *Dispatcher
-	ctx     context.Context
-	mu      sync.Mutex
-	unasked map[artifact.Blob]bool
-	built   map[artifact.Digest][]byte
-	fetched map[artifact.Blob]*os.File
+	d        *Dispatcher
+	ctx      context.Context
+	mu       sync.Mutex
+	unopened map[artifact.Blob]bool
+	built    map[artifact.Digest][]byte
+	fetched  map[artifact.Blob]*os.File
 }
 
 func (d *Dispatcher) files(ctx context.Context, blobs []artifact.Blob, built map[artifact.Digest][]byte) *fileSet {
-	s := &fileSet{d: d, ctx: ctx, unasked: map[artifact.Blob]bool{}, built: built, fetched: map[artifact.Blob]*os.File{}}
+	s := &fileSet{d: d, ctx: ctx, unopened: map[artifact.Blob]bool{}, built: built, fetched: map[artifact.Blob]*os.File{}}
 	for _, blob := range blobs {
-		s.unasked[blob] = true
+		s.unopened[blob] = true
 	}
 	return s
 }
 
-// open hands over a blob's file, which the caller closes.
+// open returns a blob's file, which the caller closes.
 func (s *fileSet) open(blob artifact.Blob) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.unasked, blob)
+	delete(s.unopened, blob)
 	if s.fetched[blob] == nil {
 		if f, err := s.d.cache.Open(blob); err == nil {
 			return f, nil
 		}
-		lacking := []artifact.Blob{blob}
-		for other := range s.unasked {
+		missing := []artifact.Blob{blob}
+		for other := range s.unopened {
 			if f, err := s.d.cache.Open(other); err == nil {
 				f.Close()
 			} else {
-				lacking = append(lacking, other)
+				missing = append(missing, other)
 			}
 		}
-		clear(s.unasked)
-		if err := s.fetch(lacking); err != nil {
+		clear(s.unopened)
+		if err := s.fetch(missing); err != nil {
 			return nil, err
 		}
 	}
@@ -114,7 +114,8 @@ func (s *fileSet) fetch(blobs []artifact.Blob) error {
 			} else {
 				files[i], err = s.d.download(ctx, blob, download)
 			}
-			// The rest go on: a store asks a publisher only for the blobs that it has found lost.
+			// Fetch the others too: the store learns that a blob is lost only when it is read,
+			// and asks the next publisher only for those.
 			if errors.Is(err, artifact.ErrNotFound) {
 				lost[i], err = err, nil
 			}

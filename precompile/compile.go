@@ -21,10 +21,10 @@ const maxOpenSize = 1 << 31
 func (c *call) miss(ctx context.Context) (choice, error) {
 	// A run-only call must not queue behind another call's compile.
 	if !c.runOnly {
-		if err := lock(ctx, c.missing); err != nil {
+		if err := lock(ctx, c.missLock); err != nil {
 			return choice{}, err
 		}
-		defer func() { <-c.missing }()
+		defer func() { <-c.missLock }()
 	}
 	if chosen, err := c.lookUp(ctx); settled(chosen, err) { // the call ahead may have compiled it
 		return chosen, err

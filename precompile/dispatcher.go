@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,8 +21,8 @@ import (
 // machine at all. The call is then interpreted.
 var ErrNoCompiler = errors.New("this machine cannot compile")
 
-// A Store holds a fleet's entries. A client of a cluster is one, and its methods
-// say what these do. If a store also has that client's Report method, it hears of
+// A Store holds a fleet's entries. A cluster's client is one, and documents these
+// methods. If a store also has that client's Report method, it is sent counts of
 // hits and misses in the background.
 type Store interface {
 	Resolve(ctx context.Context, ref string) (artifact.Digest, error)
@@ -82,7 +81,7 @@ type Config struct {
 	// RecompileLimit is the number of jit entries past which a miss is
 	// interpreted. 0 means [DefaultRecompileLimit].
 	RecompileLimit int
-	// Revision, if set, pins the world: names and entries are those of that
+	// Revision, if set, pins the store: names and entries are those of that
 	// revision, and what a miss compiles is not published.
 	Revision artifact.Revision
 	// StoreName, if set, keeps the entries last seen in the cache under that name.
@@ -91,9 +90,9 @@ type Config struct {
 	// they may have been invalidated since.
 	AllowStale bool
 
-	// Log hears of detours, such as compiling alone or interpreting.
+	// Log is told of fallbacks, such as compiling alone or interpreting.
 	Log *slog.Logger
-	// Progress hears how far a long task has got, from any goroutine. total is 0
+	// Progress is told how far a long task has got, from any goroutine. total is 0
 	// while it is unknown, and equals done at the end.
 	Progress func(task string, done, total int64)
 }
@@ -108,13 +107,13 @@ type Dispatcher struct {
 	lastEvent atomic.Uint64 // the moment at which Watch last got an event
 	tally     tally
 
-	pinned atomic.Pointer[artifact.History] // in which config.Revision was first read
+	pinned atomic.Pointer[artifact.History] // the store's history when config.Revision was first read
 
 	mu        sync.Mutex
 	functions map[artifact.Digest]*Function
 }
 
-// New returns a dispatcher with nothing hydrated.
+// New returns a dispatcher with no open function.
 func New(config Config) *Dispatcher {
 	config.RecompileLimit = cmp.Or(config.RecompileLimit, DefaultRecompileLimit)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
@@ -124,12 +123,7 @@ func New(config Config) *Dispatcher {
 	if config.Progress == nil {
 		config.Progress = func(string, int64, int64) {}
 	}
-	if config.CacheDir == "" {
-		config.CacheDir = os.DevNull // a cache that cannot be written still serves
-		if user, err := os.UserCacheDir(); err == nil {
-			config.CacheDir = filepath.Join(user, "artifactd")
-		}
-	}
+	config.CacheDir = cmp.Or(config.CacheDir, cache.DefaultDir(), os.DevNull) // an unwritable cache still works
 	d := &Dispatcher{
 		config: config, cache: cache.New(config.CacheDir, config.CacheSize),
 		host: artifact.Host(), functions: map[artifact.Digest]*Function{},
@@ -213,7 +207,7 @@ func (d *Dispatcher) acquire(code artifact.Digest) *Function {
 	return d.functions[code]
 }
 
-func (d *Dispatcher) hydrated() []*Function {
+func (d *Dispatcher) openFunctions() []*Function {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.Collect(maps.Values(d.functions))
@@ -221,7 +215,7 @@ func (d *Dispatcher) hydrated() []*Function {
 
 // Close closes every function, whoever has it open, and sends the last counts of hits and misses.
 func (d *Dispatcher) Close() {
-	for _, f := range d.hydrated() {
+	for _, f := range d.openFunctions() {
 		f.release(true)
 	}
 	d.tally.flush()

@@ -231,7 +231,7 @@ func TestCompileThatBeganBeforeAnInvalidationServesOnlyItsOwnCall(t *testing.T) 
 	expect(t, errors.Is(err, artifact.Stale), true)
 }
 
-func TestPinnedJobKeepsItsWorld(t *testing.T) {
+func TestPinnedJobKeepsItsRevision(t *testing.T) {
 	f := newFleet(t)
 	revision := f.load(named("cudnn"), variant(1, 1))
 	pin := func(c *precompile.Config) { c.Revision = revision }
@@ -402,7 +402,7 @@ func TestExplainGivesEveryReason(t *testing.T) {
 	foreign.Target.Features = []string{"teleport"}
 	f.load(named("cudnn"), variant(2, 2), variant(3, 3)) // only the first is loaded again
 	f.invalidate("cudnn")
-	fell := must(f.store.Status(t.Context())).Revision
+	invalidated := must(f.store.Status(t.Context())).Revision
 	call(t.Context(), f.open(func(c *precompile.Config) { c.Compiler = toy{fleet: f, version: "0"} }), 2, 2)
 	f.load(nil, variant(1, 1), foreign, variant(2, 2))
 
@@ -414,5 +414,5 @@ func TestExplainGivesEveryReason(t *testing.T) {
 false [target: needs teleport, which this CPU lacks] []
 true [] []
 false [backend: expected "toy0", and this is "toy"] []
-false [invalidated by name cudnn at revision %d] [tensor guard on input[0]: expected int8[3x3], saw int8[2x2]]`, fell))
+false [invalidated by name cudnn at revision %d] [tensor guard on input[0]: expected int8[3x3], saw int8[2x2]]`, invalidated))
 }

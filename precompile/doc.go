@@ -6,7 +6,7 @@
 // is, so any compiler can use it. [Dispatcher] fills ExtraStates from a [Store]
 // and runs their programs:
 //
-//	Open    read the code's entries from the store        hydrate.go
+//	Open    read the code's entries from the store        hydrate.go, freshness.go
 //	Run     check targets and guards; execute a hit       function.go
 //	        on a miss, take the lease or wait for it      lease.go
 //	        compile and publish, or else interpret        compile.go

@@ -76,7 +76,8 @@ func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts R
 		if guards, err := parseEntry(&r.Entry, f.hash); err != nil {
 			because("refused: %v", err)
 		} else if inputs != nil {
-			if v.Guards, err = guards.Explain(&guard.Frame{Inputs: inputs}); err != nil {
+			v.Guards, err = guards.Explain(&guard.Frame{Inputs: inputs})
+			if err != nil {
 				return nil, err
 			}
 			v.Hit = len(v.Reasons)+len(v.Guards) == 0

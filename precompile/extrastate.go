@@ -148,7 +148,7 @@ func (s *ExtraState[P]) guardError(list []*slot[P], i int, f *guard.Frame, err e
 	return e
 }
 
-// update applies change to a copy of the snapshot, again if another came first.
+// update applies change to a copy of the snapshot, and retries if another update came first.
 func (s *ExtraState[P]) update(change func(*snapshot[P])) {
 	for {
 		now := s.current.Load()

@@ -40,7 +40,7 @@ type Result struct {
 	Elapsed time.Duration   // computing alone, without the look-up or any compile
 }
 
-// A Function is one code, hydrated. It is safe for concurrent use.
+// A Function is one code with its entries in memory. It is safe for concurrent use.
 type Function struct {
 	d     *Dispatcher
 	hash  artifact.Digest
@@ -50,10 +50,10 @@ type Function struct {
 	code        atomic.Pointer[artifact.Code]
 	local       atomic.Pointer[func() (Source, error)]
 	closed      atomic.Bool
-	used        atomic.Bool // a use is waiting in the dispatcher's tally
+	used        atomic.Bool // it is queued in the dispatcher's tally.used
 	interpreter *resource[Source]
 
-	missing    chan struct{} // held while a miss is handled; guards noCompiler
+	missLock   chan struct{} // held while a miss is handled; guards noCompiler
 	noCompiler error
 
 	mu                   sync.Mutex      // guards the rest, and orders changes to state; see freshness.go
@@ -68,7 +68,7 @@ type Function struct {
 func newFunction(d *Dispatcher, hash artifact.Digest) *Function {
 	f := &Function{
 		d: d, hash: hash, state: NewExtraState[*program](d.host, nil),
-		missing: make(chan struct{}, 1), stored: new(artifact.State), programs: map[artifact.Digest]*program{},
+		missLock: make(chan struct{}, 1), stored: new(artifact.State), programs: map[artifact.Digest]*program{},
 	}
 	f.interpreter = newResource(f.openSource)
 	return f
@@ -103,7 +103,7 @@ func (f *Function) Run(ctx context.Context, inputs []artifact.Tensor, opts RunOp
 	return &Result{Result: *result, Origin: chosen.origin, Entry: &chosen.program.entry, Elapsed: time.Since(began)}, nil
 }
 
-// A call is one Run on its way to a choice.
+// A call is the state of one Run.
 type call struct {
 	*Function
 	inputs  []artifact.Tensor
@@ -113,7 +113,7 @@ type call struct {
 	missCause artifact.MissCause // set once the store's latest entries have missed too
 }
 
-// choose decides how to serve the call. A chosen program comes acquired.
+// choose decides how to serve the call. The caller must release a chosen program.
 func (c *call) choose(ctx context.Context) (choice, Executable, error) {
 	for {
 		chosen, err := c.lookUp(ctx)
@@ -129,7 +129,7 @@ func (c *call) choose(ctx context.Context) (choice, Executable, error) {
 		}
 		executable, err := p.acquire(ctx)
 		if chosen.origin == Compiled {
-			p.release() // held since the compile, in case it was retired at once
+			p.release() // held since the compile, so that it stays loaded even if it was not kept
 		}
 		if err == nil {
 			return chosen, executable, nil
@@ -174,13 +174,13 @@ func (c *call) lookUp(ctx context.Context) (choice, error) {
 	return choice{origin: Cached, program: hit.Program}, nil
 }
 
-// withdraw puts a program that failed to load out of the way, if the call can do without it.
+// withdraw excludes a program that failed to load. It returns false if the call must fail instead.
 func (c *call) withdraw(ctx context.Context, p *program, cause error) bool {
 	switch {
 	case errors.Is(cause, artifact.ErrNotFound):
-		// Nothing is amiss if the entry was evicted since it was hydrated.
-		stands := func(r artifact.Record) bool { return r.Published == p.published && r.ID() == p.id }
-		if c.hydrate(ctx) == nil && slices.ContainsFunc(c.lastState().Entries, stands) {
+		// This is no fault if the entry was evicted since it was hydrated.
+		stillValid := func(r artifact.Record) bool { return r.Published == p.published && r.ID() == p.id }
+		if c.hydrate(ctx) == nil && slices.ContainsFunc(c.lastState().Entries, stillValid) {
 			c.d.config.Log.Warn("skipped the damaged entry "+p.id.Short()+"; if this repeats, reset --all the code and load it again", "cause", cause)
 		}
 		c.lost = append(c.lost, p.id)

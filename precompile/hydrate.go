@@ -105,7 +105,7 @@ func parseEntry(e *artifact.Entry, code artifact.Digest) (*guard.Manager, error)
 	return guard.Parse(e.Guards)
 }
 
-// admit adds to the ExtraState, in one step, those programs that it lacks. The caller holds f.mu.
+// admit adds the programs that the ExtraState lacks, in one step. The caller holds f.mu.
 func (f *Function) admit(programs ...*program) {
 	var precompiled, cached []Entry[*program]
 	for _, p := range programs {

@@ -16,7 +16,7 @@ func checkInputs(code artifact.Code, inputs []artifact.Tensor) error {
 		input string
 		size  int64
 	}
-	named := map[string]use{}
+	firstUse := map[string]use{}
 	for i, param := range code.Inputs {
 		t := inputs[i]
 		if err := t.Validate(); err != nil {
@@ -29,11 +29,11 @@ func checkInputs(code artifact.Code, inputs []artifact.Tensor) error {
 			if axis.Size >= 0 || axis.Name == "" {
 				continue
 			}
-			if first, ok := named[axis.Name]; ok && first.size != t.Shape[a] {
+			if first, ok := firstUse[axis.Name]; ok && first.size != t.Shape[a] {
 				return fmt.Errorf("input %q has the wrong shape: its dimension %q is %d, but that of input %q is %d",
 					param.Name, axis.Name, t.Shape[a], first.input, first.size)
 			}
-			named[axis.Name] = use{param.Name, t.Shape[a]}
+			firstUse[axis.Name] = use{param.Name, t.Shape[a]}
 		}
 	}
 	return nil

@@ -8,11 +8,11 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// outagePause is how long misses leave an unreachable store alone, so that each
-// does not wait for it in turn.
+// outagePause is how long misses skip an unreachable store, so that they
+// do not each wait for it.
 const outagePause = 30 * time.Second
 
-// noteKey names what this machine last saw of ref in the dispatcher's world.
+// noteKey names the cache's note of what this machine last read for ref.
 func (d *Dispatcher) noteKey(kind, ref string) string {
 	return fmt.Sprintf("%s v1 %q %d %q", kind, d.config.StoreName, d.config.Revision, ref)
 }
@@ -24,9 +24,10 @@ func (d *Dispatcher) remember(code artifact.Digest, state *artifact.State) {
 		return
 	}
 	var data []byte
-	if timeless := *state; !state.Code.Hash.IsZero() {
-		timeless.Revision = 0 // so that the note is written only when the code has changed
-		data, _ = json.Marshal(timeless)
+	if !state.Code.Hash.IsZero() {
+		saved := *state
+		saved.Revision = 0 // so that the note is written only when the code has changed
+		data, _ = json.Marshal(saved)
 	}
 	d.note(d.noteKey("state", code.String()), data)
 }
@@ -43,9 +44,8 @@ func (d *Dispatcher) rememberRef(ref string, code artifact.Digest) {
 	}
 }
 
-func (d *Dispatcher) note(key string, value []byte) {
-	_ = d.cache.SetNote(key, value) // a cache that cannot be written only has less to fall back on
-}
+// note ignores errors: without the note there is only less to fall back on.
+func (d *Dispatcher) note(key string, value []byte) { _ = d.cache.SetNote(key, value) }
 
 func (d *Dispatcher) recall(ref string) *artifact.State {
 	if !d.config.AllowStale || d.config.StoreName == "" {

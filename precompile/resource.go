@@ -36,7 +36,8 @@ func (r *resource[T]) acquire(ctx context.Context) (T, error) {
 	if value := r.use(nil); value != nil {
 		return *value, nil
 	}
-	if value, err = r.open(ctx); err == nil {
+	value, err = r.open(ctx)
+	if err == nil {
 		r.use(&value)
 	}
 	return value, err
@@ -67,7 +68,8 @@ func (r *resource[T]) retire()  { r.change(func() { r.retired = true }) }
 func (r *resource[T]) change(apply func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if apply(); r.retired && r.users == 0 && r.value != nil {
+	apply()
+	if r.retired && r.users == 0 && r.value != nil {
 		(*r.value).Close()
 		r.value = nil
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/artifactd/artifactd/precompile"
 )
 
-// These tests look for ways in which an entry could outlive its fall.
+// These tests look for ways in which an entry could be served after its invalidation.
 
 // A hooked store lets a test act between the store's answer and the worker's use of it.
 type hooked struct {
@@ -131,7 +131,7 @@ func TestAResetRightAfterAPublishReachesThePublisher(t *testing.T) {
 	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
 }
 
-func TestWhatAWorkerCouldNotPublishFallsToo(t *testing.T) {
+func TestWhatAWorkerCouldNotPublishIsInvalidatedToo(t *testing.T) {
 	f := newFleet(t)
 	d := f.worker(func(c *precompile.Config) { c.Store = readOnly{c.Store} })
 	code, tell := f.source().Code().Hash, f.follow(d)
@@ -150,8 +150,8 @@ func TestWhatAWorkerCouldNotPublishFallsToo(t *testing.T) {
 	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
 }
 
-// With no stored entry to fall, the store has no event for the code.
-func TestAnUnpublishedEntryFallsWithWhatItsCodeDependsOn(t *testing.T) {
+// With no stored entry to invalidate, the store has no event for the code.
+func TestAnUnpublishedEntryIsInvalidatedWithWhatItsCodeDependsOn(t *testing.T) {
 	f := newFleet(t)
 	f.load(named("cudnn"))
 	d := f.worker(func(c *precompile.Config) { c.Store = readOnly{c.Store} })
@@ -187,7 +187,7 @@ func TestOnlyARefusedTokenEndsAWatchAndThenNothingIsServedUnread(t *testing.T) {
 	expect(t, call(t.Context(), worker, 1, 1, runOnly), "miss")
 }
 
-func TestAllowStaleDoesNotReviveWhatTheMachineSawGo(t *testing.T) {
+func TestAllowStaleDoesNotReviveWhatTheMachineSawRemoved(t *testing.T) {
 	f, machine := newFleet(t), t.TempDir()
 	f.load(nil, variant(1, 1))
 	on := func(store precompile.Store) func(*precompile.Config) {

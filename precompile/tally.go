@@ -25,11 +25,11 @@ type reporter interface {
 // tally gathers hits, misses and the codes in use, and reports them in the background: the first
 // at once, and later ones in batches.
 type tally struct {
-	mu      sync.Mutex
-	pending *artifact.Tally
-	used    []*Function   // whose jit entries have run; the oldest go into the next report
-	hurry   chan struct{} // closed to end the sender's pauses
-	done    chan struct{} // closed when the sender has ended; nil while there is none
+	mu       sync.Mutex
+	pending  *artifact.Tally
+	used     []*Function   // whose jit entries have run; the oldest go into the next report
+	flushing chan struct{} // closed to make the sender report without pausing
+	done     chan struct{} // closed when the sender has ended; nil while there is none
 }
 
 // count records how a call went. It runs after the call, so that a first result never waits for it.
@@ -91,13 +91,13 @@ func (t *tally) add(store reporter, change func(*artifact.Tally)) {
 	}
 	change(t.pending)
 	if t.done == nil {
-		t.hurry, t.done = make(chan struct{}), make(chan struct{})
-		go t.send(store, t.hurry, t.done)
+		t.flushing, t.done = make(chan struct{}), make(chan struct{})
+		go t.send(store, t.flushing, t.done)
 	}
 }
 
-// send reports until a pause has brought nothing new.
-func (t *tally) send(store reporter, hurry, done chan struct{}) {
+// send reports a batch at each interval, and ends when there is none.
+func (t *tally) send(store reporter, flushing, done chan struct{}) {
 	defer close(done)
 	for batch := t.take(); batch != nil; batch = t.take() {
 		ctx, cancel := context.WithTimeout(context.Background(), reportEvery)
@@ -105,7 +105,7 @@ func (t *tally) send(store reporter, hurry, done chan struct{}) {
 		cancel()
 		select {
 		case <-time.After(reportEvery):
-		case <-hurry:
+		case <-flushing:
 		}
 	}
 }
@@ -113,15 +113,17 @@ func (t *tally) send(store reporter, hurry, done chan struct{}) {
 func (t *tally) take() (batch *artifact.Tally) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if batch, t.pending = t.pending, nil; batch == nil {
-		t.hurry, t.done = nil, nil
+	batch, t.pending = t.pending, nil
+	if batch == nil {
+		t.flushing, t.done = nil, nil
 		return nil
 	}
 	for _, f := range t.used[:min(len(t.used), maxUsed)] {
 		batch.Used = append(batch.Used, f.hash)
 		f.used.Store(false)
 	}
-	if t.used = slices.Delete(t.used, 0, len(batch.Used)); len(t.used) > 0 {
+	t.used = slices.Delete(t.used, 0, len(batch.Used))
+	if len(t.used) > 0 {
 		t.pending = newTally()
 	}
 	return batch
@@ -130,13 +132,13 @@ func (t *tally) take() (batch *artifact.Tally) {
 // flush has the sender report what is left, and waits a moment for it.
 func (t *tally) flush() {
 	t.mu.Lock()
-	hurry, done := t.hurry, t.done
-	t.hurry = nil
+	flushing, done := t.flushing, t.done
+	t.flushing = nil
 	t.mu.Unlock()
-	if hurry == nil {
+	if flushing == nil {
 		return
 	}
-	close(hurry)
+	close(flushing)
 	select {
 	case <-done:
 	case <-time.After(reportWait):

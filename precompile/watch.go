@@ -31,7 +31,7 @@ func (d *Dispatcher) Watch(ctx context.Context, w Watcher, changed func(*Functio
 		first := true
 		for event, err := range w.Watch(ctx, artifact.Cursor{}) {
 			if errors.Is(err, artifact.Unauthorized) || errors.Is(err, artifact.Forbidden) {
-				for _, f := range d.hydrated() {
+				for _, f := range d.openFunctions() {
 					f.locked(f.dropAll)
 				}
 				return err
@@ -57,7 +57,7 @@ func (d *Dispatcher) Watch(ctx context.Context, w Watcher, changed func(*Functio
 				}
 			}
 			if event.Kind == artifact.EventProgress {
-				for _, f := range d.hydrated() {
+				for _, f := range d.openFunctions() {
 					if _, listed := behind[f]; !listed && f.mustPoll(event.Revision) {
 						behind[f] = false
 					}
@@ -100,7 +100,7 @@ func (d *Dispatcher) affectedBy(event artifact.Event) []*Function {
 	}
 	d.lastEvent.Store(d.now())
 	if event.Kind == artifact.EventResync {
-		return d.hydrated()
+		return d.openFunctions()
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

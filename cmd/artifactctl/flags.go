@@ -51,7 +51,7 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 		}
 	}
 	if len(choices) > 0 && len(positional) > 0 {
-		flags = nil // the command is misspelt, which is the thing to say
+		flags = nil // the command is misspelt, so report that and not its flags
 	} else if slices.Contains(flags, "--help") || slices.Contains(flags, "-h") {
 		return append(path, "--help"), nil
 	}

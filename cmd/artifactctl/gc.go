@@ -31,10 +31,12 @@ func gc(inv *invocation, s *ctl.Session) (err error) {
 		return usagef("--retention is a duration such as 0, 12h or 2d, not %q", inv.String("retention"))
 	}
 	inv.printer.Progress("collecting", 0, 0)
-	if result.Entries, err = s.Store.Expire(inv.ctx, retention); err != nil {
+	result.Entries, err = s.Store.Expire(inv.ctx, retention)
+	if err != nil {
 		return err
 	}
-	if result.Collection, err = s.Store.Collect(inv.ctx, inv.Bool("compact")); err != nil {
+	result.Collection, err = s.Store.Collect(inv.ctx, inv.Bool("compact"))
+	if err != nil {
 		return err
 	}
 	return inv.print(result, func(p *page) {

@@ -10,7 +10,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cli/ctl"
 )
 
-// maxPath bounds the steps printed for one entry, so that a long chain costs no more than its length.
+// maxPath bounds the steps printed for one entry, so that the output for a long chain is not quadratic.
 const maxPath = 8
 
 func invalidateCommand() *cli.Command {
@@ -19,7 +19,7 @@ func invalidateCommand() *cli.Command {
 		Usage:     "invalidate a dependency, a code or an entry, and all that depends on it",
 		ArgsUsage: "DEP|CODE|ENTRY",
 		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: "dry-run", Usage: "only list what would fall, and by which path", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "dry-run", Usage: "only list what would be invalidated, and by which path", DisableDefaultText: true},
 		},
 		Action: storeAction(1, invalidate),
 	}
@@ -35,12 +35,12 @@ func invalidate(inv *invocation, s *ctl.Session) error {
 	}
 	return inv.print(report, func(p *page) {
 		if report.DryRun {
-			p.line("%s would fall", entries(report.Count))
+			p.line("%s would be invalidated", entries(report.Count))
 		} else {
 			p.line("invalidated %s at revision %d", entries(report.Count), report.Revision)
 		}
-		for i, fallen := range report.Fallen {
-			p.row("  "+fallen.Entry.Short(), path(report, i))
+		for i, entry := range report.Fallen {
+			p.row("  "+entry.Entry.Short(), path(report, i))
 		}
 		if rest := report.Count - len(report.Fallen); rest > 0 {
 			p.line("  and %d more", rest)
@@ -48,15 +48,15 @@ func invalidate(inv *invocation, s *ctl.Session) error {
 	})
 }
 
-// path leads from the root to the code of fallen entry i, as in "cudnn -> encoder -> pipeline".
+// path leads from the root to the code of invalidated entry i, as in "cudnn -> encoder -> pipeline".
 func path(report *ctl.InvalidateReport, i int) string {
 	var steps []string
 	for ; len(steps) < maxPath; i = report.Fallen[i].After {
-		fallen := report.Fallen[i]
-		steps = append(steps, report.Label(fallen.Code))
-		if fallen.After < 0 {
-			if own := (artifact.Edge{Kind: artifact.OnCode, To: fallen.Code.String()}); fallen.Via != own {
-				steps = append(steps, strings.TrimPrefix(fallen.Via.String(), "name "))
+		entry := report.Fallen[i]
+		steps = append(steps, report.Label(entry.Code))
+		if entry.After < 0 {
+			if own := (artifact.Edge{Kind: artifact.OnCode, To: entry.Code.String()}); entry.Via != own {
+				steps = append(steps, strings.TrimPrefix(entry.Via.String(), "name "))
 			}
 			break
 		}

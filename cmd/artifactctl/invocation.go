@@ -19,7 +19,7 @@ import (
 	"github.com/artifactd/artifactd/internal/format/bytesize"
 )
 
-// An invocation is one command at work.
+// An invocation is one run of a command.
 type invocation struct {
 	*cli.Context
 	ctx     context.Context
@@ -61,7 +61,8 @@ func (inv *invocation) servers() []string {
 
 func (inv *invocation) withSession(do func(*ctl.Session) error) error {
 	opts := ctl.Options{Token: inv.String("token"), CA: inv.String("ca"), Data: inv.String("data"), Cache: inv.String("cache")}
-	if opts.Servers = inv.servers(); len(opts.Servers) > 0 {
+	opts.Servers = inv.servers()
+	if len(opts.Servers) > 0 {
 		if _, err := client.New(opts.Servers); err != nil {
 			return usageError{err}
 		}

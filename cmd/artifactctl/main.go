@@ -70,19 +70,19 @@ func newApp() *cli.App {
 		OnUsageError:   badFlag,
 		ExitErrHandler: func(*cli.Context, error) {}, // main reports errors
 	}
-	complete(app.Commands)
+	addDefaults(app.Commands)
 	return app
 }
 
-// complete gives each command what all have in common.
-func complete(commands []*cli.Command) {
+// addDefaults gives each command the global flags and the usage handlers.
+func addDefaults(commands []*cli.Command) {
 	for _, c := range commands {
 		c.Flags = append(c.Flags, globalFlags()...)
 		c.OnUsageError, c.HideHelpCommand = badFlag, true
 		if c.Action == nil {
 			c.Action = chooseCommand
 		}
-		complete(c.Subcommands)
+		addDefaults(c.Subcommands)
 	}
 }
 

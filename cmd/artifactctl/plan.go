@@ -41,7 +41,8 @@ func plan(inv *invocation) error {
 	var capacity uint64
 	if text := inv.String("capacity"); inv.IsSet("capacity") {
 		var err error
-		if capacity, err = bytesize.Parse(text); err != nil || capacity == 0 || capacity > math.MaxInt64 {
+		capacity, err = bytesize.Parse(text)
+		if err != nil || capacity == 0 || capacity > math.MaxInt64 {
 			return usagef("--capacity is a size such as 1048576 or 1MiB, not %q", text)
 		}
 	}
@@ -82,7 +83,8 @@ func planOfCSV(inv *invocation, path string, capacity int64) (*storedplan.Plan, 
 	}
 	defer f.Close()
 	p := new(storedplan.Plan)
-	if p.Problem, err = planner.ReadCSV(f); err != nil {
+	p.Problem, err = planner.ReadCSV(f)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	p.Capacity = capacity
@@ -102,7 +104,8 @@ func planOfCode(inv *invocation, code string, capacity int64) (p *storedplan.Pla
 	}
 	var sh shape.Shape
 	if inv.IsSet("shape") {
-		if sh, err = shape.Parse(inv.String("shape")); err != nil {
+		sh, err = shape.Parse(inv.String("shape"))
+		if err != nil {
 			return nil, usageError{err}
 		}
 	}
@@ -115,7 +118,8 @@ func planOfCode(inv *invocation, code string, capacity int64) (p *storedplan.Pla
 	}); err != nil {
 		return nil, err
 	}
-	if p.Capacity = capacity; capacity > 0 && p.Peak > capacity {
+	p.Capacity = capacity
+	if capacity > 0 && p.Peak > capacity {
 		return p, fmt.Errorf("the stored plan needs %d bytes, %d more than the capacity of %d; its lower bound is %d, and --svg shows where",
 			p.Peak, p.Peak-capacity, capacity, p.LowerBound)
 	}

@@ -25,10 +25,12 @@ func reset(inv *invocation, s *ctl.Session) (err error) {
 		Dropped  int               `json:"dropped"`
 		Revision artifact.Revision `json:"revision"`
 	}
-	if result.Code, err = s.Resolve(inv.ctx, inv.Args().First()); err != nil {
+	result.Code, err = s.Resolve(inv.ctx, inv.Args().First())
+	if err != nil {
 		return err
 	}
-	if result.Dropped, result.Revision, err = s.Store.Reset(inv.ctx, result.Code, inv.Bool("all")); err != nil {
+	result.Dropped, result.Revision, err = s.Store.Reset(inv.ctx, result.Code, inv.Bool("all"))
+	if err != nil {
 		return err
 	}
 	return inv.print(result, func(p *page) {

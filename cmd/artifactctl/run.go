@@ -11,7 +11,7 @@ import (
 	"github.com/artifactd/artifactd/precompile"
 )
 
-const maxThreads = 1024 // the runtime would lower more without a word
+const maxThreads = 1024 // the runtime would silently lower a larger number
 
 // callFlags are those that decide which entry serves a call.
 func callFlags() []cli.Flag {

@@ -42,7 +42,8 @@ func show(inv *invocation, s *ctl.Session) error {
 	for _, r := range state.Entries {
 		e := entry{ID: r.ID(), Record: r}
 		if inv.Bool("kernels") || inv.Bool("source") {
-			if e.Kernels, err = s.Kernels(inv.ctx, &r.Entry, inv.Bool("source")); err != nil {
+			e.Kernels, err = s.Kernels(inv.ctx, &r.Entry, inv.Bool("source"))
+			if err != nil {
 				return err
 			}
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -13,7 +14,7 @@ import (
 func verifyCommand() *cli.Command {
 	return &cli.Command{
 		Name:   "verify",
-		Usage:  "check all stored data, mend it from peers, and compare the replicas",
+		Usage:  "check all stored data, repair it from peers, and compare the replicas",
 		Action: storeAction(0, verify),
 	}
 }
@@ -24,13 +25,11 @@ func verify(inv *invocation, s *ctl.Session) (err error) {
 		Nodes []artifact.Verification `json:"nodes"`
 	}
 	inv.printer.Progress("verifying", 0, 0)
-	if result.Nodes, err = s.Store.Verify(inv.ctx); err != nil {
+	result.Nodes, err = s.Store.Verify(inv.ctx)
+	if err != nil {
 		return err
 	}
-	result.OK = true
-	for _, node := range result.Nodes {
-		result.OK = result.OK && len(node.Problems) == 0
-	}
+	result.OK = !slices.ContainsFunc(result.Nodes, func(n artifact.Verification) bool { return len(n.Problems) > 0 })
 	err = inv.print(result, func(p *page) {
 		p.row("ID", "REVISION", "CHECKSUM", "BLOBS", "SIZE", "REPAIRED", "PROBLEMS")
 		for _, n := range result.Nodes {
@@ -43,7 +42,7 @@ func verify(inv *invocation, s *ctl.Session) (err error) {
 		}
 	})
 	if err == nil && !result.OK {
-		return errors.New("the store has problems that could not be mended")
+		return errors.New("the store has problems that could not be repaired")
 	}
 	return err
 }

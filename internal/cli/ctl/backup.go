@@ -28,7 +28,8 @@ func (s *Session) Backup(ctx context.Context, path string) (about artifact.Backu
 	if err := s.Store.Backup(ctx, file); err != nil {
 		return about, 0, err
 	}
-	if about, size, err = s.checkBackup(ctx, file); err != nil {
+	about, size, err = s.checkBackup(ctx, file)
+	if err != nil {
 		return about, 0, err
 	}
 	return about, size, disk.Install("backup", file.Name(), path)
@@ -45,7 +46,7 @@ func (s *Session) Restore(ctx context.Context, path string) (artifact.Backup, er
 	if err != nil {
 		return about, fmt.Errorf("%s: %w", path, err)
 	}
-	return s.Store.Restore(ctx, &watchedFile{ctx, s, "restoring", file, size}, size)
+	return s.Store.Restore(ctx, &progressFile{ctx, s, "restoring", file, size}, size)
 }
 
 func (s *Session) checkBackup(ctx context.Context, file *os.File) (artifact.Backup, int64, error) {
@@ -54,12 +55,12 @@ func (s *Session) checkBackup(ctx context.Context, file *os.File) (artifact.Back
 		return artifact.Backup{}, 0, err
 	}
 	size := info.Size()
-	about, err := store.CheckBackup(io.NewSectionReader(&watchedFile{ctx, s, "checking the backup", file, size}, 0, size))
+	about, err := store.CheckBackup(io.NewSectionReader(&progressFile{ctx, s, "checking the backup", file, size}, 0, size))
 	return about, size, err
 }
 
-// A watchedFile shows how far it has been read, and stops when its context ends.
-type watchedFile struct {
+// A progressFile shows how far it has been read, and stops when its context ends.
+type progressFile struct {
 	ctx     context.Context
 	session *Session
 	task    string
@@ -67,7 +68,7 @@ type watchedFile struct {
 	size    int64
 }
 
-func (f *watchedFile) ReadAt(p []byte, offset int64) (int, error) {
+func (f *progressFile) ReadAt(p []byte, offset int64) (int, error) {
 	if err := f.ctx.Err(); err != nil {
 		return 0, err
 	}

@@ -38,7 +38,7 @@ func (s *Session) loadBundle(ctx context.Context, path string, opts LoadOptions)
 }
 
 func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bundle, revive bool) (*LoadReport, error) {
-	world, err := s.Store.Timeline(ctx, b.Code.Hash.String(), 0)
+	timeline, err := s.Store.Timeline(ctx, b.Code.Hash.String(), 0)
 	if err != nil {
 		return nil, err
 	}
@@ -50,16 +50,18 @@ func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bund
 	if err != nil {
 		return nil, fmt.Errorf("bundle %s: %w", path, err)
 	}
-	p.Began, p.Depends = world.Revision, artifact.JoinEdges(p.Depends, depends)
+	p.Began, p.Depends = timeline.Revision, artifact.JoinEdges(p.Depends, depends)
 	if !revive {
-		if p.Began, err = lastTrusted(&p, b.Origin, world); err != nil {
+		p.Began, err = lastAccepted(&p, b.Origin, timeline)
+		if err != nil {
 			return nil, revivalError{path, err}
 		}
 	}
 	report := &LoadReport{Code: p.Code.Hash, Name: p.Name, Entries: []Loaded{}}
 	s.Printer.Progress("publishing", 0, 0)
 	defer s.Printer.Progress("publishing", 1, 1)
-	if report.Revision, err = s.Store.Publish(ctx, p, b.OpenBlob); errors.Is(err, artifact.Stale) && p.Began < world.Revision {
+	report.Revision, err = s.Store.Publish(ctx, p, b.OpenBlob)
+	if errors.Is(err, artifact.Stale) && p.Began < timeline.Revision {
 		return nil, revivalError{path, err}
 	} else if err != nil {
 		return nil, fmt.Errorf("publish %s: %w", path, err)
@@ -123,7 +125,8 @@ func (s *Session) Export(ctx context.Context, ref, path string) (*ExportReport, 
 	if err == nil {
 		report.Bytes, err = f.Seek(0, io.SeekCurrent)
 	}
-	if err = cmp.Or(err, context.Cause(ctx), f.Sync()); err == nil {
+	err = cmp.Or(err, context.Cause(ctx), f.Sync())
+	if err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {

@@ -27,7 +27,10 @@ func readInputs(params []artifact.Param, args []string) ([]artifact.Tensor, erro
 	for i, path := range paths {
 		if path == "" {
 			free = append(free, params[i])
-		} else if _, inputs[i], err = tensorfile.Read(path); err != nil {
+			continue
+		}
+		_, inputs[i], err = tensorfile.Read(path)
+		if err != nil {
 			return nil, fmt.Errorf("input %q: %w", params[i].Name, err)
 		}
 	}
@@ -36,14 +39,16 @@ func readInputs(params []artifact.Param, args []string) ([]artifact.Tensor, erro
 	}
 	names, tensors := make([]string, len(bare)), make([]artifact.Tensor, len(bare))
 	for i, path := range bare {
-		if names[i], tensors[i], err = tensorfile.Read(path); err != nil {
+		names[i], tensors[i], err = tensorfile.Read(path)
+		if err != nil {
 			return nil, fmt.Errorf("input %q: %w", free[i].Name, err)
 		}
 		if place := slices.Index(binding.Names(params), names[i]); place >= 0 && paths[place] != "" {
 			return nil, fmt.Errorf("input %q is given twice: %s holds a tensor of that name", names[i], path)
 		}
 	}
-	if tensors, err = binding.Arrange(free, names, tensors); err != nil {
+	tensors, err = binding.Arrange(free, names, tensors)
+	if err != nil {
 		return nil, fmt.Errorf("%w (a .pb file holds a name, and --input NAME=FILE overrides it): the model takes %s", err, Signature(params))
 	}
 	for i, param := range params {

@@ -11,7 +11,7 @@ import (
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
-// bareEntryID matches what may be an entry's ID without "entry:". It is too long to start one by chance.
+// bareEntryID matches what may be an entry's ID without "entry:". Eight digits are too many to match by chance.
 var bareEntryID = regexp.MustCompile(`^[0-9a-fA-F]{8,64}$`)
 
 // An InvalidateReport is the result of the invalidate command.
@@ -29,7 +29,7 @@ func (r *InvalidateReport) Label(code artifact.Digest) string {
 	return code.Short()
 }
 
-// Invalidate invalidates a DEP, or lists what that would bring down.
+// Invalidate invalidates a DEP, or lists what that would invalidate.
 func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*InvalidateReport, error) {
 	root, err := s.edge(ctx, dep)
 	if err != nil {
@@ -37,7 +37,7 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 	}
 	roots := []artifact.Edge{root}
 	if root.Kind == artifact.OnCode && !hasModelExtension(dep) {
-		// A dependency such as "cafe" may have been declared before a hash began so.
+		// A dependency such as "cafe" may have been declared before any hash had that prefix.
 		roots = append(roots, artifact.Edge{Kind: artifact.OnName, To: dep})
 	}
 	if root.Kind == artifact.OnName && (isBundlePath(dep) || isFile(dep)) {
@@ -58,8 +58,8 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 		return nil, err
 	}
 	report := &InvalidateReport{*fallout, dryRun, map[artifact.Digest][]string{}}
-	for _, fallen := range fallout.Fallen {
-		report.Names[fallen.Code] = []string{}
+	for _, entry := range fallout.Fallen {
+		report.Names[entry.Code] = []string{}
 	}
 	summaries, _ := s.Store.List(ctx) // the work is done, and hashes alone can report it
 	for _, summary := range summaries {

@@ -28,7 +28,8 @@ func (s *Session) Kernels(ctx context.Context, entry *artifact.Entry, source boo
 	for i, k := range program.Kernels {
 		kernels[i] = Kernel{Library: entry.Libraries[k.Library], Symbol: k.Symbol}
 		if source {
-			if kernels[i].Source, err = s.kernelSource(ctx, kernels[i].Library); err != nil {
+			kernels[i].Source, err = s.kernelSource(ctx, kernels[i].Library)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -38,13 +38,13 @@ type Narrowed struct {
 	artifact.Narrowing
 }
 
-// A notingSource keeps the narrowings of each build, by the guards of its entry.
-type notingSource struct {
+// A narrowingRecorder keeps the narrowings of each build, by the guards of its entry.
+type narrowingRecorder struct {
 	precompile.Source
 	narrowed map[string][]artifact.Narrowing
 }
 
-func (s notingSource) Compile(ctx context.Context, v artifact.Variant) (*artifact.Build, error) {
+func (s narrowingRecorder) Compile(ctx context.Context, v artifact.Variant) (*artifact.Build, error) {
 	build, err := s.Source.Compile(ctx, v)
 	if err == nil && len(build.Narrowed) > 0 {
 		s.narrowed[string(build.Entry.Guards)] = build.Narrowed
@@ -91,19 +91,20 @@ func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*Loa
 			load.Variants = append(load.Variants, variant)
 		}
 	}
-	if load.Depends, err = s.edges(ctx, opts.Depends); err != nil {
+	load.Depends, err = s.edges(ctx, opts.Depends)
+	if err != nil {
 		return nil, err
 	}
 	defer s.Cache.Trim() // the compile adds kernels to it
-	noting := notingSource{source, map[string][]artifact.Narrowing{}}
-	loaded, err := s.dispatcher(precompile.Config{}).Load(ctx, noting, load)
+	recorder := narrowingRecorder{source, map[string][]artifact.Narrowing{}}
+	loaded, err := s.dispatcher(precompile.Config{}).Load(ctx, recorder, load)
 	if err != nil {
 		return nil, err
 	}
 	report := &LoadReport{Code: source.Code().Hash, Name: load.Name, Revision: loaded.Revision}
 	for _, e := range loaded.Entries {
 		report.Entries = append(report.Entries, Loaded{e.ID(), e.Target.String(), e.Annotation})
-		for i, n := range noting.narrowed[string(e.Guards)] {
+		for i, n := range recorder.narrowed[string(e.Guards)] {
 			if i == 0 {
 				s.Printer.Say("entry %s serves only part of %s:", e.ID().Short(), n.Asked)
 			}

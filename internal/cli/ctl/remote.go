@@ -30,7 +30,8 @@ func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*R
 		Code: code.Hash.String(), Revision: call.Config.Revision,
 		RunOnly: call.Options.RunOnly, Seed: call.Options.Seed, Profile: call.Options.Profile,
 	}
-	if request.Inputs, err = readInputs(code.Inputs, call.Inputs); err != nil {
+	request.Inputs, err = readInputs(code.Inputs, call.Inputs)
+	if err != nil {
 		return nil, err
 	}
 	report := new(RunReport)

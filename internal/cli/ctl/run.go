@@ -136,7 +136,8 @@ func isolateBundles(ctx context.Context, config *precompile.Config, threads int)
 func (r *RunReport) measure(began time.Time, repeat int, progress func(string, int64, int64), run func() (*precompile.Result, error)) (err error) {
 	var times []float64
 	for i := range max(repeat, 1) {
-		if r.Last, err = run(); err != nil {
+		r.Last, err = run()
+		if err != nil {
 			return err
 		}
 		if i == 0 {
@@ -164,7 +165,8 @@ func (r *RunReport) describe(code artifact.Code, folder string) (err error) {
 	}
 	files := make([]string, len(r.Last.Outputs))
 	if folder != "" {
-		if files, err = writeOutputs(folder, r.Last.Outputs); err != nil {
+		files, err = writeOutputs(folder, r.Last.Outputs)
+		if err != nil {
 			return err
 		}
 	}

@@ -2,7 +2,9 @@
 package ctl
 
 import (
+	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -12,10 +14,13 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/cli/terminal"
+	"github.com/artifactd/artifactd/internal/format/textfile"
 	"github.com/artifactd/artifactd/internal/storage/embedded"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/onnxbackend"
@@ -54,26 +59,24 @@ type Session struct {
 	Cache   *cache.Cache
 	Printer *terminal.Printer
 
-	cluster   string // the servers, in a fixed order; "" for the embedded store
 	tempCache string
 	opts      Options
 }
 
 // Open starts a session. It does not contact a cluster yet.
 func Open(opts Options, printer *terminal.Printer) (*Session, error) {
-	s := &Session{Printer: printer, cluster: strings.Join(slices.Sorted(slices.Values(opts.Servers)), ",")}
-	var err error
-	if s.Store, err = openStore(opts); err != nil {
+	store, err := openStore(opts)
+	if err != nil {
 		return nil, err
 	}
+	s := &Session{Store: store, Printer: printer}
+	opts.Cache = cmp.Or(opts.Cache, cache.DefaultDir())
 	if opts.Cache == "" {
-		if user, err := os.UserCacheDir(); err == nil {
-			opts.Cache = filepath.Join(user, "artifactd")
-		} else if s.tempCache, err = os.MkdirTemp("", "artifactd-"); err == nil {
-			opts.Cache = s.tempCache
-		} else {
-			return nil, errors.Join(fmt.Errorf("no folder for the cache; set --cache: %w", err), s.Store.Close())
-		}
+		s.tempCache, err = os.MkdirTemp("", "artifactd-")
+		opts.Cache = s.tempCache
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("no folder for the cache; set --cache: %w", err), store.Close())
 	}
 	s.opts, s.Cache = opts, cache.New(opts.Cache, opts.CacheSize)
 	return s, nil
@@ -91,6 +94,26 @@ func openStore(opts Options) (Store, error) {
 		opts.Data = filepath.Join(user, "artifactd", "store")
 	}
 	return embedded.Open(opts.Data)
+}
+
+func newClient(opts Options) (*client.Client, error) {
+	token := strings.TrimSpace(strings.TrimPrefix(opts.Token, "\ufeff"))
+	if strings.ContainsFunc(token, unicode.IsControl) {
+		return nil, errors.New("the token in --token or ARTIFACT_TOKEN must be one line of text")
+	}
+	options := []client.Option{client.WithToken(token)}
+	if opts.CA != "" {
+		content, err := textfile.ReadFile(opts.CA)
+		if err != nil {
+			return nil, fmt.Errorf("--ca or ARTIFACT_CA: %w", err)
+		}
+		authorities := x509.NewCertPool()
+		if !authorities.AppendCertsFromPEM(content) {
+			return nil, fmt.Errorf("--ca or ARTIFACT_CA: %s has no PEM certificate", opts.CA)
+		}
+		options = append(options, client.WithAuthorities(authorities))
+	}
+	return client.New(opts.Servers, options...)
 }
 
 func userDataDir() (string, error) {
@@ -118,7 +141,7 @@ func (s *Session) compiler(optLevel int) *onnxbackend.Compiler {
 
 // dispatcher fills in config with the session's store, cache, compiler and printer.
 func (s *Session) dispatcher(config precompile.Config) *precompile.Dispatcher {
-	config.Store, config.StoreName = s.Store, s.cluster
+	config.Store, config.StoreName = s.Store, strings.Join(slices.Sorted(slices.Values(s.opts.Servers)), ",")
 	config.Compiler = s.compiler(compiler.DefaultOptLevel)
 	config.CacheDir, config.CacheSize = s.opts.Cache, s.opts.CacheSize
 	config.Log, config.Progress = s.Printer.Logger(), s.Printer.Progress

@@ -10,7 +10,7 @@ import (
 func FuzzRequests(f *testing.F) {
 	f.Add([]byte(`{"ID":1,"Command":"put","ActionID":"YQ==","BodySize":3}` + "\n\n\"YWJj\"\n" + `{"ID":2,"Command":"close"}` + "\n"))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		c := &conversation{in: bufio.NewReaderSize(bytes.NewReader(input), maxLine)}
+		c := &session{in: bufio.NewReaderSize(bytes.NewReader(input), maxLine)}
 		for n := 0; ; n++ {
 			if _, err := c.next(); err != nil {
 				break

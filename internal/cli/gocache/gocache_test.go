@@ -42,7 +42,7 @@ func converse(t *testing.T, config Config, requests ...string) (responses []resp
 	return responses[1:], err
 }
 
-func TestARefusedOutputDoesNotEndTheConversation(t *testing.T) {
+func TestARefusedOutputDoesNotEndTheSession(t *testing.T) {
 	large := strings.Repeat("large", 100_000)
 	bodies := []string{large, "x", large, large, ""}
 	got, err := converse(t, Config{Dir: t.TempDir()},

@@ -42,7 +42,8 @@ func openLocal(dir string, limit int64) (*local, error) {
 	}
 	lock := flock.New(filepath.Join(dir, "lock"), flock.SetPermissions(0o666)) // its mtime is the last trim
 	l := &local{cache: cache.New(dir, limit), limit: cmp.Or(limit, cache.DefaultLimit), lock: lock}
-	if err = os.MkdirAll(dir, 0o777); err == nil {
+	err = os.MkdirAll(dir, 0o777)
+	if err == nil {
 		err = l.lock.RLock()
 	}
 	if err != nil {
@@ -75,7 +76,7 @@ func (l *local) get(action []byte) (o output, ok bool) {
 	return o, err == nil
 }
 
-// locate sets the path of a sound copy of an output.
+// locate sets the path of a verified copy of an output.
 func (l *local) locate(o *output) error {
 	f, err := l.cache.Open(o.Blob)
 	if err != nil {

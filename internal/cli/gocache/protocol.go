@@ -47,8 +47,8 @@ type response struct {
 	DiskPath      string     `json:",omitempty"`
 }
 
-// A conversation is the exchange with one go command.
-type conversation struct {
+// A session is the exchange with one go command.
+type session struct {
 	local  *local
 	shared *shared
 	in     *bufio.Reader
@@ -65,14 +65,15 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, config Config) erro
 		return err
 	}
 	defer l.close()
-	c := &conversation{local: l, shared: newShared(ctx, config, l), in: bufio.NewReaderSize(in, maxLine), out: json.NewEncoder(out)}
+	c := &session{local: l, shared: newShared(ctx, config, l), in: bufio.NewReaderSize(in, maxLine), out: json.NewEncoder(out)}
 	defer c.shared.wait()
 	var gets errgroup.Group
 	gets.SetLimit(maxGets)
 	err = c.reply(response{KnownCommands: []string{"get", "put", "close"}}, nil)
 	for closed := false; err == nil && !closed; {
 		var r request
-		if r, err = c.next(); err != nil {
+		r, err = c.next()
+		if err != nil {
 			break
 		}
 		switch r.Command {
@@ -92,7 +93,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, config Config) erro
 	return errors.Join(err, gets.Wait())
 }
 
-func (c *conversation) reply(r response, failure error) error {
+func (c *session) reply(r response, failure error) error {
 	if failure != nil {
 		r = response{ID: r.ID, Err: failure.Error()}
 	}
@@ -102,7 +103,7 @@ func (c *conversation) reply(r response, failure error) error {
 }
 
 // skipSpace stops before the next byte that is not white space.
-func (c *conversation) skipSpace() error {
+func (c *session) skipSpace() error {
 	for {
 		b, err := c.in.ReadByte()
 		if err != nil {
@@ -114,7 +115,7 @@ func (c *conversation) skipSpace() error {
 	}
 }
 
-func (c *conversation) next() (r request, err error) {
+func (c *session) next() (r request, err error) {
 	if err := c.skipSpace(); err != nil {
 		return r, err
 	}
@@ -128,7 +129,7 @@ func (c *conversation) next() (r request, err error) {
 	return r, nil
 }
 
-func (c *conversation) get(r request) response {
+func (c *session) get(r request) response {
 	found, ok := c.local.get(r.ActionID)
 	if !ok {
 		found, ok = c.shared.get(r.ActionID)
@@ -139,8 +140,8 @@ func (c *conversation) get(r request) response {
 	return response{ID: r.ID, OutputID: found.Digest[:], Size: found.Size, Time: &found.Time, DiskPath: found.path}
 }
 
-// put takes the body that follows a request. It fails only if the conversation cannot go on.
-func (c *conversation) put(ctx context.Context, r request) error {
+// put takes the body that follows a request. It fails only if the session cannot go on.
+func (c *session) put(ctx context.Context, r request) error {
 	body := &quoted{in: c.in, ended: r.BodySize == 0}
 	if !body.ended {
 		err := c.skipSpace()
@@ -178,7 +179,8 @@ func (q *quoted) Read(p []byte) (int, error) {
 	ahead, _ := q.in.Peek(min(len(p), q.in.Buffered()))
 	text, _, ended := bytes.Cut(ahead, []byte(`"`))
 	n := copy(p, text)
-	if q.ended = ended; ended {
+	q.ended = ended
+	if ended {
 		text = ahead[:n+1]
 	}
 	_, err := q.in.Discard(len(text))

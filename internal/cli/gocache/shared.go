@@ -30,17 +30,17 @@ type shared struct {
 	config Config
 	local  *local
 
-	// Each ends with the first failure that would repeat, so a build waits for one at most.
+	// Each is cancelled by the first lasting failure, so that a build waits for at most one timeout.
 	reading, writing         context.Context
 	stopReading, stopWriting context.CancelFunc
 
 	uploads sync.WaitGroup
-	places  chan struct{}
+	slots   chan struct{}
 	warning sync.Once
 }
 
 func newShared(ctx context.Context, config Config, l *local) *shared {
-	s := &shared{config: config, local: l, places: make(chan struct{}, maxUploads)}
+	s := &shared{config: config, local: l, slots: make(chan struct{}, maxUploads)}
 	s.reading, s.stopReading = context.WithCancel(ctx)
 	s.writing, s.stopWriting = context.WithCancel(s.reading)
 	if config.Cluster == nil {
@@ -75,8 +75,8 @@ func (s *shared) put(action []byte, o output) {
 		return
 	}
 	s.uploads.Go(func() {
-		s.places <- struct{}{}
-		defer func() { <-s.places }()
+		s.slots <- struct{}{}
+		defer func() { <-s.slots }()
 		if err := s.upload(action, o); errors.Is(err, artifact.TooLarge) {
 			s.warn("an output is not shared", err)
 		} else if err != nil && s.writing.Err() == nil {

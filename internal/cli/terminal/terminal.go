@@ -85,7 +85,8 @@ func (p *Printer) Progress(task string, done, total int64) {
 		line += fmt.Sprintf(" (%v)", elapsed.Truncate(time.Second))
 	}
 	p.erase()
-	if p.shown, p.drawn = now, p.interactive; p.interactive {
+	p.shown, p.drawn = now, p.interactive
+	if p.interactive {
 		fmt.Fprintf(p.w, "%.78s", line) // a line that wraps cannot be erased
 	} else {
 		fmt.Fprintln(p.w, line)
@@ -116,7 +117,7 @@ func (p *Printer) Say(format string, args ...any) {
 	}
 }
 
-// Logger returns a logger that says each record as "message: value: value".
+// Logger returns a logger that prints each record as "message: value: value".
 func (p *Printer) Logger() *slog.Logger { return slog.New(handler{p}) }
 
 type handler struct{ printer *Printer }

@@ -3,7 +3,7 @@
 // Any number of processes may share a cache, and it may be deleted at any time.
 // Files are written under a temporary name and never changed in place. A large
 // blob is hashed as it enters, and then only when its size, inode, mtime or
-// ctime has changed.
+// ctime has changed. A stamp file beside the blob records those four.
 package cache
 
 import (
@@ -30,8 +30,8 @@ const DefaultLimit = 10 << 30
 const (
 	// smallBlob is the size up to which hashing costs less than reading a stamp.
 	smallBlob = 16 << 10
-	// writeSize is a huge page. Files written in whole ones stay so in the page
-	// cache, and are then mapped many times faster.
+	// writeSize is a huge page. A file written in such units keeps huge pages
+	// in the page cache, and is then mapped many times faster.
 	writeSize   = 2 << 20
 	stampSuffix = ".stamp"
 	tempPrefix  = "tmp-"
@@ -53,6 +53,15 @@ func New(dir string, limit int64) *Cache {
 	return &Cache{root: filepath.Join(dir, "cache-v1"), limit: limit, boot: bootID()}
 }
 
+// DefaultDir returns artifactd's folder in the user's cache directory, or "" if there is none.
+func DefaultDir() string {
+	user, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(user, "artifactd")
+}
+
 // Dir returns a folder for other files, which count towards the limit and may be trimmed.
 func (c *Cache) Dir(name string) string { return filepath.Join(c.root, name) }
 
@@ -61,11 +70,12 @@ func (c *Cache) path(blob artifact.Blob) string {
 }
 
 // Open returns a file that holds the blob. Its error matches [fs.ErrNotExist]
-// if the cache has no sound copy.
+// if the cache has no copy that passes its check.
 func (c *Cache) Open(blob artifact.Blob) (*os.File, error) {
 	f, err := openFile(c.path(blob))
 	if err == nil {
-		if err = c.check(f, blob); err == nil {
+		err = c.check(f, blob)
+		if err == nil {
 			return f, nil
 		}
 		f.Close()
@@ -119,7 +129,7 @@ func (c *Cache) Put(ctx context.Context, blob artifact.Blob, r io.Reader) (*os.F
 	if err != nil {
 		return nil, fmt.Errorf("cache blob %s: %w", blob.Digest.Short(), err)
 	}
-	// The data may not be on the disk yet, so this stamp holds until the next
+	// The data may not be on the disk yet, so this stamp is valid until the next
 	// boot only. That spares a cold start the wait for a sync.
 	if now, err := statFile(f); err == nil && now.backdated() {
 		_ = write(path+stampSuffix, []byte(now.String()+c.boot))
@@ -164,7 +174,8 @@ func copyBlob(ctx context.Context, w io.Writer, r io.Reader, blob artifact.Blob)
 	hash, buffer := sha256.New(), make([]byte, min(max(blob.Size, 0), writeSize-1)+1)
 	for size := int64(0); ctx.Err() == nil; {
 		n, err := fill(r, buffer)
-		if size += int64(n); size > blob.Size {
+		size += int64(n)
+		if size > blob.Size {
 			return mismatch(blob)
 		}
 		hash.Write(buffer[:n])
@@ -201,11 +212,13 @@ func create(path string, size int64, contents func(*os.File) error) (*os.File, e
 	f, err := createIn(filepath.Dir(path), size)
 	if err != nil {
 		var errTemp error
-		if f, errTemp = disk.Scratch(os.TempDir()); errTemp != nil {
+		f, errTemp = disk.Scratch(os.TempDir())
+		if errTemp != nil {
 			return nil, err
 		}
 	}
-	if err = contents(f); err == nil {
+	err = contents(f)
+	if err == nil {
 		_, err = f.Seek(0, io.SeekStart)
 	}
 	if err != nil || os.Rename(f.Name(), path) != nil {

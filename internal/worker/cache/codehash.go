@@ -29,7 +29,7 @@ func (c *Cache) CodeHash(path, salt string, read func() (artifact.Code, error)) 
 	folder, main := filepath.Split(path)
 
 	var note sourceNote
-	if json.Unmarshal(c.Note(key), &note) == nil && note.holds(folder) {
+	if json.Unmarshal(c.Note(key), &note) == nil && note.matches(folder) {
 		return note.Hash, nil
 	}
 	began := time.Now()
@@ -56,7 +56,7 @@ func (c *Cache) CodeHash(path, salt string, read func() (artifact.Code, error)) 
 	return code.Hash, nil
 }
 
-func (n *sourceNote) holds(folder string) bool {
+func (n *sourceNote) matches(folder string) bool {
 	for name, want := range n.Files {
 		if id, err := statPath(folder+name, unix.Stat); err != nil || id != want {
 			return false
@@ -65,7 +65,7 @@ func (n *sourceNote) holds(folder string) bool {
 	return len(n.Files) > 0
 }
 
-// linksSettled reports whether name has led to the same file since a time.
+// linksSettled reports whether no part of the path name has changed since a time.
 func linksSettled(folder, name string, since time.Time) bool {
 	for ; name != "." && name != string(filepath.Separator); name = filepath.Dir(name) {
 		if id, err := statPath(folder+name, unix.Lstat); err != nil || !id.settledBy(since) {

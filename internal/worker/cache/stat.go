@@ -24,8 +24,8 @@ func identify(st *unix.Stat_t) identity {
 	return identity{uint64(st.Dev), st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano()} //nolint:unconvert // Dev's type varies by system
 }
 
-// openFile is like [os.Open], without the five system calls by which that finds
-// out that a file cannot be polled. A warm start opens a hundred files.
+// openFile is like [os.Open], but skips the five system calls that try to
+// register the file with Go's poller. A warm start opens a hundred files.
 func openFile(path string) (*os.File, error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.EINTR) {
@@ -56,9 +56,9 @@ func (id identity) backdated() bool { return id.Mtime == int64(longAgo) }
 
 func backdate(path string) error { return os.Chtimes(path, time.Time{}, time.Unix(0, int64(longAgo))) }
 
-// settledBy reports whether a change after the given time is sure to show. One
-// in the same tick as the last would not: a tick is a few milliseconds, or up to
-// two seconds on file systems that keep no fractions.
+// settledBy reports whether a change after the given time is sure to change the ctime.
+// A change in the same clock tick as the last one would not. A tick is a few
+// milliseconds, or up to two seconds on file systems that keep whole seconds.
 func (id identity) settledBy(t time.Time) bool {
 	tick := 50 * time.Millisecond
 	if id.Ctime%int64(time.Second) == 0 {

@@ -13,7 +13,7 @@ import (
 const (
 	// markEvery is how coarsely use is recorded, so that most reads write nothing.
 	markEvery = 10 * time.Minute
-	// abandonedAfter is when an untouched temporary file is taken for a dead process's.
+	// abandonedAfter is the age at which a temporary file is assumed to be left by a dead process.
 	abandonedAfter = time.Hour
 )
 

@@ -23,10 +23,10 @@ import (
 
 const (
 	unlimitedShared = 128 << 30 // address space only: pages exist once they are touched
-	keptShared      = 32 << 20  // pages past this are given back after a call
+	keptShared      = 32 << 20  // pages past this are freed after a call
 )
 
-var errWasDead = fmt.Errorf("%w before the call", ErrKilled)
+var errDiedIdle = fmt.Errorf("%w before the call", ErrKilled)
 
 // A child is the parent's side of one process. One goroutine uses it at a time.
 type child struct {
@@ -35,7 +35,7 @@ type child struct {
 	cmd        *osexec.Cmd
 	output     tail
 	shared     []byte
-	line       line
+	pipes      pipes
 	decoder    *json.Decoder
 	bytes      int64 // resident, as of measured
 	measured   time.Time
@@ -63,20 +63,23 @@ func (c *child) spawn() error {
 		return err
 	}
 	defer shared.Close()
-	if c.shared, err = mapShared(int(shared.Fd()), size); err != nil {
+	c.shared, err = mapShared(int(shared.Fd()), size)
+	if err != nil {
 		return err
 	}
 	var requests, replies *os.File
-	if requests, c.line.requests, err = os.Pipe(); err != nil {
+	requests, c.pipes.requests, err = os.Pipe()
+	if err != nil {
 		return err
 	}
 	defer requests.Close()
-	if c.line.replies, replies, err = os.Pipe(); err != nil {
+	c.pipes.replies, replies, err = os.Pipe()
+	if err != nil {
 		return err
 	}
 	defer replies.Close()
-	c.line.check, c.output.also = c.check, c.config.Output
-	c.decoder = json.NewDecoder(&c.line)
+	c.pipes.check, c.output.copyTo = c.check, c.config.Output
+	c.decoder = json.NewDecoder(&c.pipes)
 
 	self, err := ownPath()
 	if err != nil {
@@ -105,7 +108,7 @@ func (c *child) run(ctx context.Context, inputs []artifact.Tensor, opts exec.Run
 	memory := allocator{shared: c.shared}
 	defer func() {
 		if !c.stopped && memory.used > keptShared {
-			giveBack(c.shared[keptShared:])
+			freePages(c.shared[keptShared:])
 		}
 	}()
 	for i, t := range inputs {
@@ -117,14 +120,15 @@ func (c *child) run(ctx context.Context, inputs []artifact.Tensor, opts exec.Run
 			return nil, err
 		}
 		copy(data, t.Data)
-		request.Inputs = append(request.Inputs, placed{t.DType, t.Shape, offset})
+		request.Inputs = append(request.Inputs, sharedTensor{t.DType, t.Shape, offset})
 	}
 	request.Used = memory.used
 	r, err := c.exchange(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	if memory.used = min(max(memory.used, r.Used), int64(len(c.shared))); r.Failure != nil {
+	memory.used = min(max(memory.used, r.Used), int64(len(c.shared)))
+	if r.Failure != nil {
 		return nil, r.Failure
 	}
 	outputs, err := c.copyOut(r.Outputs, opts.Allocate)
@@ -134,23 +138,23 @@ func (c *child) run(ctx context.Context, inputs []artifact.Tensor, opts exec.Run
 	return &exec.Result{Outputs: outputs, ArenaBytes: r.ArenaBytes, Profile: r.Profile}, nil
 }
 
-func (c *child) copyOut(list []placed, allocate func(int64) ([]byte, error)) ([]artifact.Tensor, error) {
+func (c *child) copyOut(list []sharedTensor, allocate func(int64) ([]byte, error)) ([]artifact.Tensor, error) {
 	outputs, total := make([]artifact.Tensor, len(list)), 0
 	for i, p := range list {
 		t, err := p.in(c.shared)
-		if total += len(t.Data); err != nil || total > len(c.shared) {
+		total += len(t.Data)
+		if err != nil || total > len(c.shared) {
 			return nil, errors.New("the kernel's process gave outputs that do not fit its memory")
 		}
 		var data []byte
 		if allocate != nil {
-			if data, err = allocate(int64(len(t.Data))); err != nil {
-				return nil, err
-			}
+			data, err = allocate(int64(len(t.Data)))
 		}
-		if data == nil {
-			if data, err = memory.Allocate(int64(len(t.Data))); err != nil {
-				return nil, err
-			}
+		if data == nil && err == nil {
+			data, err = memory.Allocate(int64(len(t.Data)))
+		}
+		if err != nil {
+			return nil, err
 		}
 		t.Data = append(data[:0], t.Data...)
 		outputs[i] = t
@@ -162,9 +166,9 @@ func (c *child) copyOut(list []placed, allocate func(int64) ([]byte, error)) ([]
 // has been stopped.
 func (c *child) exchange(ctx context.Context, message any) (*reply, error) {
 	c.output.reset()
-	c.line.begin(ctx)
+	c.pipes.begin(ctx)
 	r := new(reply)
-	err := json.NewEncoder(&c.line).Encode(message)
+	err := json.NewEncoder(&c.pipes).Encode(message)
 	sent := err == nil
 	if sent {
 		err = c.decoder.Decode(r)
@@ -174,10 +178,10 @@ func (c *child) exchange(ctx context.Context, message any) (*reply, error) {
 	}
 	ending := c.stop()
 	switch _, isCall := message.(call); {
-	case c.line.trouble != nil:
-		err = c.line.trouble
+	case c.pipes.checkErr != nil:
+		err = c.pipes.checkErr
 	case !sent && isCall:
-		return nil, errWasDead
+		return nil, errDiedIdle
 	case !sent || errors.Is(err, io.EOF):
 		err = fmt.Errorf("%w: %s", ErrKilled, ending)
 	default:
@@ -200,10 +204,10 @@ func (c *child) check(ctx context.Context, elapsed time.Duration) error {
 	return cmp.Or(context.Cause(ctx), context.Cause(c.executable.supervisor.ctx))
 }
 
-// resident returns the child's memory. Asking the system would be a tenth of a
-// short call, so after one of those a recent answer will do.
+// resident returns the child's memory. Measuring it would add a tenth to a
+// short call, so such a call reuses a recent measurement.
 func (c *child) resident() int64 {
-	if time.Since(c.measured) >= checkEvery || time.Since(c.line.began) >= checkEvery/10 {
+	if time.Since(c.measured) >= checkEvery || time.Since(c.pipes.began) >= checkEvery/10 {
 		c.bytes, c.measured = residentBytes(c.cmd.Process.Pid), time.Now()
 	}
 	return c.bytes
@@ -212,8 +216,8 @@ func (c *child) resident() int64 {
 // stop ends the child and whatever it started, and says how it ended.
 func (c *child) stop() string {
 	c.stopped = true
-	// Before Wait, while no other process can have the ID. The second is for a
-	// child that has left its group.
+	// Kill before Wait, while no other process can have the ID. The second kill is
+	// for a child that has left its process group.
 	_, _ = unix.Kill(-c.cmd.Process.Pid, unix.SIGKILL), c.cmd.Process.Kill()
 	err := c.cmd.Wait()
 	c.release()
@@ -228,7 +232,7 @@ func (c *child) stop() string {
 }
 
 func (c *child) release() {
-	c.line.requests.Close()
-	c.line.replies.Close()
+	c.pipes.requests.Close()
+	c.pipes.replies.Close()
 	_ = unix.Munmap(c.shared)
 }

@@ -40,10 +40,11 @@ func Confinement() []string {
 	return denied
 }
 
-// restartConfined returns only if it fails. Landlock binds one thread, and Go has
-// started others by now; exec leaves just this one, which init has to itself.
+// restartConfined returns only if it fails. Landlock restricts only the calling thread,
+// and Go has started others by now, so the process execs itself from this one. It must be
+// called from init, where the goroutine is locked to its thread.
 func restartConfined() error {
-	// When memory runs out, the system should take the child and not the daemon.
+	// When memory runs out, the system should kill the child and not the daemon.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("give up privileges: %w", err)
@@ -84,7 +85,8 @@ func restrict(version int) error {
 			Allowed_access: unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_EXECUTE, Parent_fd: int32(fd),
 		}
 		_, _, errno = unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
-		if unix.Close(fd); errno != 0 {
+		unix.Close(fd)
+		if errno != 0 {
 			return fmt.Errorf("allow %s: %w", path, errno)
 		}
 	}

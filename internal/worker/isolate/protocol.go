@@ -33,7 +33,7 @@ type hello struct {
 }
 
 type call struct {
-	Inputs      []placed
+	Inputs      []sharedTensor
 	Used        int64 // the outputs go after this many bytes
 	Seed        uint64
 	Profile     bool
@@ -41,22 +41,22 @@ type call struct {
 }
 
 type reply struct {
-	Outputs    []placed
+	Outputs    []sharedTensor
 	Used       int64
 	ArenaBytes int64
 	Profile    []artifact.Span
 	Failure    *failure
 }
 
-// A placed tensor lies in shared memory.
-type placed struct {
+// A sharedTensor locates a tensor in shared memory.
+type sharedTensor struct {
 	DType  artifact.DType
 	Shape  []int64
 	Offset int64
 }
 
 // in returns the tensor without a copy. It trusts none of p's fields.
-func (p placed) in(shared []byte) (artifact.Tensor, error) {
+func (p sharedTensor) in(shared []byte) (artifact.Tensor, error) {
 	t := artifact.Tensor{DType: p.DType, Shape: p.Shape}
 	size, err := t.ByteSize()
 	if err != nil || p.Offset < 0 || size > int64(len(shared))-p.Offset {

@@ -69,10 +69,11 @@ func serve() error {
 func (c *call) run(e *exec.Executable, rt *exec.Runtime, shared []byte) reply {
 	inputs := make([]artifact.Tensor, len(c.Inputs))
 	for i, p := range c.Inputs {
-		var err error
-		if inputs[i], err = p.in(shared); err != nil {
+		t, err := p.in(shared)
+		if err != nil {
 			return reply{Failure: failureOf(err)}
 		}
+		inputs[i] = t
 	}
 	memory, offsets := allocator{shared, c.Used}, []int64{}
 	result, err := e.Run(context.Background(), rt, inputs, exec.RunOptions{
@@ -88,7 +89,7 @@ func (c *call) run(e *exec.Executable, rt *exec.Runtime, shared []byte) reply {
 	}
 	r := reply{Used: memory.used, ArenaBytes: result.ArenaBytes, Profile: result.Profile}
 	for i, t := range result.Outputs {
-		r.Outputs = append(r.Outputs, placed{t.DType, t.Shape, offsets[i]})
+		r.Outputs = append(r.Outputs, sharedTensor{t.DType, t.Shape, offsets[i]})
 	}
 	return r
 }

@@ -1,6 +1,6 @@
 // Package isolate runs kernels in child processes, so that one which crashes or
 // hangs fails only its own call. A child holds one entry and serves one call at a
-// time, so a kernel cannot spoil another entry's memory or another call.
+// time, so a kernel cannot corrupt another entry's memory or another call.
 //
 // The child is this same program: importing the package is all that it takes.
 package isolate
@@ -30,10 +30,10 @@ var ErrKilled = errors.New("the kernel's process ended")
 type Config struct {
 	Threads  int           // of each child
 	Deadline time.Duration // of a call, and of loading an entry
-	// Memory bounds the resident bytes of each child at work, and of all the idle
+	// Memory bounds the resident bytes of each busy child, and of all the idle
 	// ones together.
 	Memory int64
-	// Confine withholds the environment and, where [Confinement] says so, more.
+	// Confine hides the environment from children, and denies what [Confinement] lists.
 	Confine bool
 	Output  io.Writer // gets what kernels print, from any goroutine; may be nil
 }
@@ -67,11 +67,11 @@ func (s *Supervisor) evict(match func(*child) bool) {
 	var victims []*child
 	s.mu.Lock()
 	s.idle = slices.DeleteFunc(s.idle, func(c *child) bool {
-		doomed := match(c)
-		if doomed {
+		matched := match(c)
+		if matched {
 			victims = append(victims, c)
 		}
-		return doomed
+		return matched
 	})
 	s.mu.Unlock()
 	for _, c := range victims {
@@ -100,7 +100,8 @@ func (s *Supervisor) put(c *child) {
 	var bytes int64
 	keep := 0
 	for _, c := range slices.Backward(s.idle) {
-		if bytes += c.bytes; keep == maxIdle || s.config.Memory > 0 && bytes > s.config.Memory || s.ctx.Err() != nil {
+		bytes += c.bytes
+		if keep == maxIdle || s.config.Memory > 0 && bytes > s.config.Memory || s.ctx.Err() != nil {
 			break
 		}
 		keep++
@@ -157,16 +158,17 @@ func (e *Executable) Run(ctx context.Context, _ *exec.Runtime, inputs []artifact
 		c := e.supervisor.take(e)
 		fresh := c == nil
 		if fresh {
-			var err error
-			if c, err = startChild(ctx, e); err != nil {
+			started, err := startChild(ctx, e)
+			if err != nil {
 				return nil, err
 			}
+			c = started
 		}
 		result, err := c.run(ctx, inputs, opts)
 		if !c.stopped {
 			e.supervisor.put(c)
 		}
-		if fresh || !errors.Is(err, errWasDead) {
+		if fresh || !errors.Is(err, errDiedIdle) {
 			return result, err
 		}
 	}

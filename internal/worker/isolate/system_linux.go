@@ -21,7 +21,8 @@ func newShared(size int64) (*os.File, error) {
 		return nil, err
 	}
 	f := os.NewFile(uintptr(fd), "shared memory")
-	if err = f.Truncate(size); err == nil {
+	err = f.Truncate(size)
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
 	}
 	if err != nil {
@@ -30,7 +31,7 @@ func newShared(size int64) (*os.File, error) {
 	return f, nil
 }
 
-func giveBack(shared []byte) { _ = unix.Madvise(shared, unix.MADV_REMOVE) }
+func freePages(shared []byte) { _ = unix.Madvise(shared, unix.MADV_REMOVE) }
 
 func residentBytes(pid int) int64 {
 	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/statm")
@@ -40,7 +41,7 @@ func residentBytes(pid int) int64 {
 }
 
 // prepareToCrash makes a fault end the process at once by its signal, with no
-// traceback from Go and no core file. Each step is only a courtesy, and may fail.
+// traceback from Go and no core file. Each step is optional, so errors are ignored.
 func prepareToCrash() {
 	var defaultAction [4]uint64
 	const maskBytes = 8

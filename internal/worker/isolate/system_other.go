@@ -26,6 +26,6 @@ func newShared(size int64) (*os.File, error) {
 	return f, nil
 }
 
-func giveBack([]byte)         {}
+func freePages([]byte)        {}
 func residentBytes(int) int64 { return 0 }
 func prepareToCrash()         {}

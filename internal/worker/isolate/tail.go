@@ -10,14 +10,14 @@ const keptOutputBytes = 400
 
 // A tail keeps the end of what a child prints, which often says why it aborted.
 type tail struct {
-	also io.Writer
-	mu   sync.Mutex
-	text []byte
+	copyTo io.Writer
+	mu     sync.Mutex
+	text   []byte
 }
 
 func (t *tail) Write(p []byte) (int, error) {
-	if t.also != nil {
-		_, _ = t.also.Write(p) // a kernel must not fail because its output is unwanted
+	if t.copyTo != nil {
+		_, _ = t.copyTo.Write(p) // a kernel must not fail because its output is unwanted
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

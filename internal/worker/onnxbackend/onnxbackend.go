@@ -1,4 +1,4 @@
-// Package onnxbackend gives the ONNX compiler the shape that package precompile asks for.
+// Package onnxbackend adapts the ONNX compiler to the interfaces of package precompile.
 package onnxbackend
 
 import (
