@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,8 +21,8 @@ import (
 // machine at all. The call is then interpreted.
 var ErrNoCompiler = errors.New("this machine cannot compile")
 
-// A Store holds a fleet's entries. A client of a cluster is one, and its methods
-// say what these do. If a store also has that client's Report method, it hears of
+// A Store holds a fleet's entries. A cluster's client is one, and documents these
+// methods. If a store also has that client's Report method, it is sent counts of
 // hits and misses in the background.
 type Store interface {
 	Resolve(ctx context.Context, ref string) (artifact.Digest, error)
@@ -82,7 +81,7 @@ type Config struct {
 	// RecompileLimit is the number of jit entries past which a miss is
 	// interpreted. 0 means [DefaultRecompileLimit].
 	RecompileLimit int
-	// Revision, if set, pins the world: names and entries are those of that
+	// Revision, if set, pins the store: names and entries are those of that
 	// revision, and what a miss compiles is not published.
 	Revision artifact.Revision
 	// StoreName, if set, keeps the entries last seen in the cache under that name.
@@ -91,30 +90,30 @@ type Config struct {
 	// they may have been invalidated since.
 	AllowStale bool
 
-	// Log hears of detours, such as compiling alone or interpreting.
+	// Log is told of fallbacks, such as compiling alone or interpreting.
 	Log *slog.Logger
-	// Progress hears how far a long task has got, from any goroutine. total is 0
+	// Progress is told how far a long task has got, from any goroutine. total is 0
 	// while it is unknown, and equals done at the end.
 	Progress func(task string, done, total int64)
 }
 
 // A Dispatcher runs codes from a store. It is safe for concurrent use.
 type Dispatcher struct {
-	config  Config
-	cache   *cache.Cache
-	host    artifact.Target
-	backend string
-	clock   atomic.Uint64 // the last moment
-	heard   atomic.Uint64 // the moment of the last event that Watch had
-	tally   tally
+	config    Config
+	cache     *cache.Cache
+	host      artifact.Target
+	backend   string
+	clock     atomic.Uint64 // the last moment
+	lastEvent atomic.Uint64 // the moment at which Watch last got an event
+	tally     tally
 
-	pinned atomic.Pointer[artifact.History] // in which config.Revision was first read
+	pinned atomic.Pointer[artifact.History] // the store's history when config.Revision was first read
 
 	mu        sync.Mutex
 	functions map[artifact.Digest]*Function
 }
 
-// New returns a dispatcher with nothing hydrated.
+// New returns a dispatcher with no open function.
 func New(config Config) *Dispatcher {
 	config.RecompileLimit = cmp.Or(config.RecompileLimit, DefaultRecompileLimit)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
@@ -124,12 +123,7 @@ func New(config Config) *Dispatcher {
 	if config.Progress == nil {
 		config.Progress = func(string, int64, int64) {}
 	}
-	if config.CacheDir == "" {
-		config.CacheDir = os.DevNull // a cache that cannot be written still serves
-		if user, err := os.UserCacheDir(); err == nil {
-			config.CacheDir = filepath.Join(user, "artifactd")
-		}
-	}
+	config.CacheDir = cmp.Or(config.CacheDir, cache.DefaultDir(), os.DevNull) // an unwritable cache still works
 	d := &Dispatcher{
 		config: config, cache: cache.New(config.CacheDir, config.CacheSize),
 		host: artifact.Host(), functions: map[artifact.Digest]*Function{},
@@ -143,8 +137,10 @@ func New(config Config) *Dispatcher {
 // Open returns the function for a name or a unique prefix of a code hash, with
 // every change that the store acknowledged before the call. The function stays
 // with that code if the name is later pointed elsewhere.
+//
+// All callers get the same function for a code. Each Open needs one [Function.Close].
 func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
-	asked := d.now()
+	began := d.now()
 	state, err := d.read(ctx, ref)
 	if errors.Is(err, artifact.ErrUnavailable) {
 		return d.openOffline(ref, err)
@@ -155,15 +151,16 @@ func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := d.function(state.Code.Hash)
+	f := d.acquire(state.Code.Hash)
 	// An event since the read may have found no function to update.
-	if !f.apply(state, asked) || d.heard.Load() > asked {
+	if !f.apply(state, began) || d.lastEvent.Load() > began {
 		if err := f.hydrate(ctx); err != nil {
-			f.distrust()
+			f.locked(f.dropAll)
+			f.Close()
 			return nil, err
 		}
 	}
-	d.remember(f.hash, f.world())
+	d.remember(f.hash, f.lastState())
 	d.rememberRef(ref, f.hash)
 	return f, nil
 }
@@ -171,45 +168,55 @@ func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 // OpenLocal is like Open for a code that this machine holds and the store may
 // not. open is called only when the source is needed, and each result is closed.
 func (d *Dispatcher) OpenLocal(ctx context.Context, code artifact.Digest, open func() (Source, error)) (*Function, error) {
-	f := d.function(code)
+	f := d.acquire(code)
 	f.local.Store(&open)
-	switch err := f.hydrate(ctx); {
-	case errors.Is(err, artifact.ErrUnavailable):
+	err := f.hydrate(ctx)
+	if errors.Is(err, artifact.ErrUnavailable) {
 		f.goOffline(err)
-	case err != nil:
-		return nil, err
+		err = nil
 	}
-	if f.code.Load() == nil {
-		source, err := f.openSource(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer source.Close()
-		f.code.Store(new(source.Code()))
+	if err == nil && f.code.Load() == nil {
+		err = f.readCode(ctx)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
 	}
 	return f, nil
 }
 
-// function returns the one function of a code, made on first use.
-func (d *Dispatcher) function(code artifact.Digest) *Function {
+// readCode takes the description of a code that the store lacks from its source.
+func (f *Function) readCode(ctx context.Context) error {
+	source, err := f.openSource(ctx)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	f.code.Store(new(source.Code()))
+	return nil
+}
+
+// acquire returns the one function of a code, made on first use, and counts a user of it.
+func (d *Dispatcher) acquire(code artifact.Digest) *Function {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.functions[code] == nil {
 		d.functions[code] = newFunction(d, code)
 	}
+	d.functions[code].users++
 	return d.functions[code]
 }
 
-func (d *Dispatcher) hydrated() []*Function {
+func (d *Dispatcher) openFunctions() []*Function {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.Collect(maps.Values(d.functions))
 }
 
-// Close closes every function, and sends the last counts of hits and misses.
+// Close closes every function, whoever has it open, and sends the last counts of hits and misses.
 func (d *Dispatcher) Close() {
-	for _, f := range d.hydrated() {
-		f.Close()
+	for _, f := range d.openFunctions() {
+		f.release(true)
 	}
 	d.tally.flush()
 }

@@ -23,8 +23,41 @@ func TestOneFunctionPerCodeMadeOnFirstUse(t *testing.T) {
 	first := must(d.Open(t.Context(), "m"))
 	expect(t, must(d.Open(t.Context(), first.Code().Hash.Short())), first)
 	first.Close()
+	first.Close()
 	expect(t, call(t.Context(), first, 1, 1), "error: the function is closed")
 	expect(t, call(t.Context(), must(d.Open(t.Context(), "m")), 1, 1), "compiled #1")
+}
+
+func TestAFunctionStaysOpenUntilItsLastUserClosesIt(t *testing.T) {
+	f, ctx := newFleet(t), t.Context()
+	f.load(nil, variant(1, 1))
+	d := f.worker()
+	openLocal := func() (*precompile.Function, error) {
+		return d.OpenLocal(ctx, f.source().Code().Hash, func() (precompile.Source, error) { return f.source(), nil })
+	}
+	first, second := must(d.Open(ctx, "m")), must(openLocal())
+	first.Close()
+	expect(t, call(ctx, second, 1, 1), "precompiled #1")
+	second.Close()
+	expect(t, f.loaded.Load(), 0)
+
+	next := must(d.Open(ctx, "m"))
+	second.Close() // one too many, which must not reach the new function
+	expect(t, must(d.Open(ctx, "m")), next)
+	expect(t, call(ctx, next, 1, 1), "precompiled #1")
+	d.Close()
+	expect(t, call(ctx, next, 1, 1), "error: the function is closed")
+}
+
+func TestAFailedOpenCountsNoUser(t *testing.T) {
+	f, ctx := newFleet(t), t.Context()
+	d, code := f.worker(), f.source().Code().Hash
+	_, err := d.OpenLocal(ctx, code, func() (precompile.Source, error) { return nil, os.ErrNotExist })
+	expect(t, errors.Is(err, os.ErrNotExist), true)
+	f.load(nil)
+	function := must(d.Open(ctx, "m"))
+	function.Close()
+	expect(t, call(ctx, function, 1, 1), "error: the function is closed")
 }
 
 func TestFrameStateIsSharedSoAChangedSizeIsCompiledOpen(t *testing.T) {
@@ -198,7 +231,7 @@ func TestCompileThatBeganBeforeAnInvalidationServesOnlyItsOwnCall(t *testing.T) 
 	expect(t, errors.Is(err, artifact.Stale), true)
 }
 
-func TestPinnedJobKeepsItsWorld(t *testing.T) {
+func TestPinnedJobKeepsItsRevision(t *testing.T) {
 	f := newFleet(t)
 	revision := f.load(named("cudnn"), variant(1, 1))
 	pin := func(c *precompile.Config) { c.Revision = revision }
@@ -369,7 +402,7 @@ func TestExplainGivesEveryReason(t *testing.T) {
 	foreign.Target.Features = []string{"teleport"}
 	f.load(named("cudnn"), variant(2, 2), variant(3, 3)) // only the first is loaded again
 	f.invalidate("cudnn")
-	fell := must(f.store.Status(t.Context())).Revision
+	invalidated := must(f.store.Status(t.Context())).Revision
 	call(t.Context(), f.open(func(c *precompile.Config) { c.Compiler = toy{fleet: f, version: "0"} }), 2, 2)
 	f.load(nil, variant(1, 1), foreign, variant(2, 2))
 
@@ -381,5 +414,5 @@ func TestExplainGivesEveryReason(t *testing.T) {
 false [target: needs teleport, which this CPU lacks] []
 true [] []
 false [backend: expected "toy0", and this is "toy"] []
-false [invalidated by name cudnn at revision %d] [tensor guard on input[0]: expected int8[3x3], saw int8[2x2]]`, fell))
+false [invalidated by name cudnn at revision %d] [tensor guard on input[0]: expected int8[3x3], saw int8[2x2]]`, invalidated))
 }

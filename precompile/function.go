@@ -40,35 +40,35 @@ type Result struct {
 	Elapsed time.Duration   // computing alone, without the look-up or any compile
 }
 
-// A Function is one code, hydrated. It is safe for concurrent use.
+// A Function is one code with its entries in memory. It is safe for concurrent use.
 type Function struct {
 	d     *Dispatcher
 	hash  artifact.Digest
 	state *ExtraState[*program]
+	users int // opens not yet closed; guarded by d.mu
 
 	code        atomic.Pointer[artifact.Code]
 	local       atomic.Pointer[func() (Source, error)]
 	closed      atomic.Bool
-	used        atomic.Bool // a use is waiting in the dispatcher's tally
+	used        atomic.Bool // it is queued in the dispatcher's tally.used
 	interpreter *resource[Source]
 
-	missing    chan struct{} // held while a miss is handled; guards noCompiler
+	missLock   chan struct{} // held while a miss is handled; guards noCompiler
 	noCompiler error
 
-	mu        sync.Mutex // guards the rest, and orders changes to state
-	stored    *artifact.State
-	asked     moment // for stored; a read that began earlier is out of date
-	applied   moment // when stored came
-	doubted   moment // a compile that began earlier may have fallen
-	programs  map[artifact.Digest]*program
-	outage    error // why the store last failed to answer
-	outageEnd time.Time
+	mu                   sync.Mutex      // guards the rest, and orders changes to state; see freshness.go
+	stored               *artifact.State // the newest read
+	readBegan, readEnded moment          // of that read
+	localsDropped        moment
+	programs             map[artifact.Digest]*program
+	outage               error // why the store last failed to answer
+	outageEnd            time.Time
 }
 
 func newFunction(d *Dispatcher, hash artifact.Digest) *Function {
 	f := &Function{
 		d: d, hash: hash, state: NewExtraState[*program](d.host, nil),
-		missing: make(chan struct{}, 1), stored: new(artifact.State), programs: map[artifact.Digest]*program{},
+		missLock: make(chan struct{}, 1), stored: new(artifact.State), programs: map[artifact.Digest]*program{},
 	}
 	f.interpreter = newResource(f.openSource)
 	return f
@@ -103,7 +103,7 @@ func (f *Function) Run(ctx context.Context, inputs []artifact.Tensor, opts RunOp
 	return &Result{Result: *result, Origin: chosen.origin, Entry: &chosen.program.entry, Elapsed: time.Since(began)}, nil
 }
 
-// A call is one Run on its way to a choice.
+// A call is the state of one Run.
 type call struct {
 	*Function
 	inputs  []artifact.Tensor
@@ -113,11 +113,14 @@ type call struct {
 	missCause artifact.MissCause // set once the store's latest entries have missed too
 }
 
-// choose decides how to serve the call. A chosen program comes acquired.
+// choose decides how to serve the call. The caller must release a chosen program.
 func (c *call) choose(ctx context.Context) (choice, Executable, error) {
 	for {
 		chosen, err := c.lookUp(ctx)
-		if chosen.missed() && err == nil {
+		if chosen.program == nil && err == nil {
+			err = checkInputs(c.Code(), c.inputs)
+		}
+		if !settled(chosen, err) {
 			chosen, err = c.miss(ctx)
 		}
 		p := chosen.program
@@ -126,7 +129,7 @@ func (c *call) choose(ctx context.Context) (choice, Executable, error) {
 		}
 		executable, err := p.acquire(ctx)
 		if chosen.origin == Compiled {
-			p.release() // held since the compile, in case it was retired at once
+			p.release() // held since the compile, so that it stays loaded even if it was not kept
 		}
 		if err == nil {
 			return chosen, executable, nil
@@ -144,7 +147,8 @@ type choice struct {
 	reason  string
 }
 
-func (c choice) missed() bool { return c.origin == "" }
+// settled reports whether a step has ended the search, with a choice or an error.
+func settled(c choice, err error) bool { return c.origin != "" || err != nil }
 
 func interpretBecause(format string, args ...any) choice {
 	return choice{origin: Interpreted, reason: fmt.Sprintf(format, args...)}
@@ -170,13 +174,13 @@ func (c *call) lookUp(ctx context.Context) (choice, error) {
 	return choice{origin: Cached, program: hit.Program}, nil
 }
 
-// withdraw puts a program that failed to load out of the way, if the call can do without it.
+// withdraw excludes a program that failed to load. It returns false if the call must fail instead.
 func (c *call) withdraw(ctx context.Context, p *program, cause error) bool {
 	switch {
 	case errors.Is(cause, artifact.ErrNotFound):
-		// Nothing is amiss if the entry was evicted since it was hydrated.
-		stands := func(r artifact.Record) bool { return r.Published == p.published && r.ID() == p.id }
-		if c.hydrate(ctx) == nil && slices.ContainsFunc(c.world().Entries, stands) {
+		// This is no fault if the entry was evicted since it was hydrated.
+		stillValid := func(r artifact.Record) bool { return r.Published == p.published && r.ID() == p.id }
+		if c.hydrate(ctx) == nil && slices.ContainsFunc(c.lastState().Entries, stillValid) {
 			c.d.config.Log.Warn("skipped the damaged entry "+p.id.Short()+"; if this repeats, reset --all the code and load it again", "cause", cause)
 		}
 		c.lost = append(c.lost, p.id)
@@ -190,9 +194,6 @@ func (c *call) withdraw(ctx context.Context, p *program, cause error) bool {
 }
 
 func (f *Function) interpret(ctx context.Context, inputs []artifact.Tensor, seed uint64, reason string) (*Result, error) {
-	if err := checkInputs(f.Code(), inputs); err != nil {
-		return nil, err
-	}
 	source, err := f.interpreter.acquire(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("interpret, since %s: %w", reason, err)
@@ -206,18 +207,21 @@ func (f *Function) interpret(ctx context.Context, inputs []artifact.Tensor, seed
 	return &Result{Result: exec.Result{Outputs: outputs}, Origin: Interpreted, Reason: reason, Elapsed: time.Since(began)}, nil
 }
 
-// Close unloads the function's programs, each once the calls that use it have
-// ended. Opening the code again makes a new function.
-func (f *Function) Close() {
-	if f.closed.Swap(true) {
-		return
-	}
-	f.d.mu.Lock()
-	delete(f.d.functions, f.hash)
-	f.d.mu.Unlock()
+// Close undoes one Open. The last Close unloads the function's programs, each once
+// the calls that use it have ended. Opening the code again then makes a new function.
+func (f *Function) Close() { f.release(false) }
 
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.dropAll()
-	f.interpreter.retire()
+// release removes one user, or all of them, and closes the function if none is left.
+func (f *Function) release(all bool) {
+	f.d.mu.Lock()
+	f.users--
+	last := (all || f.users == 0) && !f.closed.Swap(true)
+	if last {
+		delete(f.d.functions, f.hash)
+	}
+	f.d.mu.Unlock()
+	if last {
+		f.locked(f.dropAll)
+		f.interpreter.retire()
+	}
 }
