@@ -24,7 +24,7 @@ linters:
           msg: use property.Check, which has a fixed seed
     misspell:
       mode: restricted
-    # The import arrows of docs/architecture.md. Tests may import more.
+    # The import arrows of docs/design/architecture.md. Tests may import more.
     depguard:
       rules:
         artifact:
@@ -32,7 +32,7 @@ linters:
           files: ["${base-path}/artifact/**", "!$test"]
           deny: &project
             - pkg: github.com/artifactd/artifactd
-              desc: against the import arrows in docs/architecture.md
+              desc: against the import arrows in docs/design/architecture.md
           allow:
             - github.com/artifactd/artifactd/artifact
         planner:
@@ -71,7 +71,7 @@ linters:
           files: ["${base-path}/store/**", "!$test"]
           deny:
             - pkg: github.com/artifactd/artifactd
-              desc: against the import arrows in docs/architecture.md
+              desc: against the import arrows in docs/design/architecture.md
             - pkg: github.com/hashicorp/raft
               desc: the store knows nothing of Raft
           allow:

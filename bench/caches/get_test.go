@@ -45,7 +45,7 @@ func startPeer(b *testing.B, address, program string, args ...string) {
 	command := exec.Command(program, args...)
 	command.Dir, command.SysProcAttr = b.TempDir(), testcluster.DieWithParent()
 	if err := command.Start(); err != nil {
-		b.Fatalf("%v; see docs/clients.md", err)
+		b.Fatalf("%v; see docs/design/benchmarks.md", err)
 	}
 	b.Cleanup(func() { _, _ = command.Process.Kill(), command.Wait() })
 	testcluster.Eventually(b, func() error {

@@ -1,4 +1,4 @@
-// Package cluster_test measures a cluster of real processes. See docs/storage.md.
+// Package cluster_test measures a cluster of real processes. See docs/design/benchmarks.md.
 //
 //	go test ./bench/cluster -run '^$' -bench . -benchtime 1x -timeout 30m
 package cluster_test

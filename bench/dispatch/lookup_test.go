@@ -1,5 +1,5 @@
 // Package dispatch_test measures look-up, invalidation and dynamic shapes. Its
-// commands and results are in docs/dispatch.md.
+// commands and results are in docs/design/benchmarks.md.
 package dispatch_test
 
 import (

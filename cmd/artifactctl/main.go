@@ -1,5 +1,5 @@
 // Artifactctl loads, runs and manages compiled artifacts, in a cluster or in a
-// store on this machine. See docs/cli.md.
+// store on this machine. See docs/reference/artifactctl.md.
 package main
 
 import (

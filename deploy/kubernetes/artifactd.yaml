@@ -1,5 +1,5 @@
 # Three voters. Checked against Kubernetes's schemas, and by running three nodes with its settings;
-# never applied to a Kubernetes cluster in our tests. docs/install.md says how to set it up.
+# never applied to a Kubernetes cluster in our tests. docs/guides/install.md says how to set it up.
 apiVersion: v1
 kind: Service
 metadata:

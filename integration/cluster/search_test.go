@@ -44,7 +44,7 @@ func formatCounts(counts map[string]int) string {
 	return strings.Join(parts, ", ")
 }
 
-// docs/testing.md describes the search and its long run.
+// docs/design/testing.md describes the search and its long run.
 func TestSearchOfFaultSchedules(t *testing.T) {
 	t.Parallel()
 	var mu sync.Mutex

@@ -86,7 +86,7 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 func TestTheManualNamesEveryFlagOfTheDaemon(t *testing.T) {
 	t.Parallel()
 	help, _ := run(t, testcluster.Binary(t, "artifactd"), "--help")
-	pages, err := filepath.Glob("../../docs/*.md")
+	pages, err := filepath.Glob("../../docs/*/*.md")
 	must(t, err)
 	var manual []byte
 	for _, page := range pages {

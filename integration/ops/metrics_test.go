@@ -209,11 +209,11 @@ func checkManual(t *testing.T, n *testcluster.Node) []byte {
 	if err != nil || len(problems) > 0 {
 		t.Errorf("Prometheus's linter: %v, %v", problems, err)
 	}
-	manual, err := os.ReadFile("../../docs/operations.md")
+	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	must(t, err)
 	for _, m := range regexp.MustCompile(`# TYPE artifactd_(\w+)`).FindAllSubmatch(served, -1) {
 		if !regexp.MustCompile("`" + string(m[1]) + "[`{]").Match(manual) {
-			t.Errorf("docs/operations.md lacks the metric %s", m[1])
+			t.Errorf("docs/reference/metrics.md lacks the metric %s", m[1])
 		}
 	}
 	return served

@@ -8,7 +8,7 @@ import (
 )
 
 func TestTheManualListsExactlyTheSupportedOperators(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/compiler.md")
+	page, err := os.ReadFile("../../../docs/reference/onnx.md")
 	if err != nil {
 		t.Fatal(err)
 	}

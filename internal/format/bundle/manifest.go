@@ -17,7 +17,7 @@ import (
 
 const manifestFormat = 1
 
-// A manifest is bundle.json; docs/bundles.md describes its fields.
+// A manifest is bundle.json; docs/reference/bundles.md describes its fields.
 type manifest struct {
 	Format   int       `json:"format"`
 	Name     string    `json:"name,omitempty"`
