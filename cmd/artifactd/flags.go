@@ -125,7 +125,7 @@ func check(config *node.Config) error {
 	switch {
 	case config.Expect < 0 || config.ScrubInterval < 0:
 		return usage("--expect and --scrub-interval cannot be negative")
-	case config.Eviction.HoldTime != 0 && (config.HoldTime < time.Second || config.HoldTime > maxHoldTime):
+	case config.Eviction.HoldTime != 0 && (config.Eviction.HoldTime < time.Second || config.Eviction.HoldTime > maxHoldTime):
 		return usage("--hold-outputs is 0, or from 1s to %v", maxHoldTime)
 	case config.Expect > len(config.Join)+1:
 		return usage("--expect %d needs a --join list that names the other nodes", config.Expect)
