@@ -16,7 +16,7 @@ import (
 func Example() {
 	dir, _ := os.MkdirTemp("", "raftfsm")
 	defer os.RemoveAll(dir)
-	s, err := store.Open(dir, store.Options{Logged: true})
+	s, err := store.Open(dir, store.Options{HasLog: true})
 	if err != nil {
 		log.Panic(err)
 	}

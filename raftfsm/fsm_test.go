@@ -40,7 +40,7 @@ type replica struct {
 }
 
 func openReplica(dir string) (r replica, err error) {
-	if r.store, err = store.Open(dir, store.Options{Logged: true}); err != nil {
+	if r.store, err = store.Open(dir, store.Options{HasLog: true}); err != nil {
 		return r, err
 	}
 	r.snapshots, err = raftfsm.OpenSnapshots(filepath.Join(dir, "snapshot.json"), r.store, func(uint64, uint64) error { return nil })

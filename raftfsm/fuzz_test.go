@@ -31,7 +31,7 @@ func FuzzPublication(f *testing.F) {
 		f.Fatal(err)
 	}
 	f.Add(seed)
-	s, err := store.Open(f.TempDir(), store.Options{Logged: true})
+	s, err := store.Open(f.TempDir(), store.Options{HasLog: true})
 	if err != nil {
 		f.Fatal(err)
 	}

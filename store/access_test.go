@@ -12,7 +12,7 @@ import (
 
 // changer returns a store, and a function that applies a change to it at a time in seconds.
 func changer(t *testing.T) (storeapi.Store, func(at int64, do func(*txn) error) error) {
-	s, err := Open(t.TempDir(), Options{Logged: true})
+	s, err := Open(t.TempDir(), Options{HasLog: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -22,7 +22,7 @@ func (v *view) Codes(digits string, after artifact.Digest) iter.Seq[artifact.Dig
 	return v.startingWith(codesTable, digits, append(after[:], 0))
 }
 
-func (v *view) Excerpt(code artifact.Digest, skip, limit int) (_ *artifact.State, total int, _ error) {
+func (v *view) StatePage(code artifact.Digest, skip, limit int) (_ *artifact.State, total int, _ error) {
 	state, err := v.stateWithoutEntries(code)
 	if err != nil {
 		return nil, 0, err

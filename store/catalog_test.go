@@ -144,7 +144,7 @@ func TestAFileThatCannotBeLinkedIsNotAcknowledged(t *testing.T) {
 func TestTheFilesOfASnapshotAreLackingAsSoonAsItsIndexShows(t *testing.T) {
 	leader, follower := openEmpty(t, t.TempDir()), openEmpty(t, t.TempDir())
 	var snapshot bytes.Buffer
-	_, _, err := follower.Lacking()
+	_, _, err := follower.MissingBlobs()
 	if err = errors.Join(err, publishStaged(leader, sample.New("m")), leader.WriteSnapshot(&snapshot)); err != nil {
 		t.Fatal(err)
 	}
@@ -154,7 +154,7 @@ func TestTheFilesOfASnapshotAreLackingAsSoonAsItsIndexShows(t *testing.T) {
 		for follower.Index() == 0 && len(loaded) == 0 {
 			runtime.Gosched()
 		}
-		lacking, _, err := follower.Lacking()
+		lacking, _, err := follower.MissingBlobs()
 		return lacking, err
 	})
 	if err = errors.Join(err, <-loaded); err != nil || len(lacking) != 3 {

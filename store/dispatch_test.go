@@ -34,7 +34,7 @@ func newWorld(t interface {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, err := store.Open(dir, store.Options{Logged: true})
+	s, err := store.Open(dir, store.Options{HasLog: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -19,7 +19,7 @@ import (
 // commits the database, and only after that deletes the upload and the files of dropped records.
 //
 // So a change that is applied again after a crash still finds its upload. A record whose file is
-// absent anyway (never received, damaged or deleted) is listed in missing until [replica.Mend]
+// absent anyway (never received, damaged or deleted) is listed in missing until [replica.Repair]
 // supplies it. A file is deleted only under mu, after a check that it has no record, and
 // not during a backup. sweep.go has the exceptions for a full disk.
 type files struct {
@@ -73,7 +73,7 @@ func (s *replica) installPayload(tx *txn) error {
 			continue
 		}
 		err := s.link(payload.Upload, blob.Digest)
-		if errors.Is(err, fs.ErrNotExist) || disk.IsFull(err) && s.options.Logged { // each flush tries again
+		if errors.Is(err, fs.ErrNotExist) || disk.IsFull(err) && s.options.HasLog { // each flush tries again
 			s.files.markMissing(blob)
 		} else if err != nil {
 			return err

@@ -18,7 +18,7 @@ const (
 )
 
 func (u *staging) PackStream(r io.Reader, size int64) (storeapi.Payload, artifact.Blob, error) {
-	if err := u.Room(max(size, 0)); err != nil {
+	if err := u.CheckSpace(max(size, 0)); err != nil {
 		return storeapi.Payload{}, artifact.Blob{}, err
 	}
 	if size <= blobfile.MaxPacked {

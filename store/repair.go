@@ -28,7 +28,7 @@ func (s *replica) reportMissing(blob artifact.Blob) {
 	s.files.markMissing(blob)
 }
 
-func (s *replica) Lacking() ([]artifact.Blob, <-chan struct{}, error) {
+func (s *replica) MissingBlobs() ([]artifact.Blob, <-chan struct{}, error) {
 	more := s.files.moreMissing.next()
 	if err := s.scanForMissing(); err != nil {
 		return nil, more, err
@@ -104,7 +104,7 @@ func (s *replica) quarantine(blob artifact.Blob, cause error, move bool) error {
 	return fmt.Errorf("blob %s: %w: %w", blob.Digest.Short(), storeapi.ErrNoCopy, cause)
 }
 
-func (s *replica) Mend(blob artifact.Blob, r io.Reader) error {
+func (s *replica) Repair(blob artifact.Blob, r io.Reader) error {
 	record, err := query(s, func(v *view) blobRecord { return parseBlobRecord(v.kv.Get(blobsTable, blob.Digest[:])) })
 	if err != nil {
 		return err

@@ -148,7 +148,7 @@ func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
 func (r *restorer) flush() error {
 	err := r.begin()
 	if err == nil {
-		err = r.uploads.Room(int64(len(r.rows)))
+		err = r.uploads.CheckSpace(int64(len(r.rows)))
 	}
 	if err == nil {
 		_, err = r.step(fillRestore, appendRow(r.rows, "", nil, nil), r.payload)

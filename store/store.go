@@ -29,10 +29,10 @@ const (
 type Options struct {
 	// ReadOnly lets other readers open the store too.
 	ReadOnly bool
-	// Logged says that the caller keeps a log from which it can apply changes
+	// HasLog says that the caller keeps a log from which it can apply changes
 	// again after a crash. They then reach the disk in the background;
 	// otherwise Apply waits for it.
-	Logged bool
+	HasLog bool
 	// MinFree is the disk space that uploads must leave. Zero means a
 	// twentieth of the disk, and 1 GiB at most.
 	MinFree int64
@@ -72,7 +72,7 @@ func Open(dir string, options Options) (storeapi.Store, error) {
 		s.blobsRecreated.Store(false) // the first scan for missing files has yet to run anyway
 	}
 	dbOptions := kv.Options{ReadOnly: options.ReadOnly}
-	if options.Logged {
+	if options.HasLog {
 		dbOptions.MapSize = loggedMapSize
 		// The node will tell its peers that the blobs and uploads found here are durable.
 		if err := disk.SyncExisting(s.path(blobsDir), s.path(uploadsDir)); err != nil {
@@ -90,7 +90,7 @@ func Open(dir string, options Options) (storeapi.Store, error) {
 	}
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
-	if options.Logged {
+	if options.HasLog {
 		s.flusher.Go(func() { s.flushUntil(ctx) })
 	}
 	return s, nil
@@ -149,13 +149,13 @@ func (s *replica) Flush() error {
 	}
 	index := s.Index()
 	synced, err := s.commit(cleanup.uploads)
-	if disk.IsFull(err) && s.options.Logged {
+	if disk.IsFull(err) && s.options.HasLog {
 		err = s.freeBeforeFlush(cleanup)
 		if err == nil {
 			synced, err = s.commit(cleanup.uploads)
 		}
 	}
-	full := disk.IsFull(err) && s.options.Logged
+	full := disk.IsFull(err) && s.options.HasLog
 	s.full.Store(full)
 	if full { // the changes stay in memory, and in the log
 		s.files.requeue(cleanup.uploads)
@@ -212,7 +212,7 @@ func (s *replica) backlog() int {
 // one be answered while it is flushed. On a full disk nothing stalls, since a replica may not
 // refuse a change; the log cannot grow either, and that bounds the backlog.
 func (s *replica) beforeChange() error {
-	if s.options.Logged && s.backlog() >= stallFactor && !s.full.Load() {
+	if s.options.HasLog && s.backlog() >= stallFactor && !s.full.Load() {
 		return s.flushIfRoom()
 	}
 	return s.Err()
@@ -220,7 +220,7 @@ func (s *replica) beforeChange() error {
 
 // afterChange flushes when the options or the backlog call for it.
 func (s *replica) afterChange() error {
-	if !s.options.Logged {
+	if !s.options.HasLog {
 		return s.Flush()
 	}
 	if s.backlog() > 0 && !s.full.Load() {

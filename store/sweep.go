@@ -32,7 +32,7 @@ func (s *replica) Sweep() error {
 		return err
 	}
 	var err error
-	short := s.Room(1) != nil
+	short := s.CheckSpace(1) != nil
 	switch {
 	case s.full.Load(): // changes that a crash would apply again may need any upload
 	case short:

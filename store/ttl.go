@@ -11,7 +11,7 @@ import (
 // An object may have a time to live. Reads miss it from its deadline on, and pruning drops it.
 const deadlinesTable kv.Table = "deadlines" // deadline, item → nothing
 
-func deadlineOf(l storeapi.Life, now time.Time, old storeapi.Object) int64 {
+func deadlineOf(l storeapi.TTL, now time.Time, old storeapi.Object) int64 {
 	switch {
 	case l.Keep:
 		return old.Expires
@@ -29,7 +29,7 @@ func (v *view) LiveObject(key storeapi.ObjectKey, now time.Time) (storeapi.Objec
 	return o, err
 }
 
-func (tx *txn) SetObject(key storeapi.ObjectKey, blob artifact.Blob, terms storeapi.Terms) (bool, error) {
+func (tx *txn) SetObject(key storeapi.ObjectKey, blob artifact.Blob, terms storeapi.SetOptions) (bool, error) {
 	if err := tx.checkNotRestoring(); err != nil {
 		return false, err
 	}
@@ -40,11 +40,11 @@ func (tx *txn) SetObject(key storeapi.ObjectKey, blob artifact.Blob, terms store
 	if err := tx.PutObject(key, blob); err != nil {
 		return false, err
 	}
-	tx.setDeadline(key, deadlineOf(terms.Life, tx.now(), old))
+	tx.setDeadline(key, deadlineOf(terms.TTL, tx.now(), old))
 	return true, nil
 }
 
-func (tx *txn) SetLife(key storeapi.ObjectKey, life storeapi.Life) (bool, error) {
+func (tx *txn) SetTTL(key storeapi.ObjectKey, life storeapi.TTL) (bool, error) {
 	if err := tx.checkNotRestoring(); err != nil {
 		return false, err
 	}

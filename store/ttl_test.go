@@ -18,17 +18,17 @@ func TestObjectsLiveAsLongAsTheyWereTold(t *testing.T) {
 		payload := storeapi.Payload{Inline: []storeapi.Inline{{Blob: blob, Stored: []byte("value")}}}
 		keys := []storeapi.ObjectKey{{Namespace: "n", Key: "a"}, {Namespace: "n", Key: "b/c"}}
 		deadlines := map[storeapi.ObjectKey]int64{} // of the live objects
-		draw := func(t *rapid.T) (key storeapi.ObjectKey, life storeapi.Life, deadline int64, live bool) {
+		draw := func(t *rapid.T) (key storeapi.ObjectKey, life storeapi.TTL, deadline int64, live bool) {
 			key, now, span := rapid.SampledFrom(keys).Draw(t, "key"), w.now.UnixMilli(), rapid.Int64Range(1, 4).Draw(t, "span")
 			old, live := deadlines[key]
 			kind := rapid.IntRange(0, 3).Draw(t, "life")
-			return key, []storeapi.Life{{}, {For: span}, {Until: now + span - 2}, {Keep: true}}[kind], []int64{0, now + span, now + span - 2, old}[kind], live
+			return key, []storeapi.TTL{{}, {For: span}, {Until: now + span - 2}, {Keep: true}}[kind], []int64{0, now + span, now + span - 2, old}[kind], live
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"set": func(t *rapid.T) {
 				key, life, deadline, live := draw(t)
 				condition := rapid.IntRange(0, 2).Draw(t, "condition")
-				terms := storeapi.Terms{IfAbsent: condition == 1, IfPresent: condition == 2, Life: life}
+				terms := storeapi.SetOptions{IfAbsent: condition == 1, IfPresent: condition == 2, TTL: life}
 				met, _ := change(w, payload, func(tx storeapi.Tx) (bool, error) { return tx.SetObject(key, blob, terms) })
 				if w.equal(met, []bool{true, !live, live}[condition]); met {
 					deadlines[key] = deadline
@@ -36,7 +36,7 @@ func TestObjectsLiveAsLongAsTheyWereTold(t *testing.T) {
 			},
 			"set life": func(t *rapid.T) {
 				key, life, deadline, live := draw(t)
-				changed := succeed(w, func(tx storeapi.Tx) (bool, error) { return tx.SetLife(key, life) })
+				changed := succeed(w, func(tx storeapi.Tx) (bool, error) { return tx.SetTTL(key, life) })
 				if w.equal(changed, live && deadline+deadlines[key] != 0); changed {
 					deadlines[key] = deadline
 				}

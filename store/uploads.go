@@ -64,7 +64,7 @@ func (u *staging) makeFolders() error {
 	return disk.MakeDir(u.path(uploadsDir))
 }
 
-func (u *staging) Room(size int64) error {
+func (u *staging) CheckSpace(size int64) error {
 	if u.full.Load() {
 		return artifact.Refuse(artifact.NoSpace, "the disk is full: the database cannot be written")
 	}
@@ -139,7 +139,7 @@ func (u *staging) Scratch() (*os.File, error) { return u.scratch(1) }
 
 // scratch uses the system's temporary folder if the store's disk lacks room, so that a full store can still be copied.
 func (u *staging) scratch(size int64) (*os.File, error) {
-	if u.Room(size) != nil {
+	if u.CheckSpace(size) != nil {
 		if file, err := disk.Scratch(os.TempDir()); err == nil {
 			return file, nil
 		}
@@ -167,7 +167,7 @@ type uploadWriter struct {
 }
 
 func (p *uploadWriter) Write(data []byte) (int, error) {
-	if err := p.uploads.Room(int64(len(data))); err != nil {
+	if err := p.uploads.CheckSpace(int64(len(data))); err != nil {
 		return 0, err
 	}
 	n, err := p.file.Write(data)

@@ -65,7 +65,7 @@ func BenchmarkScale(b *testing.B) {
 // fill writes to a stopped node's store directly, which takes a fraction of the
 // time. Recovery then brings its log into line.
 func fill(b *testing.B, node *testcluster.Node, objects int64) {
-	s, err := store.Open(node.Dir, store.Options{Logged: true})
+	s, err := store.Open(node.Dir, store.Options{HasLog: true})
 	const batch = 1000
 	for first := int64(0); err == nil && first < objects; first += batch {
 		changes := make([]storeapi.Change, batch)

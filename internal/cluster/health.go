@@ -87,7 +87,7 @@ func (h *Health) report(ctx context.Context, index uint64) (artifact.Node, error
 	_ = h.dir.Store.WaitFor(ctx, index)
 	status, err := h.dir.Store.Status()
 	node := artifact.Node{Revision: status.Revision, Version: int(storeapi.Latest)}
-	for _, problem := range []error{h.Ready(), h.space.Room()} {
+	for _, problem := range []error{h.Ready(), h.space.CheckSpace()} {
 		if problem != nil {
 			node.Problem = problem.Error()
 		}
@@ -110,12 +110,12 @@ func (h *Health) Vitals() stats.Vitals {
 	}
 	_, v.HasLeader = h.raft.Leader()
 	status, errStatus := h.dir.Store.Status()
-	lacking, _, errLacking := h.dir.Store.Lacking()
+	lacking, _, errLacking := h.dir.Store.MissingBlobs()
 	v.Revision, v.Usage, v.Lacking = status.Revision, status.Usage, len(lacking)
-	v.DiskFree, v.DiskTotal, _ = disk.Space(h.dir.Path) // Room reports a failure
+	v.DiskFree, v.DiskTotal, _ = disk.Space(h.dir.Path) // CheckSpace reports a failure
 	errReady := h.Ready()
 	v.Ready = errReady == nil
-	for _, problem := range []error{errLacking, errReady, h.space.Room(), errStatus} {
+	for _, problem := range []error{errLacking, errReady, h.space.CheckSpace(), errStatus} {
 		if problem != nil {
 			v.Problem = problem.Error()
 		}

@@ -91,7 +91,7 @@ func (o *Operations) reclaim(ctx context.Context, compact bool) (peer.None, erro
 	if err := o.raft.Sync(ctx); err != nil {
 		return peer.None{}, err
 	}
-	if o.space.Room() != nil {
+	if o.space.CheckSpace() != nil {
 		_ = o.space.ShortenLog() // it needs a flush, which may need the space that is about to be freed
 	}
 	err := o.dir.Store.Reclaim(compact)
@@ -101,7 +101,7 @@ func (o *Operations) reclaim(ctx context.Context, compact bool) (peer.None, erro
 
 // Backup writes a backup with every change acknowledged before the call.
 func (o *Operations) Backup(ctx context.Context, w io.Writer) error {
-	if err := o.blobs.FetchLacking(ctx); err != nil {
+	if err := o.blobs.FetchMissing(ctx); err != nil {
 		return err
 	}
 	return o.dir.Store.Backup(ctx, w, o.blobs.Fetch)

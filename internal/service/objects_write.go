@@ -57,8 +57,8 @@ func checkFits(size, limit int64) error {
 }
 
 // Set points a key at staged content if the terms hold, and reports whether they did.
-func (o ObjectWriter) Set(ctx context.Context, key string, content *Staged, terms storeapi.Terms) (stored bool, revision artifact.Revision, err error) {
-	revision, err = o.writeStaged(ctx, &raftcmd.SetObject{ObjectKey: o.key(key), Terms: terms, Blob: content.Blob}, content, &stored)
+func (o ObjectWriter) Set(ctx context.Context, key string, content *Staged, terms storeapi.SetOptions) (stored bool, revision artifact.Revision, err error) {
+	revision, err = o.writeStaged(ctx, &raftcmd.SetObject{ObjectKey: o.key(key), SetOptions: terms, Blob: content.Blob}, content, &stored)
 	return stored, revision, err
 }
 
@@ -75,9 +75,9 @@ var ErrPrecondition = errors.New("the precondition does not hold, so nothing was
 
 // Put stores body, whose length is size or -1, under a key. It applies Bazel's rule that content
 // has the digest in its path. Such content that is here already is not written again, and has no revision.
-func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size int64, terms storeapi.Terms) (artifact.Blob, artifact.Revision, error) {
+func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size int64, terms storeapi.SetOptions) (artifact.Blob, artifact.Revision, error) {
 	p, isBazel := parseBazelPath(o.key(key))
-	isContent, conditional := isBazel && p.folder == contentFolder, terms != storeapi.Terms{}
+	isContent, conditional := isBazel && p.folder == contentFolder, terms != storeapi.SetOptions{}
 	if isContent && !conditional && o.service.hasContent(o.key(key), p.digest) {
 		blob, err := measure(body)
 		return blob, 0, cmp.Or(err, p.check(blob))
@@ -105,9 +105,9 @@ func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size 
 	return content.Blob, revision, err
 }
 
-// SetLife changes when an object expires, and reports whether it did.
-func (o ObjectWriter) SetLife(ctx context.Context, key string, life storeapi.Life) (changed bool, err error) {
-	_, err = o.service.codes.backend.write(ctx, &raftcmd.SetLife{ObjectKey: o.key(key), Life: life}, &changed)
+// SetTTL changes when an object expires, and reports whether it did.
+func (o ObjectWriter) SetTTL(ctx context.Context, key string, life storeapi.TTL) (changed bool, err error) {
+	_, err = o.service.codes.backend.write(ctx, &raftcmd.SetTTL{ObjectKey: o.key(key), TTL: life}, &changed)
 	return changed, err
 }
 

@@ -34,12 +34,12 @@ func (b *Replicator) readFromPeers(blob artifact.Blob) *peerReader {
 }
 
 func (b *Replicator) download(blob artifact.Blob) error {
-	if err := b.store.Room(blob.Size); err != nil {
+	if err := b.store.CheckSpace(blob.Size); err != nil {
 		return err
 	}
 	source := b.readFromPeers(blob)
 	defer source.close()
-	err := b.store.Mend(blob, source)
+	err := b.store.Repair(blob, source)
 	if err == nil {
 		b.Fetched.Add(1)
 		b.group.Logger.Debug("fetched a blob", "blob", blob.Digest.Short(), "bytes", blob.Size)

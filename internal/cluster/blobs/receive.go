@@ -28,7 +28,7 @@ func (b *Replicator) receive(body io.Reader, size int64, stage func(io.Reader) e
 		defer b.direct.Release(1)
 		return stage(body)
 	}
-	if err := b.store.Room(max(size, 0)); err != nil {
+	if err := b.store.CheckSpace(max(size, 0)); err != nil {
 		return err
 	}
 	file, err := b.store.Scratch()
@@ -52,7 +52,7 @@ type spoolFile struct {
 }
 
 func (f spoolFile) Write(p []byte) (int, error) {
-	if err := f.uploads.Room(int64(len(p))); err != nil {
+	if err := f.uploads.CheckSpace(int64(len(p))); err != nil {
 		return 0, err
 	}
 	return f.file.Write(p)
@@ -60,7 +60,7 @@ func (f spoolFile) Write(p []byte) (int, error) {
 
 // StageBlob adds body, whose length is size or -1, to an upload.
 func (b *Replicator) StageBlob(upload storeapi.ID, digest artifact.Digest, body io.Reader, size int64) (blob artifact.Blob, err error) {
-	if err := b.store.Room(size); err != nil {
+	if err := b.store.CheckSpace(size); err != nil {
 		return blob, err
 	}
 	if size >= 0 && size <= smallUpload { // the store would wait for it with a buffer of full size

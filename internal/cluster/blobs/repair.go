@@ -26,10 +26,10 @@ const (
 // fetchInBackground fetches whatever this replica lacks.
 func (b *Replicator) fetchInBackground() {
 	for wait := time.Second; ; {
-		for b.store.Room(1) != nil && tasks.Sleep(b.group.Ctx, roomCheckEvery) {
+		for b.store.CheckSpace(1) != nil && tasks.Sleep(b.group.Ctx, roomCheckEvery) {
 			wait = time.Second
 		}
-		blobs, more, err := b.store.Lacking()
+		blobs, more, err := b.store.MissingBlobs()
 		var retry <-chan time.Time
 		if failures := b.fetchAll(b.group.Ctx, blobs); err != nil || len(failures) > 0 {
 			if wait >= 8*time.Second && b.group.Ctx.Err() == nil {
@@ -73,18 +73,18 @@ func (b *Replicator) fetchAll(ctx context.Context, blobs []artifact.Blob) (failu
 }
 
 func (b *Replicator) fill(ctx context.Context, _ peer.None) (peer.None, error) {
-	if err := b.FetchLacking(ctx); err != nil {
+	if err := b.FetchMissing(ctx); err != nil {
 		return peer.None{}, err
 	}
 	return peer.None{}, b.store.Flush()
 }
 
-// FetchLacking brings this replica up to date, and fetches every blob that still exists anywhere.
-func (b *Replicator) FetchLacking(ctx context.Context) error {
+// FetchMissing brings this replica up to date, and fetches every blob that still exists anywhere.
+func (b *Replicator) FetchMissing(ctx context.Context) error {
 	if err := b.raft.Sync(ctx); err != nil {
 		return err
 	}
-	blobs, _, err := b.store.Lacking()
+	blobs, _, err := b.store.MissingBlobs()
 	if err != nil {
 		return err
 	}

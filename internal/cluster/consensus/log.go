@@ -24,7 +24,7 @@ type overlappedLog struct {
 }
 
 func (l *overlappedLog) StoreLogs(entries []*raft.Log) error {
-	if err := l.Append(entries); err != nil || failpoint.Removed("log-sync") {
+	if err := l.Append(entries); err != nil || failpoint.Disabled("log-sync") {
 		return err
 	}
 	r := l.raft.Load()
@@ -63,7 +63,7 @@ func (v haltingVotes) SetUint64(key []byte, value uint64) error {
 // follows and be sent snapshots forever. A restart makes it look again.
 func (n *Node) SnapshotInstalled(index, term uint64) error {
 	n.group.Logger.Info("loaded a snapshot from the leader", "index", index)
-	if failpoint.Removed("restart-after-snapshot") {
+	if failpoint.Disabled("restart-after-snapshot") {
 		return nil
 	}
 	last, _ := n.dir.Log.LastIndex()

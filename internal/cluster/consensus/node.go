@@ -141,7 +141,7 @@ func (n *Node) awaitLog() error {
 			return n.dir.Explain(failure)
 		}
 		// A follower would be sent the same entries at once. A lone voter needs room only to elect itself.
-		if len(n.net.Others(n.Voters())) > 0 && n.dir.Reserve.Short() {
+		if len(n.net.Others(n.Voters())) > 0 && n.dir.Reserve.Depleted() {
 			continue
 		}
 		if err = n.dir.Log.Reopen(); err == nil {

@@ -54,7 +54,7 @@ func (n *Node) ViewLocal(ctx context.Context, read func(storeapi.View) error) er
 // Sync returns once this replica has every change that was acknowledged, or
 // seen by anyone, before the call.
 func (n *Node) Sync(ctx context.Context) error {
-	if failpoint.Removed("read-barrier") && n.dir.Identity.Get().Joined {
+	if failpoint.Disabled("read-barrier") && n.dir.Identity.Get().Joined {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, peer.QuorumWait)

@@ -78,7 +78,7 @@ func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, r
 	// A follower commits up to the end of its log, though only this much of it is known to match.
 	request.LeaderCommitIndex = min(request.LeaderCommitIndex, matched.PrevLogEntry)
 	matched.LeaderCommitIndex = request.LeaderCommitIndex
-	log, overlapped := t.node.dir.Log, !failpoint.Removed("log-sync")
+	log, overlapped := t.node.dir.Log, !failpoint.Disabled("log-sync")
 	if overlapped && !log.Durable(matched.PrevLogEntry) {
 		go log.SyncTo(matched.PrevLogEntry) //nolint:errcheck // the call below waits for it and has its error
 	}

@@ -102,7 +102,7 @@ func openFiles(config Config, reserve *disk.Reserve, installed func(index, term 
 	if err != nil {
 		return nil, err
 	}
-	if d.Store, err = store.Open(config.Dir, store.Options{Logged: true, MinFree: config.MinFree}); err != nil {
+	if d.Store, err = store.Open(config.Dir, store.Options{HasLog: true, MinFree: config.MinFree}); err != nil {
 		return nil, err
 	}
 	if d.Log, err = raftlog.Open(dir, config.LogSize/8); err != nil {

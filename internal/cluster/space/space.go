@@ -61,7 +61,7 @@ type Monitor struct {
 // New returns a monitor that has yet to be started.
 func New(group *tasks.Group, net *peer.Network, dir *datadir.Dir, raft Raft) *Monitor {
 	s := &Monitor{group: group, net: net, dir: dir, raft: raft}
-	s.roomCall = peer.NewCall(net, "room", func(context.Context, peer.None) (peer.None, error) { return peer.None{}, s.Room() })
+	s.roomCall = peer.NewCall(net, "room", func(context.Context, peer.None) (peer.None, error) { return peer.None{}, s.CheckSpace() })
 	s.unusedCall = peer.NewCall(net, "unused", s.unused)
 	return s
 }
@@ -82,7 +82,7 @@ func (s *Monitor) Admit(command raftcmd.Command, payload storeapi.Payload) error
 		return err
 	}
 	if len(payload.Files) == 0 { // staged files have taken their space already
-		if err := s.Room(); err != nil {
+		if err := s.CheckSpace(); err != nil {
 			return err
 		}
 	}
@@ -102,7 +102,7 @@ func addsData(command raftcmd.Command) bool {
 
 // logRoom refuses unless this node's log can take the needed bytes.
 func (s *Monitor) logRoom(needed int64) error {
-	if err := errors.Join(s.raft.Suspended(), s.dir.Unwritable.Err()); err != nil || !s.dir.Reserve.Short() {
+	if err := errors.Join(s.raft.Suspended(), s.dir.Unwritable.Err()); err != nil || !s.dir.Reserve.Depleted() {
 		return err
 	}
 	free, _, err := disk.Space(s.dir.Path)
@@ -112,15 +112,15 @@ func (s *Monitor) logRoom(needed int64) error {
 	return nil
 }
 
-// Room refuses if this node is short of space.
-func (s *Monitor) Room() error {
+// CheckSpace refuses if this node is short of space.
+func (s *Monitor) CheckSpace() error {
 	if err := s.logRoom(electionRoom); err != nil {
 		return err
 	}
-	if s.dir.Reserve.Short() {
+	if s.dir.Reserve.Depleted() {
 		return artifact.Refuse(artifact.NoSpace, "the disk of node %s is full; delete objects, run gc, or free some space on it", s.net.Name())
 	}
-	return s.dir.Store.Room(1)
+	return s.dir.Store.CheckSpace(1)
 }
 
 // watchSpace refills the reserve, and frees what it can while this node is short of space.
@@ -128,8 +128,8 @@ func (s *Monitor) watchSpace() {
 	var wasShort bool
 	var due time.Time
 	for tasks.Sleep(s.group.Ctx, checkEvery) {
-		_ = s.dir.Reserve.Fill() // Room reports it
-		err := s.Room()
+		_ = s.dir.Reserve.Fill() // CheckSpace reports it
+		err := s.CheckSpace()
 		short := errors.Is(err, artifact.NoSpace)
 		if short && !wasShort {
 			s.group.Logger.Warn("refusing uploads", "reason", err)
@@ -212,7 +212,7 @@ func (s *Monitor) watchVoters(handOver func([]peer.Member)) {
 			refusal = nil
 		}
 		s.noQuorum.Set(refusal)
-		if len(roomy) >= peer.Majority(voters) && s.raft.IsLeader() && errors.Is(s.Room(), artifact.NoSpace) {
+		if len(roomy) >= peer.Majority(voters) && s.raft.IsLeader() && errors.Is(s.CheckSpace(), artifact.NoSpace) {
 			handOver(s.net.Others(roomy))
 		}
 	}

@@ -103,12 +103,12 @@ func putObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Requ
 }
 
 // termsOf reads the conditions of a write. One that the store cannot test is refused, as ignoring it would lose an update.
-func termsOf(r *http.Request) (storeapi.Terms, error) {
+func termsOf(r *http.Request) (storeapi.SetOptions, error) {
 	match, noneMatch := r.Header.Values("If-Match"), r.Header.Values("If-None-Match")
 	if slices.ContainsFunc(slices.Concat(match, noneMatch), func(tags string) bool { return tags != "*" }) {
-		return storeapi.Terms{}, artifact.Refuse(artifact.Invalid, "on a write, If-Match and If-None-Match take only *, and no entity tag")
+		return storeapi.SetOptions{}, artifact.Refuse(artifact.Invalid, "on a write, If-Match and If-None-Match take only *, and no entity tag")
 	}
-	return storeapi.Terms{IfPresent: match != nil, IfAbsent: noneMatch != nil}, nil
+	return storeapi.SetOptions{IfPresent: match != nil, IfAbsent: noneMatch != nil}, nil
 }
 
 func deleteObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Request, key string) error {

@@ -64,23 +64,23 @@ func parseTime(text string, unit int64) (int64, error) {
 }
 
 // parseTerms reads the options of SET.
-func parseTerms(options []string) (terms storeapi.Terms, err error) {
+func parseTerms(options []string) (terms storeapi.SetOptions, err error) {
 	for ; len(options) > 0; options = options[1:] {
-		option, timed := strings.ToUpper(options[0]), terms.Life != storeapi.Life{}
+		option, timed := strings.ToUpper(options[0]), terms.TTL != storeapi.TTL{}
 		switch {
 		case option == "NX" && !terms.IfPresent:
 			terms.IfAbsent = true
 		case option == "XX" && !terms.IfAbsent:
 			terms.IfPresent = true
-		case option == "KEEPTTL" && (!timed || terms.Life.Keep):
-			terms.Life.Keep = true
+		case option == "KEEPTTL" && (!timed || terms.TTL.Keep):
+			terms.TTL.Keep = true
 		case option == "GET":
 			return terms, errorf("artifactd does not have the GET option of SET")
 		case timed || len(options) == 1:
 			return terms, errSyntax
 		default:
 			options = options[1:]
-			if terms.Life, err = parseLife(option, options[0]); err != nil {
+			if terms.TTL, err = parseLife(option, options[0]); err != nil {
 				return terms, err
 			}
 		}
@@ -88,7 +88,7 @@ func parseTerms(options []string) (terms storeapi.Terms, err error) {
 	return terms, nil
 }
 
-func parseLife(option, text string) (life storeapi.Life, err error) {
+func parseLife(option, text string) (life storeapi.TTL, err error) {
 	switch option {
 	case "EX":
 		life.For, err = parseTime(text, seconds)
@@ -101,7 +101,7 @@ func parseLife(option, text string) (life storeapi.Life, err error) {
 	default:
 		return life, errSyntax
 	}
-	if err == nil && life == (storeapi.Life{}) {
+	if err == nil && life == (storeapi.TTL{}) {
 		err = errTime
 	}
 	return life, err

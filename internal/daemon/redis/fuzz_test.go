@@ -34,7 +34,7 @@ func FuzzReader(f *testing.F) {
 		for _, args := range all {
 			w.array(len(args))
 			w.text(args...)
-			if terms, err := parseTerms(args); err == nil && (terms.IfAbsent && terms.IfPresent || terms.Life.For < 0 || terms.Life.Until < 0) {
+			if terms, err := parseTerms(args); err == nil && (terms.IfAbsent && terms.IfPresent || terms.TTL.For < 0 || terms.TTL.Until < 0) {
 				t.Fatalf("%q gives the terms %+v", args, terms)
 			}
 		}

@@ -2,7 +2,7 @@ package redis
 
 import "github.com/artifactd/artifactd/internal/storage/storeapi"
 
-func (s *session) store(r *request, terms storeapi.Terms) (stored bool, err error) {
+func (s *session) store(r *request, terms storeapi.SetOptions) (stored bool, err error) {
 	stored, _, err = s.writer.Set(s.ctx, s.key(r.args[0]), &r.value, terms)
 	return stored, notWritten(err)
 }
@@ -30,7 +30,7 @@ func setFor(option string) func(*session, *request) error {
 }
 
 func (s *session) setIfAbsent(r *request) error {
-	stored, err := s.store(r, storeapi.Terms{IfAbsent: true})
+	stored, err := s.store(r, storeapi.SetOptions{IfAbsent: true})
 	if err == nil {
 		s.out.boolean(stored)
 	}
@@ -45,15 +45,15 @@ func (s *session) delete(r *request) error {
 	return notWritten(err)
 }
 
-func (s *session) setLife(r *request, life storeapi.Life) error {
-	changed, err := s.writer.SetLife(s.ctx, s.key(r.args[0]), life)
+func (s *session) setTTL(r *request, life storeapi.TTL) error {
+	changed, err := s.writer.SetTTL(s.ctx, s.key(r.args[0]), life)
 	if err == nil {
 		s.out.boolean(changed)
 	}
 	return notWritten(err)
 }
 
-func (s *session) persist(r *request) error { return s.setLife(r, storeapi.Life{}) }
+func (s *session) persist(r *request) error { return s.setTTL(r, storeapi.TTL{}) }
 
 func expire(unit int64) func(*session, *request) error {
 	return func(s *session, r *request) error {
@@ -65,6 +65,6 @@ func expire(unit int64) func(*session, *request) error {
 			r.args = r.args[:1]
 			return s.delete(r)
 		}
-		return s.setLife(r, storeapi.Life{For: length})
+		return s.setTTL(r, storeapi.TTL{For: length})
 	}
 }

@@ -65,7 +65,7 @@ func (*Page) Code(codes service.Inspector, r *http.Request) (*Code, error) {
 		return nil, artifact.Refuse(artifact.Invalid, "skip must be a count, not %.40q", r.URL.Query().Get("skip"))
 	}
 	return service.Inspect(codes, func(v storeapi.View) (*Code, error) {
-		state, total, err := v.Excerpt(hash, int(skip), variantPage)
+		state, total, err := v.StatePage(hash, int(skip), variantPage)
 		if err != nil {
 			return nil, err
 		}

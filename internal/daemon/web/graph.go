@@ -64,7 +64,7 @@ func label(v storeapi.View, code artifact.Digest) string {
 // dependencies returns the boxes on which a box depends.
 func dependencies(v storeapi.View, b *box) (boxes []box) {
 	code, _ := artifact.ParseDigest(b.To)
-	state, _, err := v.Excerpt(code, 0, maxSampled)
+	state, _, err := v.StatePage(code, 0, maxSampled)
 	if b.Kind != artifact.OnCode || err != nil {
 		return nil
 	}

@@ -39,7 +39,7 @@ func (*Page) List(codes service.Inspector, r *http.Request) (List, error) {
 				list.Next = last
 				break
 			}
-			state, total, err := v.Excerpt(code, 0, 1)
+			state, total, err := v.StatePage(code, 0, 1)
 			if err != nil {
 				return list, err
 			}

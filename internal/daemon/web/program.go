@@ -90,7 +90,7 @@ func stateOfEntry(v storeapi.View, id artifact.Digest) (*artifact.State, error) 
 	if err != nil {
 		return nil, err
 	}
-	state, _, err := v.Excerpt(record.Code, 0, 0)
+	state, _, err := v.StatePage(record.Code, 0, 0)
 	if err == nil {
 		state.Entries = []artifact.Record{record}
 	}

@@ -28,7 +28,7 @@ var commands = [...][]Command{
 		&PutObject{},
 		&DeleteObject{},
 		&SetObject{},
-		&SetLife{},
+		&SetTTL{},
 		&DeleteObjects{},
 		&Publish{},
 		&Reset{},
@@ -128,26 +128,26 @@ type Expire struct {
 func (*Expire) name() string                        { return "expire" }
 func (c *Expire) apply(tx storeapi.Tx) (any, error) { return tx.Expire(c.Age, 0) }
 
-// SetObject points a key at a blob if the conditions in its Terms hold. Its value is whether they did.
+// SetObject points a key at a blob if the conditions in its SetOptions hold. Its value is whether they did.
 type SetObject struct {
 	storeapi.ObjectKey
-	storeapi.Terms
+	storeapi.SetOptions
 	Blob artifact.Blob `json:"blob"`
 }
 
 func (*SetObject) name() string { return "set" }
 func (c *SetObject) apply(tx storeapi.Tx) (any, error) {
-	return tx.SetObject(c.ObjectKey, c.Blob, c.Terms)
+	return tx.SetObject(c.ObjectKey, c.Blob, c.SetOptions)
 }
 
-// SetLife changes when an object expires. Its value is whether it did.
-type SetLife struct {
+// SetTTL changes when an object expires. Its value is whether it did.
+type SetTTL struct {
 	storeapi.ObjectKey
-	Life storeapi.Life `json:"life"`
+	TTL storeapi.TTL `json:"life"`
 }
 
-func (*SetLife) name() string                        { return "set-life" }
-func (c *SetLife) apply(tx storeapi.Tx) (any, error) { return tx.SetLife(c.ObjectKey, c.Life) }
+func (*SetTTL) name() string                        { return "set-life" }
+func (c *SetTTL) apply(tx storeapi.Tx) (any, error) { return tx.SetTTL(c.ObjectKey, c.TTL) }
 
 // DeleteObjects removes several objects at once. Its value is how many there were.
 type DeleteObjects struct {

@@ -37,15 +37,15 @@ type Object struct {
 	HeldUntil int64 // the same; it is not evicted before then
 }
 
-// Terms qualify the write of an object.
-type Terms struct {
+// SetOptions qualify the write of an object.
+type SetOptions struct {
 	IfAbsent  bool `json:"if_absent,omitempty"`
 	IfPresent bool `json:"if_present,omitempty"`
-	Life      Life `json:"life,omitzero"`
+	TTL       TTL  `json:"life,omitzero"`
 }
 
-// A Life says when an object expires. The zero value means never.
-type Life struct {
+// A TTL says when an object expires. The zero value means never.
+type TTL struct {
 	For   int64 `json:"for,omitempty"`   // milliseconds from the time of the change
 	Until int64 `json:"until,omitempty"` // Unix milliseconds
 	Keep  bool  `json:"keep,omitempty"`  // as the object that is there

@@ -45,9 +45,9 @@ type View interface {
 	NamesOf(code artifact.Digest) []string
 	// Codes yields, in order, the hashes after the given one that start with some lower-case hexadecimal digits.
 	Codes(digits string, after artifact.Digest) iter.Seq[artifact.Digest]
-	// Excerpt is like [View.State] with up to limit entries, newest first, after
+	// StatePage is like [View.State] with up to limit entries, newest first, after
 	// skipping some. It also counts all the valid entries.
-	Excerpt(code artifact.Digest, skip, limit int) (_ *artifact.State, total int, _ error)
+	StatePage(code artifact.Digest, skip, limit int) (_ *artifact.State, total int, _ error)
 
 	// Blob returns the blob with the given digest.
 	Blob(digest artifact.Digest) (artifact.Blob, error)
@@ -90,10 +90,10 @@ type Tx interface {
 	// PutObject points key at a blob. The key must have passed its Check.
 	PutObject(key ObjectKey, blob artifact.Blob) error
 	// SetObject is [Tx.PutObject] on terms. It reports whether they were met.
-	SetObject(key ObjectKey, blob artifact.Blob, terms Terms) (bool, error)
-	// SetLife changes when an object expires. It reports false if there is no
+	SetObject(key ObjectKey, blob artifact.Blob, terms SetOptions) (bool, error)
+	// SetTTL changes when an object expires. It reports false if there is no
 	// object, or if it is told to keep for ever one that it already would.
-	SetLife(key ObjectKey, life Life) (bool, error)
+	SetTTL(key ObjectKey, life TTL) (bool, error)
 	// DeleteObject removes the object under key.
 	DeleteObject(key ObjectKey) error
 	// DeleteObjects removes the objects under keys, and counts those that had not expired.

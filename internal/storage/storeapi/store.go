@@ -53,12 +53,12 @@ type Store interface {
 	OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err error)
 	// HasCopy reports whether this replica has a copy of a blob, without reading a file.
 	HasCopy(digest artifact.Digest) (has bool)
-	// Lacking lists the blobs of which this replica has no copy. The channel is
+	// MissingBlobs lists the blobs of which this replica has no copy. The channel is
 	// closed when there are more.
-	Lacking() ([]artifact.Blob, <-chan struct{}, error)
-	// Mend makes the bytes of r, if they are right, this replica's copy of a blob.
-	Mend(blob artifact.Blob, r io.Reader) error
-	// Repairs counts the damaged copies that [Store.Mend] has replaced since the store was opened.
+	MissingBlobs() ([]artifact.Blob, <-chan struct{}, error)
+	// Repair makes the bytes of r, if they are right, this replica's copy of a blob.
+	Repair(blob artifact.Blob, r io.Reader) error
+	// Repairs counts the damaged copies that [Store.Repair] has replaced since the store was opened.
 	Repairs() int64
 	// Scrub reads every row and hashes every blob. Damage to the database fails the
 	// store; damage to a blob is mended or reported.
@@ -117,8 +117,8 @@ func Is(s Store, condition func(View) bool) bool {
 // Uploads is the part of a store's folder where blobs wait for the change that
 // names them. It needs no lock on the store.
 type Uploads interface {
-	// Room refuses if writing size more bytes would leave the disk nearly full.
-	Room(size int64) error
+	// CheckSpace refuses if writing size more bytes would leave the disk nearly full.
+	CheckSpace(size int64) error
 	// Stage durably adds the bytes of r to an upload. They must have the digest
 	// want, unless that is zero.
 	Stage(upload ID, want artifact.Digest, r io.Reader) (artifact.Blob, error)
@@ -139,7 +139,7 @@ const DatabaseFile = "state.db"
 var ErrDamaged = errors.New("the database is damaged")
 
 // ErrNoCopy is matched when a blob is in the store but this replica has no good
-// copy of it. [Store.Mend] takes one from elsewhere.
+// copy of it. [Store.Repair] takes one from elsewhere.
 var ErrNoCopy = errors.New("no good copy here")
 
 // ErrLost is matched when every member has answered, and none has a good copy of a blob.

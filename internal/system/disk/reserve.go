@@ -40,8 +40,8 @@ func (r *Reserve) Size() int64 {
 	return info.Size()
 }
 
-// Short reports whether the reserve is below its full size because the disk was full.
-func (r *Reserve) Short() bool { return r.short.Load() }
+// Depleted reports whether the reserve is below its full size because the disk was full.
+func (r *Reserve) Depleted() bool { return r.short.Load() }
 
 // Fill brings the reserve to its full size, or else leaves it as it was.
 func (r *Reserve) Fill() (err error) {

@@ -7,5 +7,5 @@ package failpoint
 // Hit marks a place where a test may crash the process or inject an error.
 func Hit(string) error { return nil }
 
-// Removed reports whether a test has taken the named safeguard out.
-func Removed(string) bool { return false }
+// Disabled reports whether a test has taken the named safeguard out.
+func Disabled(string) bool { return false }

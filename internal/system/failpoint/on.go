@@ -45,8 +45,8 @@ func Hit(name string) error {
 	return fmt.Errorf("failpoint %s: %w", name, syscall.ENOSPC)
 }
 
-// Removed reports whether a test has taken the named safeguard out.
-func Removed(name string) bool {
+// Disabled reports whether a test has taken the named safeguard out.
+func Disabled(name string) bool {
 	p := points()[name]
 	return p != nil && p.action == "remove"
 }
