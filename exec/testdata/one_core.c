@@ -2,8 +2,8 @@
 // caller's CPU. The worker gets its turn only after a short run has ended.
 #include <assert.h>
 
-#include "call.h"
 #include "cpu.h"
+#include "graph.h"
 
 void axGoForget(uintptr_t handle) { abort(); }
 

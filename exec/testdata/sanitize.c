@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "call.h"
+#include "graph.h"
 
 typedef int32_t kernel(void *const *, const int64_t *, int64_t, int64_t);
 kernel nest, cross, dominoes, forever, stall, twice, overfill, read_failed, mix;

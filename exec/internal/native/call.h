@@ -9,7 +9,7 @@
 #define AX_CALL_H
 
 #include "object.h"
-#include "run.h"
+#include "program.h"
 
 #pragma GCC visibility push(hidden)
 

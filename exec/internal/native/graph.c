@@ -2,6 +2,8 @@
 // thread walks that list by itself and takes tiles of every task that has some
 // left: first from its own share, which is the same part of each task and so
 // tends to be in its cache, then from the far end of the others' shares.
+#include "graph.h"
+
 #include <string.h>
 
 #include "call.h"
@@ -55,13 +57,6 @@ typedef struct {
 } helper;
 
 static int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
-
-void ax_stop(ax_outcome *outcome, int32_t reason, int32_t task, int32_t status) {
-  int32_t ok = AX_OK;
-  if (!__atomic_compare_exchange_n(&outcome->reason, &ok, reason, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) return;
-  outcome->task = task;
-  outcome->status = status;
-}
 
 static void launch(run *r, int t, int lane, int64_t begin, int64_t end) {
   const ax_program *p = r->program;

@@ -1,6 +1,6 @@
 package native
 
-// #include "run.h"
+// #include "program.h"
 import "C"
 
 import (

@@ -1,6 +1,6 @@
 package native
 
-// #include "run.h"
+// #include "graph.h"
 import "C"
 
 import (

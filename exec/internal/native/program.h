@@ -1,6 +1,6 @@
 // What Go hands to C to run a program once, and what it gets back.
-#ifndef AX_RUN_H
-#define AX_RUN_H
+#ifndef AX_PROGRAM_H
+#define AX_PROGRAM_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -71,13 +71,13 @@ typedef struct {
   ax_outcome *outcome;
 } ax_program;
 
-struct ax_pool;
-
-// Runs the program on this thread and the pool's, and returns when no kernel runs.
-void ax_run(struct ax_pool *pool, const ax_program *program);
-
 // Keeps further kernels from starting. The first reason given is kept.
-void ax_stop(ax_outcome *outcome, int32_t reason, int32_t task, int32_t status);
+static inline void ax_stop(ax_outcome *outcome, int32_t reason, int32_t task, int32_t status) {
+  int32_t ok = AX_OK;
+  if (!__atomic_compare_exchange_n(&outcome->reason, &ok, reason, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) return;
+  outcome->task = task;
+  outcome->status = status;
+}
 
 static inline bool ax_stopped(const ax_outcome *outcome) {
   return __atomic_load_n(&outcome->reason, __ATOMIC_RELAXED) != AX_OK;
