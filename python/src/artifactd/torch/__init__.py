@@ -5,6 +5,12 @@ import artifactd.torch
 artifactd.torch.enable()
 """
 
+# The layers of this package. A module imports only from its own layer and those below it.
+#   _hooks                                 wraps PyTorch's functions, and calls the next layer
+#   _frames, _graphs, _kernels, _fallback  look up and publish one kind of result each
+#   _private                               reads and rebuilds PyTorch's private objects
+#   all others                             keys, descriptions and data, with no private API
+
 from __future__ import annotations
 
 import contextlib
@@ -16,7 +22,8 @@ import torch
 
 from artifactd import _cache, _client, _report
 from artifactd._report import Stats
-from artifactd.torch import _build, _public
+from artifactd.torch import _build, _fallback
+from artifactd.torch._private import releases as _releases
 
 __all__ = ["Stats", "enable", "stats"]
 
@@ -76,9 +83,10 @@ def _check_share(share: float | str) -> float:
 
 
 def _install() -> None:
-    if _build.is_tested():
+    if _releases.is_tested():
         with _sharing.report.tolerating("this build of PyTorch is not like its release"):
-            from artifactd.torch import _hooks  # it imports PyTorch's private modules
+            # Imported late: it needs private modules that an untested release may lack.
+            from artifactd.torch import _hooks
 
             _hooks.install(_sharing)
             return
@@ -86,7 +94,7 @@ def _install() -> None:
         f"PyTorch {torch.__version__} is untested, so only its public cache is shared: "
         "every worker traces and needs a C++ compiler"
     )
-    _public.install(_sharing)
+    _fallback.install(_sharing)
 
 
 def stats() -> Stats:

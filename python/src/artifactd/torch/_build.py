@@ -19,8 +19,6 @@ from artifactd._client import Document
 from artifactd._report import Report
 from artifactd.torch._unguarded import patches
 
-TESTED = ("2.10", "2.14", "2.16")
-
 # Part of every key. Raise it when the meaning of a key or the form of a payload changes.
 _FORMAT = 2
 
@@ -47,15 +45,6 @@ class Sharing:
     verify: float = 0.0
     declared: bool = False
     installed: bool = False
-
-
-def is_tested() -> bool:
-    release = str(torch.__version__).partition("+")[0].split(".")
-    return (
-        sys.platform == "linux"
-        and ".".join(release[:2]) in TESTED
-        and all(part.isdigit() or part.startswith("post") for part in release)
-    )
 
 
 def backend() -> str:

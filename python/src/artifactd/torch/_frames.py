@@ -36,12 +36,8 @@ from artifactd.torch._describe import (
 from artifactd.torch._graphs import Graphs, output_of
 from artifactd.torch._private import entries as graph_entries
 from artifactd.torch._private import keys, ranks, restore, traces
-from artifactd.torch._trace import Frame, Trace, Witness
+from artifactd.torch._trace import Frame, Recording, Trace, Witness, recording_to
 from artifactd.torch._unguarded import class_behaviour
-
-# Runs Dynamo. It takes whether to prepare for sharing, and returns Dynamo's result and a function
-# that gives the trace.
-Tracer = Callable[[bool], tuple[Any, Callable[[], Trace]]]
 
 
 class _Hit(NamedTuple):
@@ -79,7 +75,7 @@ class Frames:
             self._owners[code] = "torch/" + name
         return self._owners[code]
 
-    def compile(self, name: str, frame: Frame, trace: Tracer) -> Any:
+    def compile(self, name: str, frame: Frame, run_dynamo: Callable[[], Any]) -> Any:
         """Return Dynamo's result for a frame."""
         cache, report = self.sharing.cache, self.sharing.report
         assert cache is not None
@@ -88,7 +84,8 @@ class Frames:
         except UnshareableError as reason:
             report.say(f"{name} is traced on every worker: {reason}")
             report.count("misses", "frame")
-            return trace(False)[0]
+            with recording_to(None):
+                return run_dynamo()
         key = digest_of(name, code_digest(frame.origin))
         with contextlib.closing(Search(cache, "torch-frame", key, name, name)) as search:
             hit = search.find(
@@ -102,7 +99,9 @@ class Frames:
                 return hit.result
             began = time.monotonic() - self._graphs.seconds
             machine, collectives = _build.machine(), ranks.collectives_run()
-            result, harvest = trace(True)
+            recording = Recording()
+            with recording_to(recording):
+                result = run_dynamo()
             seconds = time.monotonic() - self._graphs.seconds - began
             try:
                 if _build.machine() != machine:  # the guards do not say which GPU it is for
@@ -111,10 +110,10 @@ class Frames:
                     raise UnshareableError("its compile ran a collective")
                 if hit is not None:
                     stored = hit.artifact.notes["fingerprint"]
-                    fresh = _fingerprint(guards, harvest())
+                    fresh = _fingerprint(guards, recording.result())
                     _verify.compare(self.sharing, "frame", name, stored, fresh)
                 elif search.publishes:
-                    _publish(search, frame, guards, harvest(), seconds)
+                    _publish(search, frame, guards, recording.result(), seconds)
                     report.count("published", "frame")
             except UnshareableError as reason:
                 report.say(f"{name} is traced on every worker: {reason}")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import threading
 import types
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from artifactd.torch._describe import UnshareableError
@@ -88,12 +90,27 @@ class Recording:
         default_factory=lambda: UnshareableError("Dynamo gave up on it")
     )
 
+    def result(self) -> Trace:
+        if isinstance(self.trace, Exception):
+            raise self.trace
+        return self.trace
+
 
 class _Context(threading.local):
     recording: Recording | None = None
 
 
 context = _Context()
+
+
+@contextlib.contextmanager
+def recording_to(recording: Recording | None) -> Iterator[None]:
+    """Have this thread's hooks write to `recording`, or to nothing."""
+    outer, context.recording = context.recording, recording
+    try:
+        yield
+    finally:
+        context.recording = outer
 
 
 def note(**facts: Any) -> None:

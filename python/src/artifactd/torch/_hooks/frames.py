@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from artifactd.torch._frames import Frames
 from artifactd.torch._graphs import Graphs
 from artifactd.torch._hooks.wrap import Hooks
 from artifactd.torch._private.modules import convert_frame, resume_cache
-from artifactd.torch._trace import Frame, Recording, Trace, context
+from artifactd.torch._trace import Frame
 
 
 def add(hooks: Hooks, frames: Frames, graphs: Graphs) -> None:
@@ -25,22 +24,6 @@ def add(hooks: Hooks, frames: Frames, graphs: Graphs) -> None:
         resumed = resume_cache.generated_code_metadata.get(code)
         scopes = call["globals"], call["locals"], call["builtins"]
         frame = Frame(code, resumed.code if resumed else code, *scopes, call)
-
-        def trace(shared: bool) -> tuple[Any, Callable[[], Trace]]:
-            recording, outer = Recording(), context.recording
-            context.recording = recording if shared else None
-            try:
-                result = original(*args, **kwargs)
-            finally:
-                context.recording = outer
-
-            def harvest() -> Trace:
-                if isinstance(recording.trace, Exception):
-                    raise recording.trace
-                return recording.trace
-
-            return result, harvest
-
         limited, _limit = convert_frame.exceeds_recompile_limit(
             call["cache_size"], call["compile_id"]
         )
@@ -49,4 +32,4 @@ def add(hooks: Hooks, frames: Frames, graphs: Graphs) -> None:
         with graphs.for_function(name):
             if limited or call["export"] or not wanted or frames.sharing.cache is None:
                 return original(*args, **kwargs)
-            return frames.compile(name, frame, trace)
+            return frames.compile(name, frame, lambda: original(*args, **kwargs))

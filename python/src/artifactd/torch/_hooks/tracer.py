@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from artifactd.torch._hooks.wrap import Hooks
+from artifactd.torch._private import releases
 from artifactd.torch._private.modules import (
     base_guards,
     convert_frame,
@@ -20,7 +21,7 @@ from artifactd.torch._private.modules import (
     variables,
 )
 from artifactd.torch._private.traces import ASPECTS, read_trace
-from artifactd.torch._trace import Witness, context, note
+from artifactd.torch._trace import Witness, context, note, recording_to
 
 
 def _witness(source: Any, aspect: str, detail: Any = None) -> None:
@@ -66,9 +67,8 @@ def add(hooks: Hooks) -> None:
         return original(owner, tracer, name)
 
     modules = variables.PythonModuleVariable
-    getter = "var_getattr" if "var_getattr" in vars(modules) else "tp_getattro_impl"
     hooks.around(modules, "call_obj_hasattr")(ask)
-    hooks.around(modules, getter)(ask)
+    hooks.around(modules, releases.getattr_method(modules))(ask)
 
     @hooks.around(symbolic_convert.InstructionTranslatorBase, "load_builtin_from_argval")
     def _(original: Any, tracer: Any, name: str) -> Any:
@@ -109,12 +109,9 @@ def add(hooks: Hooks) -> None:
 
     @hooks.around(resume_cache, "lookup")
     def _(original: Any, cls: Any, code: types.CodeType, line: int, *key: Any) -> Any:
-        recording, context.recording = context.recording, None  # it calls itself
-        try:
+        with recording_to(None):  # it calls itself, and only the outermost call is recorded
             resume = original(cls, code, line, *key)
-        finally:
-            context.recording = recording
-        if recording is not None:
+        if (recording := context.recording) is not None:
             recording.resumes.append((resume, (code, line - code.co_firstlineno, key)))
         return resume
 

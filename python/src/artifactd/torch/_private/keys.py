@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from artifactd.torch._describe import Describer, UnshareableError, is_pinned
-from artifactd.torch._private import ranks
+from artifactd.torch._private import ranks, releases
 from artifactd.torch._private.modules import (
     C,
     autograd_cache,
@@ -102,7 +102,7 @@ def of_autograd(graph: Any, inputs: Sequence[object]) -> list[object]:
     That key is taken before the graph's calls have been traced, so it says nothing of code that
     only the graph's text names. Inductor's key is taken after, and its entry is still shared.
     """
-    if getattr(functorch_config, "bypass_autograd_cache_key", dynamo_config.enable_aot_compile):
+    if releases.autograd_key_may_be_random(functorch_config, dynamo_config):
         raise UnshareableError("PyTorch may have given it a random key")
     for operator, _node in _custom_operators(graph):
         raise UnshareableError(f"it calls the custom operator {operator}")

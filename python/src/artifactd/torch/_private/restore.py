@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from artifactd.torch._private import releases
 from artifactd.torch._private.modules import (
     C,
     base_guards,
@@ -97,7 +98,7 @@ def _build_guards(frame: Frame, body: Body) -> Any:
     return guards.CheckFunctionManager(
         frame.code,
         output_graph.OutputGraphCommon(state),
-        frame.arguments.get("cache_entries", frame.arguments["cache_entry"]),
+        releases.cache_entries(frame.arguments),
         frame.arguments["hooks"].guard_fail_fn,
         shape_code_parts=guards.ShapeCodeParts(shapes, shapes, None, True, []),
     ).guard_manager

@@ -15,6 +15,7 @@ from typing import Any
 import sympy
 import torch
 
+from artifactd.torch._private import releases
 from artifactd.torch._private.modules import base_guards, module, symbolic_shapes
 
 # What the text of a fact can name.
@@ -28,9 +29,7 @@ class Shapes:
         context = base_guards.TracingContext.try_get()
         env = context and context.fake_mode and context.fake_mode.shape_env
         self._env: Any = env or symbolic_shapes.ShapeEnv()
-        # A backed symbol has a value already. An unbacked one gets it at run time.
-        name = "backed_var_to_val" if hasattr(self._env, "backed_var_to_val") else "var_to_val"
-        self._values = dict(getattr(self._env, name))
+        self._values = releases.backed_values(self._env)
         used = [
             sorted(symbolic_shapes.free_symbols(value), key=str)
             for value in inputs
@@ -100,7 +99,7 @@ def without_exclusions(env: Any) -> Iterator[None]:
 
     They say what this process has compiled before, and nothing about the graph.
     """
-    exclusions = getattr(env, "exclusion_constraints", [])
+    exclusions = releases.exclusions(env)
     hidden = exclusions.copy()
     exclusions.clear()
     try:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from artifactd.torch._describe import UnshareableError, nested_codes
-from artifactd.torch._private import keys
+from artifactd.torch._private import keys, releases
 from artifactd.torch._private.modules import (
     C,
     base_guards,
@@ -132,8 +132,9 @@ def read_trace(recording: Recording, code: types.CodeType, traced: Any) -> Trace
                 raise UnshareableError(f"it depends on the address of {guard.name}")
             layout = layouts[source]
             checked.append(Witness(source, aspect, (layout["size"], layout["stride"])))
-        elif aspect == "attribute" and "attr" not in keywords:
-            checked.append(Witness(source.base, aspect, source.member))
+        elif aspect == "attribute":
+            owner, attribute = releases.hasattr_subject(source, keywords)
+            checked.append(Witness(owner, aspect, attribute))
         elif aspect != "settings":
             checked.append(Witness(source, aspect, keywords.get("attr")))
         stored.append((source, kind, keywords))
@@ -208,7 +209,7 @@ def _read_global(recording: Recording, name: str, value: Any) -> tuple[str, Any]
             return "resume with closure", resume
     if name.startswith("__compiled_fn"):
         inner = inspect.unwrap(value)
-        if inner is getattr(output_graph, "noop_graph_call", None):
+        if inner is releases.noop_graph(output_graph):
             return "disabled", inner
         for compiled, entry in recording.backends:
             if compiled is inner and entry is not None:
