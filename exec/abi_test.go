@@ -40,7 +40,7 @@ func TestBlockingAwaitsDoNotDeadlock(t *testing.T) {
 		{"nest", []int64{1, native.MaxBlocked}, native.MaxBlocked},
 		{"nest", []int64{2 * native.MaxBlocked, 3}, 6 * native.MaxBlocked}, // wide, but few are blocked at once
 		{"cross", nil, 1},
-		{"dominoes", []int64{200_000}, 1}, // too deep for continuations that recurse
+		{"chain", []int64{200_000}, 1}, // too deep for continuations that recurse
 	} {
 		e := asyncKernel(t, c.kernel, c.dims...).load()
 		for threads := 1; threads <= 2; threads++ {
@@ -84,7 +84,8 @@ func TestAContextCancelsBlockedAwaits(t *testing.T) {
 	for i := range 50 {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*50*time.Microsecond)
 		_, err := e.Run(ctx, rt, nil, exec.RunOptions{})
-		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("got %v", err)
 		}
 	}

@@ -2,7 +2,7 @@ package exec
 
 import "golang.org/x/sys/unix"
 
-// adviseHugePages is only a hint, which a kernel without huge pages refuses.
+// adviseHugePages is only a hint, which a system without huge pages refuses.
 func adviseHugePages(data []byte) {
 	if len(data) < hugePage {
 		return

@@ -14,7 +14,7 @@ import (
 
 const hugePage = 2 << 20
 
-// An arena is scratch memory outside Go's heap, which would grow to twice its size.
+// An arena is scratch memory outside Go's heap, where it would make the heap grow by twice its size.
 type arena struct{ data, mapping []byte }
 
 func newArena(size int64) (arena, error) {
@@ -78,7 +78,7 @@ func (p *arenaPool) put(a arena) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// More runs than CPUs overlap only in a burst, whose memory should not stay.
+	// More runs than CPUs overlap only in a burst, whose arenas are not worth keeping.
 	if len(p.idle) >= runtime.NumCPU() && unmap(a.mapping) == nil {
 		return
 	}

@@ -30,7 +30,7 @@ type Future interface {
 }
 
 // future counts Go's references itself, and holds one of C's while it has any.
-// So a miscount is a panic and never a wild access.
+// So a miscount is a panic and never a use after free.
 type future struct {
 	rt     *Runtime
 	object native.Object
@@ -89,7 +89,7 @@ func (f *future) AndThen(continuation func(error)) {
 }
 
 // Await blocks until the future is complete or ctx ends, and returns the error.
-// A task that waits here gives its place to another.
+// A task that waits here lets another task compute meanwhile.
 func (f *future) Await(ctx context.Context) (err error) {
 	done := make(chan error, 1)
 	f.subscribe(func(err error) { done <- err })
@@ -227,14 +227,15 @@ func (g *Group) Add(token *Token) int {
 // fails with that cause.
 func (rt *Runtime) Execute(ctx context.Context, task func(context.Context) error, after ...Future) *Token {
 	token := rt.NewToken()
-	var claimed atomic.Bool // by the task or by the context
+	var claimed atomic.Bool // set by whichever comes first: the task or the end of ctx
 	stop := context.AfterFunc(ctx, func() {
 		if !claimed.Swap(true) {
 			token.Complete(context.Cause(ctx))
 		}
 	})
 	start := func(err error) {
-		if stop(); claimed.Swap(true) {
+		stop()
+		if claimed.Swap(true) {
 			return
 		}
 		if err == nil {
@@ -254,7 +255,8 @@ func (rt *Runtime) Execute(ctx context.Context, task func(context.Context) error
 		if first == nil {
 			first = err
 		}
-		if pending--; pending == 0 {
+		pending--
+		if pending == 0 {
 			rt.pool.Submit(func() { start(first) })
 		}
 	}

@@ -39,7 +39,8 @@ func TestATokenStartsWithTwoReferencesAndCompletingDropsOne(t *testing.T) {
 	token.Complete(errCause)
 	wantPanic(t, func() { token.Complete(nil) })
 	token.DropRef(2)
-	if wantCause(t, token.Err(), errCause); native.Live() != 1 {
+	wantCause(t, token.Err(), errCause)
+	if native.Live() != 1 {
 		t.Errorf("%d objects are live", native.Live())
 	}
 	token.DropRef(1)
@@ -183,7 +184,8 @@ func TestNoMoreTasksComputeThanThereAreThreads(t *testing.T) {
 				return nil
 			}).DropRef(1)
 		}
-		if rt.Close(); slices.Max(seen) > threads || slices.Min(seen) == 0 {
+		rt.Close()
+		if slices.Max(seen) > threads || slices.Min(seen) == 0 {
 			t.Errorf("with %d threads, the tasks saw %v running", threads, seen)
 		}
 	}

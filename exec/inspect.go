@@ -56,7 +56,8 @@ func Functions(data []byte, target artifact.Target) ([]string, error) {
 	return functions, nil
 }
 
-// isThirdParty reports whether only a worker can tell what a library provides.
+// isThirdParty reports whether a library is not a system library, so that only the
+// worker that loads it can tell which symbols it provides.
 func isThirdParty(library string) bool {
 	name, _, _ := strings.Cut(library, ".")
 	return !slices.Contains([]string{"libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++"}, name) &&

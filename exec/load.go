@@ -32,7 +32,7 @@ type Executable struct {
 	constants [][]byte
 	shapes    shapeCache
 	arenas    arenaPool
-	runs      gate
+	runs      inFlight
 	release   sync.Once
 }
 
@@ -40,7 +40,7 @@ type opener func(artifact.Blob) (*os.File, error)
 
 // Load makes entry ready to run on this machine. It closes the files that open
 // returns. The program and the libraries are hashed. Constants are mapped and
-// only their size is checked, so their files must be sound and must not change
+// only their size is checked, so their files must be intact and must not change
 // while the executable is open; deleting them is fine. A file with the wrong
 // size or hash gives a [DamagedError].
 func Load(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (*Executable, error) {
@@ -50,7 +50,7 @@ func Load(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (*E
 	if err := entry.Target.Fits(artifact.Host()); err != nil {
 		return nil, fmt.Errorf("the entry cannot run here: %w", err)
 	}
-	e := &Executable{heap: native.NewHeap()}
+	e := &Executable{heap: native.NewHeap(), shapes: shapeCache{shapes: map[string]*shape{}}}
 	if err := e.load(entry, open); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -89,7 +89,7 @@ func (e *Executable) load(entry *artifact.Entry, open opener) error {
 		e.kernels = append(e.kernels, address)
 	}
 	if fixed != nil {
-		e.addShape("", fixed)
+		e.shapes.add("", fixed, e.kernels)
 	}
 	return nil
 }
@@ -121,6 +121,7 @@ func (e *Executable) Close() error {
 	return errors.Join(errs...)
 }
 
+// sized opens a blob's file and checks its size.
 func (open opener) sized(blob artifact.Blob) (*os.File, error) {
 	f, err := open(blob)
 	if err != nil {
@@ -180,7 +181,7 @@ func (open opener) mmap(blob artifact.Blob) ([]byte, error) {
 	if blob.Size == 0 {
 		return nil, nil
 	}
-	// Not populated: that saves little, and would make all of an embedding table resident.
+	// No MAP_POPULATE: it saves little time, and would make all of an embedding table resident.
 	data, err := unix.Mmap(int(f.Fd()), 0, int(blob.Size), unix.PROT_READ, unix.MAP_SHARED)
 	if err == nil {
 		adviseHugePages(data)

@@ -15,7 +15,7 @@ import (
 )
 
 func TestInvalidProgramsAreRefusedAtLoad(t *testing.T) {
-	// x -> a -> b -> y, where b rests on a.
+	// x -> a -> b -> y, where the plan stacks b on a.
 	valid := func() *fixture {
 		f, n := newFixture(t), num(4)
 		x, a, b, y := f.input(artifact.Float32, n), f.buffer(num(16)), f.buffer(num(16), 0), f.output(artifact.Float32, n)
@@ -87,7 +87,8 @@ func TestAnOutputIsRefusedExactlyWhenUnorderedTasksConflictInIt(t *testing.T) {
 			for range rapid.IntRange(1, 2).Draw(r, "operands") {
 				u := use{task: i, begin: rapid.IntRange(0, 7).Draw(r, "begin"), write: rapid.Bool().Draw(r, "write")}
 				u.end = rapid.IntRange(u.begin+1, 8).Draw(r, "end")
-				if y.Offset, y.Size = num(int64(u.begin)), num(int64(u.end-u.begin)); u.write {
+				y.Offset, y.Size = num(int64(u.begin)), num(int64(u.end-u.begin))
+				if u.write {
 					task.Writes = append(task.Writes, y)
 				} else {
 					task.Reads = append(task.Reads, y)

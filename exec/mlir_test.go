@@ -88,7 +88,8 @@ func checkMLIRFunction(t *testing.T, library []byte, function string, want []int
 	e, reclaimed := f.load(), native.Reclaimed()
 	for _, threads := range []int{1, 2, 8} {
 		got := artifact.Values[int64](run(t, e, newRuntime(t, threads)).Outputs[0])
-		if got = got[1:][:got[0]]; !slices.Equal(got, want) {
+		got = got[1:][:got[0]]
+		if !slices.Equal(got, want) {
 			t.Errorf("%d threads give %v, want %v", threads, got, want)
 		}
 	}

@@ -16,7 +16,8 @@ const (
 	MaxLibraryBytes = 1 << 30
 )
 
-// maxProgramValues is counted by commas; three bytes of JSON can decode to a whole task.
+// maxProgramValues bounds the memory for decoding, since three bytes of JSON ("{},")
+// can decode to a whole task. Values are counted by their commas.
 const maxProgramValues = 64 * MaxTasks
 
 // ReadProgram reads an entry's program and makes the checks on it that [Load]
@@ -32,7 +33,7 @@ func ReadProgram(entry *artifact.Entry, open artifact.BlobOpener) (*artifact.Pro
 	return program.Program, nil
 }
 
-// readProgram also returns the layout of a program that has only one.
+// readProgram also returns the layout if the program has no symbols, and so only one layout.
 func readProgram(entry *artifact.Entry, open artifact.BlobOpener) (*layout.Program, *layout.Layout, error) {
 	text, err := readBlob(open, entry.Program, MaxProgramBytes)
 	if err != nil {
@@ -58,7 +59,7 @@ func decodeProgram(text []byte) (*artifact.Program, error) {
 		return nil, fmt.Errorf("it has %d values, and the limit is %d", values, maxProgramValues)
 	}
 	program := new(artifact.Program)
-	// A later format may not decode, and then its number is the better message.
+	// A later format may not decode, and then layout.Check gives the better error.
 	if err := json.Unmarshal(text, program); err != nil && program.Format <= artifact.ProgramFormat {
 		return nil, err
 	}

@@ -23,12 +23,12 @@ var (
 type RunOptions struct {
 	Seed    uint64 // for kernels that draw random numbers
 	Profile bool   // fill in [Result.Profile]
-	// MemoryLimit bounds the bytes of the arena and the outputs together. The room
-	// left by the machine, the cgroup and ulimit always does, and 0 sets no other limit.
+	// MemoryLimit bounds the bytes of the arena and the outputs together. 0 means no
+	// bound but the memory that the machine, the cgroup and ulimit leave, which always applies.
 	MemoryLimit int64
 	// Allocate, if set, gives the memory for each output in turn, so that a caller
 	// can reuse or share it. It returns at least size bytes, aligned for any dtype
-	// and apart from the inputs and the other outputs, or nil for new memory.
+	// and overlapping no input or other output, or nil for new memory.
 	Allocate func(size int64) ([]byte, error)
 }
 
@@ -63,7 +63,7 @@ func (e *Executable) Run(ctx context.Context, rt *Runtime, inputs []artifact.Ten
 	result := &Result{Outputs: make([]artifact.Tensor, len(s.Outputs)), ArenaBytes: s.ArenaBytes}
 	var newBytes int64 // of the outputs for which the caller gives no memory
 	for i, port := range s.Outputs {
-		data, err := opts.given(port.Bytes)
+		data, err := opts.outputMemory(port.Bytes)
 		if err != nil {
 			return nil, fmt.Errorf("allocate output %q: %w", e.program.Outputs[i].Name, err)
 		}
@@ -91,11 +91,10 @@ func (e *Executable) Run(ctx context.Context, rt *Runtime, inputs []artifact.Ten
 	if outcome.Reason != native.OK {
 		return nil, e.failure(ctx, outcome)
 	}
-	for i, t := range outcome.Timings {
-		if task := &e.program.Tasks[i]; t.End > 0 {
-			result.Profile = append(result.Profile, artifact.Span{
-				Name: task.Name, Kernel: e.program.Kernels[task.Kernel].Symbol, Start: t.Start, Duration: t.End - t.Start, Thread: t.Thread,
-			})
+	for i, span := range outcome.Spans {
+		if task := &e.program.Tasks[i]; span.Start > 0 {
+			span.Name, span.Kernel = task.Name, e.program.Kernels[task.Kernel].Symbol
+			result.Profile = append(result.Profile, span)
 		}
 	}
 	return result, nil
@@ -106,7 +105,7 @@ func (e *Executable) failure(ctx context.Context, outcome native.Outcome) error 
 		return context.Cause(ctx)
 	}
 	task := &e.program.Tasks[outcome.Task]
-	var text string
+	text := outcome.Reason.Misuse()
 	switch outcome.Reason {
 	case native.TooManyBlocked:
 		return fmt.Errorf("task %q: %w", task.Name, ErrTooManyBlocked)
@@ -115,17 +114,7 @@ func (e *Executable) failure(ctx context.Context, outcome native.Outcome) error 
 		if len(task.Faults) > 0 {
 			text = task.Faults[0]
 		}
-	case native.Stalled:
-		text = "it awaits something that nothing is left to complete"
-	case native.CompletedTwice:
-		text = "it completed a token or value twice"
-	case native.GroupFull:
-		text = "it added more tokens to a group than the group's size"
-	case native.ReadFailedValue:
-		text = "it read the storage of a failed value"
-	case native.ValueTooLarge:
-		text = "it asked for a value that does not fit in memory"
-	default:
+	case native.Fault:
 		text = fmt.Sprintf("it returned %d", outcome.Status)
 		if outcome.Status > 0 && outcome.Status <= len(task.Faults) {
 			text = task.Faults[outcome.Status-1]
@@ -134,17 +123,14 @@ func (e *Executable) failure(ctx context.Context, outcome native.Outcome) error 
 	return fmt.Errorf("%w in task %q: %s", ErrFault, task.Name, text)
 }
 
-// given returns the caller's memory for the next output, or nil.
-func (o *RunOptions) given(size int64) ([]byte, error) {
-	var data []byte
-	if o.Allocate != nil {
-		var err error
-		if data, err = o.Allocate(size); err != nil {
-			return nil, err
-		}
-	}
-	if data == nil || size == 0 {
+// outputMemory returns the caller's memory for the next output, or nil.
+func (o *RunOptions) outputMemory(size int64) ([]byte, error) {
+	if o.Allocate == nil {
 		return nil, nil
+	}
+	data, err := o.Allocate(size)
+	if err != nil || data == nil || size == 0 {
+		return nil, err
 	}
 	if int64(len(data)) < size || !isAligned(data, artifact.Float64.Size()) {
 		return nil, errors.New("the memory given is too small or misaligned")
@@ -157,7 +143,7 @@ func isAligned(data []byte, align int) bool {
 	return uintptr(unsafe.Pointer(unsafe.SliceData(data)))%uintptr(align) == 0
 }
 
-// allocate returns zeroed memory on a cache line, where vector stores are fastest.
+// allocate returns zeroed memory aligned to a cache line, where vector stores are fastest.
 func allocate(size int64) []byte {
 	data := aligned(make([]byte, size+artifact.Alignment), artifact.Alignment)[:size:size]
 	adviseHugePages(data)

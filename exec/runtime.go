@@ -17,7 +17,7 @@ const maxThreads = 1024
 // Threads start when there is work for them, and sleep when there is none.
 type Runtime struct {
 	pool *native.Pool
-	runs gate
+	runs inFlight
 }
 
 // NewRuntime returns a runtime in which up to threads threads compute at once,
@@ -37,28 +37,28 @@ func (rt *Runtime) Close() {
 	rt.pool.Stop()
 }
 
-// A gate lets its owner close after the calls in progress. Unlike an RWMutex, it
-// turns later calls away at once.
-type gate struct {
+// inFlight counts calls in progress, so that close can wait for them. Unlike an
+// RWMutex, it refuses later calls instead of blocking them.
+type inFlight struct {
 	mu     sync.Mutex
 	closed bool
-	inside sync.WaitGroup
+	calls  sync.WaitGroup
 }
 
-func (g *gate) enter() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !g.closed {
-		g.inside.Add(1)
+func (f *inFlight) enter() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.closed {
+		f.calls.Add(1)
 	}
-	return !g.closed
+	return !f.closed
 }
 
-func (g *gate) leave() { g.inside.Done() }
+func (f *inFlight) leave() { f.calls.Done() }
 
-func (g *gate) close() {
-	g.mu.Lock()
-	g.closed = true
-	g.mu.Unlock()
-	g.inside.Wait()
+func (f *inFlight) close() {
+	f.mu.Lock()
+	f.closed = true
+	f.mu.Unlock()
+	f.calls.Wait()
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/artifactd/artifactd/exec/internal/native"
 )
 
-// An executable remembers this many checked shapes, or fewer if they would have
-// more than this many tasks together.
+// An executable caches up to maxShapes checked shapes, or fewer if they would have
+// more than maxShapeTasks tasks together.
 const (
 	maxShapes     = 256
 	maxShapeTasks = 16 * MaxTasks
@@ -35,25 +35,19 @@ func (c *shapeCache) get(key []byte) *shape {
 	return c.shapes[string(key)]
 }
 
-func (c *shapeCache) add(key string, s *shape, room int) {
+func (c *shapeCache) add(key string, l *layout.Layout, kernels []uintptr) *shape {
+	s := &shape{l.Memory, native.NewGraph(l, kernels)}
+	capacity := min(maxShapes, maxShapeTasks/max(len(l.Tasks), 1))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.shapes == nil {
-		c.shapes = make(map[string]*shape)
-	}
-	// A random victim, since a decoder cycles through more lengths than fit.
+	// Evict at random: LRU would always miss when a decoder cycles through more lengths than fit.
 	for old := range c.shapes {
-		if len(c.shapes) < room {
+		if len(c.shapes) < capacity {
 			break
 		}
 		delete(c.shapes, old)
 	}
 	c.shapes[key] = s
-}
-
-func (e *Executable) addShape(key string, l *layout.Layout) *shape {
-	s := &shape{l.Memory, native.NewGraph(l, e.kernels)}
-	e.shapes.add(key, s, min(maxShapes, maxShapeTasks/max(len(l.Tasks), 1)))
 	return s
 }
 
@@ -82,7 +76,7 @@ func (e *Executable) shapeFor(inputs []artifact.Tensor) (*shape, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the program cannot run on inputs %v: %w", inputs, err)
 		}
-		s = e.addShape(string(key), l)
+		s = e.shapes.add(string(key), l, e.kernels)
 	}
 	for i, input := range inputs {
 		if want := s.Inputs[i].Shape; !slices.Equal(input.Shape, want) {

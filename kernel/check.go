@@ -9,8 +9,8 @@ import (
 	"github.com/artifactd/artifactd/artifact/dim"
 )
 
-// Check verifies that every node behind roots is well formed when the symbols
-// have the given values: types agree, shapes agree and no view leaves its argument.
+// Check verifies that every node that roots depend on is well formed when the symbols
+// have the given values: types agree, shapes agree and no view reads outside its argument.
 func Check(symbols []int64, roots ...*Node) error {
 	for _, n := range Order(roots...) {
 		args := make([]artifact.Tensor, len(n.Args))
@@ -26,7 +26,7 @@ func Check(symbols []int64, roots ...*Node) error {
 	return nil
 }
 
-// A call is a node whose expressions have become numbers.
+// A call is a node with its expressions evaluated, its arguments and its result.
 type call struct {
 	*Node
 	args []artifact.Tensor
@@ -54,10 +54,11 @@ func bind(n *Node, args []artifact.Tensor, symbols []int64) (*call, error) {
 func evalAll(exprs []dim.Expr, symbols []int64) ([]int64, bool) {
 	values := make([]int64, len(exprs))
 	for i, e := range exprs {
-		var ok bool
-		if values[i], ok = e.Eval(symbols); !ok {
+		value, ok := e.Eval(symbols)
+		if !ok {
 			return nil, false
 		}
+		values[i] = value
 	}
 	return values, true
 }
@@ -97,28 +98,28 @@ func (c *call) wellFormed(size int64) bool {
 	case Concat:
 		var total int64
 		for _, arg := range c.args {
-			if !oneAxis || arg.DType != c.DType || !sameBut(arg.Shape, out.Shape, c.Axes...) {
+			if !oneAxis || arg.DType != c.DType || !equalExcept(arg.Shape, out.Shape, c.Axes...) {
 				return false
 			}
 			total += arg.Shape[c.Axes[0]]
 		}
 		return total == out.Shape[c.Axes[0]]
 	case Gather:
-		return len(c.args) == 2 && oneAxis && c.indexes(c.args[1]) && sameBut(c.args[1].Shape, out.Shape)
+		return len(c.args) == 2 && oneAxis && c.indexes(c.args[1]) && equalExcept(c.args[1].Shape, out.Shape)
 	case Scatter:
-		return len(c.args) == 3 && oneAxis && c.indexes(c.args[1]) && sameBut(x.Shape, out.Shape) &&
-			c.args[2].DType == c.DType && sameBut(c.args[1].Shape, c.args[2].Shape) && (c.Combine == "" || c.combines())
+		return len(c.args) == 3 && oneAxis && c.indexes(c.args[1]) && equalExcept(x.Shape, out.Shape) &&
+			c.args[2].DType == c.DType && equalExcept(c.args[1].Shape, c.args[2].Shape) && (c.Combine == "" || c.combines())
 	case Reduce:
-		return len(c.args) == 1 && c.combines() && slices.IsSorted(c.Axes) && sameBut(x.Shape, out.Shape, c.Axes...) &&
+		return len(c.args) == 1 && c.combines() && slices.IsSorted(c.Axes) && equalExcept(x.Shape, out.Shape, c.Axes...) &&
 			!slices.ContainsFunc(c.Axes, func(axis int) bool { return axis < 0 || axis >= rank || out.Shape[axis] != 1 })
 	case Scan:
-		return len(c.args) == 1 && rank > 0 && c.combines() && sameBut(x.Shape, out.Shape)
+		return len(c.args) == 1 && rank > 0 && c.combines() && equalExcept(x.Shape, out.Shape)
 	case TopK:
 		return len(c.args) == 1 && rank > 0 && c.DType == artifact.Int64 && (c.Combine == Max || c.Combine == Min) &&
-			sameBut(x.Shape, out.Shape, rank-1) && out.Shape[rank-1] <= x.Shape[rank-1]
+			equalExcept(x.Shape, out.Shape, rank-1) && out.Shape[rank-1] <= x.Shape[rank-1]
 	case MatMul:
 		return len(c.args) == 2 && rank >= 2 && c.DType == artifact.Float32 && c.args[1].DType == c.DType &&
-			sameBut(x.Shape, out.Shape, rank-1) && sameBut(c.args[1].Shape, out.Shape, rank-2) &&
+			equalExcept(x.Shape, out.Shape, rank-1) && equalExcept(c.args[1].Shape, out.Shape, rank-2) &&
 			x.Shape[rank-1] == c.args[1].Shape[rank-2]
 	}
 	return false
@@ -134,7 +135,7 @@ func (c *call) elementwiseWellFormed() bool {
 		if c.Op == Where && i == 0 {
 			want = artifact.Bool
 		}
-		if arg.DType != want || !sameBut(arg.Shape, c.out.Shape) {
+		if arg.DType != want || !equalExcept(arg.Shape, c.out.Shape) {
 			return false
 		}
 	}
@@ -148,7 +149,7 @@ func (c *call) elementwiseWellFormed() bool {
 	case c.Op == Where:
 		return true
 	case operand.IsFloat():
-		return floatUnary(c.Op) != nil || floatBinary(c.Op) != nil
+		return floatUnaries[c.Op] != nil || floatBinary(c.Op) != nil
 	case operand == artifact.Bool:
 		return slices.Contains([]Op{And, Or, Xor, Max, Min}, c.Op)
 	}
@@ -215,8 +216,8 @@ func (c *call) padInBounds() bool {
 	return true
 }
 
-// sameBut reports whether two shapes are equal but for the given axes.
-func sameBut(a, b []int64, axes ...int) bool {
+// equalExcept reports whether two shapes are equal except on the given axes.
+func equalExcept(a, b []int64, axes ...int) bool {
 	if len(a) != len(b) {
 		return false
 	}

@@ -22,7 +22,7 @@ func reduce[N number](c *call, f func(a, b N) N) {
 		into.strides[axis] = 0
 	}
 	var row []N
-	rows(x.Shape, dense(x.Shape), into, func(from, to, n, _, step int64) {
+	forEachRow(x.Shape, dense(x.Shape), into, func(from, to, n, _, step int64) {
 		row = slices.Grow(row[:0], int(n))[:n]
 		load(x, int(from), row)
 		for _, value := range row {

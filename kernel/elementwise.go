@@ -6,8 +6,6 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-func floatUnary(op Op) func(float64) float64 { return floatUnaries[op] }
-
 var floatUnaries = map[Op]func(float64) float64{
 	Neg: func(x float64) float64 { return -x },
 	Abs: math.Abs, Floor: math.Floor, Round: math.RoundToEven, Sqrt: math.Sqrt,
@@ -29,11 +27,11 @@ func arithmetic[N number | uint64](op Op) func(a, b N) N {
 	case Min:
 		return func(a, b N) N { return min(a, b) }
 	case Equal:
-		return func(a, b N) N { return N(truth(a == b)) }
+		return func(a, b N) N { return N(boolToInt(a == b)) }
 	case Less:
-		return func(a, b N) N { return N(truth(a < b)) }
+		return func(a, b N) N { return N(boolToInt(a < b)) }
 	case LessEqual:
-		return func(a, b N) N { return N(truth(a <= b)) }
+		return func(a, b N) N { return N(boolToInt(a <= b)) }
 	}
 	return nil
 }
@@ -111,7 +109,7 @@ func (c *call) elementwise() {
 	case c.Op == Cast && (operand.IsFloat() || c.DType.IsFloat()):
 		apply(c, func(x, _ float64) float64 { return x })
 	case operand.IsFloat() && len(c.args) == 1:
-		f := floatUnary(c.Op)
+		f := floatUnaries[c.Op]
 		apply(c, func(x, _ float64) float64 { return f(x) })
 	case operand.IsFloat():
 		apply(c, floatBinary(c.Op))

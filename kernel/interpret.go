@@ -17,7 +17,7 @@ var ErrIndex = errors.New("an index in the data is out of range")
 // MaxTensorBytes is the largest value that the interpreter allocates.
 const MaxTensorBytes = 16 << 30
 
-// Bindings give values to what a graph leaves open.
+// Bindings give values to a graph's inputs, symbols and random seed.
 type Bindings struct {
 	Inputs  []artifact.Tensor
 	Symbols []int64
@@ -41,7 +41,8 @@ func Interpret(ctx context.Context, with Bindings, roots ...*Node) ([]artifact.T
 		taken := make([]artifact.Tensor, len(nodes))
 		for i, n := range nodes {
 			taken[i] = values[n]
-			if uses[n]--; uses[n] == 0 {
+			uses[n]--
+			if uses[n] == 0 {
 				delete(values, n)
 			}
 		}
@@ -81,7 +82,8 @@ func (c *call) run(with Bindings) error {
 	if err := memory.Check(size + c.workingBytes()); err != nil {
 		return fmt.Errorf("computing %v: %w", c.out, err)
 	}
-	if c.out.Data = make([]byte, size); size == 0 {
+	c.out.Data = make([]byte, size)
+	if size == 0 {
 		return nil
 	}
 	switch c.Op {

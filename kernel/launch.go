@@ -96,8 +96,8 @@ func (s *Spec) BroadcastGroups() [][]int {
 }
 
 // MapSize returns how many elements a kernel computes when the symbols have these
-// values; with none, it is not launched. An error says why no kernel applies:
-// a chunk does not divide evenly, the inputs of a group do not come to one size,
+// values; if that is 0, it is not launched. An error says why no kernel applies:
+// a chunk does not divide evenly, the inputs of a group do not broadcast to one size,
 // or random numbers would be broadcast.
 func (s *Spec) MapSize(symbols []int64) (int64, error) {
 	for i, chunk := range s.Chunks() {

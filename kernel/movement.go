@@ -28,9 +28,9 @@ func (l layout) at(position []int64) layout {
 	return l
 }
 
-// rows calls visit for each run along the last axis of shape, with where it
+// forEachRow calls visit for each run along the last axis of shape, with where it
 // starts in two layouts, its length and its step in each.
-func rows(shape []int64, a, b layout, visit func(atA, atB, n, stepA, stepB int64)) {
+func forEachRow(shape []int64, a, b layout, visit func(atA, atB, n, stepA, stepB int64)) {
 	var walk func(axis int, atA, atB int64)
 	walk = func(axis int, atA, atB int64) {
 		if axis == len(shape)-1 {
@@ -52,13 +52,13 @@ func rows(shape []int64, a, b layout, visit func(atA, atB, n, stepA, stepB int64
 func move(shape []int64, to artifact.Tensor, toAt layout, from artifact.Tensor, fromAt layout) {
 	switch to.DType.Size() {
 	case 1:
-		rows(shape, toAt, fromAt, mover[uint8](to, from))
+		forEachRow(shape, toAt, fromAt, mover[uint8](to, from))
 	case 2:
-		rows(shape, toAt, fromAt, mover[uint16](to, from))
+		forEachRow(shape, toAt, fromAt, mover[uint16](to, from))
 	case 4:
-		rows(shape, toAt, fromAt, mover[uint32](to, from))
+		forEachRow(shape, toAt, fromAt, mover[uint32](to, from))
 	default:
-		rows(shape, toAt, fromAt, mover[uint64](to, from))
+		forEachRow(shape, toAt, fromAt, mover[uint64](to, from))
 	}
 }
 
@@ -106,15 +106,15 @@ func (c *call) concat() {
 	}
 }
 
-// addressed calls visit with the position of each index in the second argument,
+// forEachIndex calls visit with the position of each index in the second argument,
 // and the position in the first that it addresses.
-func (c *call) addressed(visit func(i, target int64)) error {
+func (c *call) forEachIndex(visit func(i, target int64)) error {
 	axis, indexes := c.Axes[0], artifact.Values[int64](c.args[1])
 	size, others := c.args[0].Shape[axis], dense(c.args[0].Shape)
 	stride := others.strides[axis]
 	others.strides[axis] = 0
 	var err error
-	rows(c.args[1].Shape, dense(c.args[1].Shape), others, func(at, base, n, _, step int64) {
+	forEachRow(c.args[1].Shape, dense(c.args[1].Shape), others, func(at, base, n, _, step int64) {
 		for i := range n {
 			index := indexes[at+i]
 			if index < -size || index >= size {
@@ -129,7 +129,7 @@ func (c *call) addressed(visit func(i, target int64)) error {
 
 func (c *call) gather() error {
 	size := int64(c.DType.Size())
-	return c.addressed(func(i, source int64) {
+	return c.forEachIndex(func(i, source int64) {
 		copy(c.out.Data[i*size:(i+1)*size], c.args[0].Data[source*size:])
 	})
 }
@@ -139,7 +139,7 @@ func (c *call) scatter() error {
 	switch {
 	case c.Combine == "":
 		size := int64(c.DType.Size())
-		return c.addressed(func(i, target int64) {
+		return c.forEachIndex(func(i, target int64) {
 			copy(c.out.Data[target*size:(target+1)*size], c.args[2].Data[i*size:])
 		})
 	case c.DType.IsFloat():
@@ -150,7 +150,7 @@ func (c *call) scatter() error {
 
 func merge[N number](c *call, f func(a, b N) N) error {
 	updates, value := all[N](c.args[2]), make([]N, 1)
-	return c.addressed(func(i, target int64) {
+	return c.forEachIndex(func(i, target int64) {
 		load(c.out, int(target), value)
 		value[0] = f(value[0], updates[i])
 		store(c.out, int(target), value)

@@ -35,7 +35,7 @@ func Order(roots ...*Node) []*Node {
 	return OrderUntil(func(*Node) bool { return false }, roots...)
 }
 
-// OrderUntil is like [Order], but does not look behind a node for which stop is true.
+// OrderUntil is like [Order], but does not visit the arguments of a node for which stop is true.
 func OrderUntil(stop func(*Node) bool, roots ...*Node) []*Node {
 	var order []*Node
 	seen := map[*Node]bool{}
@@ -86,7 +86,7 @@ func (n *Node) String() string {
 	return b.String()
 }
 
-// Dump gives the graph behind roots as text, one node to a line.
+// Dump gives the graph that computes roots as text, one node to a line.
 func Dump(roots ...*Node) string {
 	var b strings.Builder
 	number := map[*Node]int{}

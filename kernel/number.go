@@ -9,7 +9,7 @@ import (
 )
 
 // The interpreter computes in float64 and int64, and rounds or wraps when it
-// stores. A uint64 travels as the int64 with the same bits.
+// stores. A uint64 is held as the int64 with the same bits.
 
 type number interface{ int64 | float64 }
 
@@ -71,7 +71,7 @@ func storeInts(t artifact.Tensor, at int, values []int64) {
 	switch {
 	case t.DType == artifact.Bool:
 		for i, v := range values {
-			t.Data[at+i] = byte(truth(v != 0))
+			t.Data[at+i] = byte(boolToInt(v != 0))
 		}
 	case t.DType.Size() == 1:
 		convert(t.Data[at:], values)
@@ -110,7 +110,7 @@ func storeFloats(t artifact.Tensor, at int, values []float64) {
 func truncate(v float64, to artifact.DType) int64 {
 	switch {
 	case to == artifact.Bool:
-		return truth(v != 0)
+		return boolToInt(v != 0)
 	case math.IsNaN(v):
 		return 0
 	case to == artifact.Uint64 && v >= 1<<64:
@@ -134,7 +134,7 @@ func bfloat16(v float32) uint16 {
 	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
 }
 
-func truth(b bool) int64 {
+func boolToInt(b bool) int64 {
 	if b {
 		return 1
 	}

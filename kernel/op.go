@@ -41,7 +41,7 @@ const (
 	Add        Op = "add"
 	Sub        Op = "sub"
 	Mul        Op = "mul"
-	Div        Op = "div" // integers truncate; an integer over 0 is 0
+	Div        Op = "div" // integers truncate; an integer divided by 0 is 0
 	Rem        Op = "rem" // takes the dividend's sign; an integer's remainder by 0 is 0
 	Pow        Op = "pow"
 	Max        Op = "max" // NaN if either is
@@ -49,7 +49,7 @@ const (
 	And        Op = "and" // bitwise
 	Or         Op = "or"
 	Xor        Op = "xor"
-	ShiftLeft  Op = "shl" // unsigned; 0 from 64 places on
+	ShiftLeft  Op = "shl" // unsigned; 0 for a shift of 64 or more
 	ShiftRight Op = "shr"
 	Equal      Op = "equal"
 	Less       Op = "less"
@@ -71,9 +71,9 @@ const (
 	Pad Op = "pad"
 	// Concat joins its arguments along Axes[0].
 	Concat Op = "concat"
-	// Gather reads its first argument at the result's position, but for
-	// Axes[0], where the second, of int64 in the result's shape, gives the
-	// index. A negative index counts from the end; one out of range is [ErrIndex].
+	// Gather reads its first argument at the result's position, except that the
+	// index along Axes[0] comes from the second, which is int64 and has the result's
+	// shape. A negative index counts from the end; one out of range is [ErrIndex].
 	Gather Op = "gather"
 	// Scatter is the reverse: in a copy of the first argument, the third is
 	// stored where the second says, in order, and merged by Combine if that is set.
@@ -99,7 +99,7 @@ const (
 // any other.
 func (op Op) Arity() int {
 	switch {
-	case op == Cast, floatUnary(op) != nil:
+	case op == Cast, floatUnaries[op] != nil:
 		return 1
 	case op == Where:
 		return 3

@@ -12,7 +12,7 @@ import (
 	"github.com/artifactd/artifactd/artifact/dim"
 )
 
-// A Spec is a KernelSpec: one fusion group, independent of any device, with
+// A Spec is one fusion group, independent of any device, with
 // the kernels that have been compiled for it. It is safe for concurrent use.
 type Spec struct {
 	key     artifact.Digest
@@ -25,7 +25,7 @@ type Spec struct {
 	kernels map[string]*compilation
 }
 
-// NewSpec describes the graph behind root. Its [Input] nodes must be numbered
+// NewSpec describes the graph that computes root. Its [Input] nodes must be numbered
 // from 0 without gaps.
 func NewSpec(root *Node) (*Spec, error) {
 	s := &Spec{key: artifact.Sum([]byte(Dump(root))), root: root, kernels: map[string]*compilation{}}
@@ -104,7 +104,7 @@ type compilation struct {
 
 // Kernel returns the kernel for args, and calls compile if there is none.
 // Callers that miss together wait for one compile, and all get its result. A
-// failure is not kept.
+// failure is not cached.
 func (s *Spec) Kernel(ctx context.Context, args ArgSpec, compile func() (*Compiled, error)) (*Compiled, error) {
 	key := fmt.Sprintf("%q%v%v", args.Device, args.Tensors, args.Sizes)
 	s.mu.Lock()
@@ -130,7 +130,7 @@ func (s *Spec) Kernel(ctx context.Context, args ArgSpec, compile func() (*Compil
 		}
 		close(c.done)
 	}()
-	c.err = errors.New("the kernel's compile panicked") // unless it returns
+	c.err = errors.New("the kernel's compile panicked") // overwritten if compile returns
 	c.kernel, c.err = compile()
 	return c.kernel, c.err
 }

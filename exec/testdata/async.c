@@ -72,7 +72,7 @@ KERNEL(cross) {
 }
 
 // Completes the first of dims[0] tokens, each of which continues with the next.
-KERNEL(dominoes) {
+KERNEL(chain) {
   void *first = mlirAsyncRuntimeCreateToken(), *last = first;
   for (int64_t i = 1; i < dims[0]; i++) {
     void *next = mlirAsyncRuntimeCreateToken();
@@ -83,7 +83,7 @@ KERNEL(dominoes) {
   mlirAsyncRuntimeAwaitTokenAndExecute(last, args[0], (resume *)count);
   mlirAsyncRuntimeDropRef(last, 1);
   mlirAsyncRuntimeEmplaceToken(first);
-  return 0; // before the last has fallen
+  return 0; // before the last token is complete
 }
 
 KERNEL(forever) {

@@ -72,7 +72,7 @@ KERNEL(nap) {
   return 0;
 }
 
-// Sets flags[0] and waits for flags[1]. From then on each launch naps, until two
+// Sets flags[0] and waits for flags[1]. From then on each launch sleeps, until two
 // threads have run one; that sets flags[2].
 KERNEL(await_company) {
   static _Thread_local char me;

@@ -1,22 +1,22 @@
-// Takes the place of cpu.c, and plays a system that has put a worker on its
+// Takes the place of cpu.c, and simulates a system that has put a worker on its
 // caller's CPU. The worker gets its turn only after a short run has ended.
 #include <assert.h>
 
 #include "cpu.h"
 #include "graph.h"
 
-void axGoForget(uintptr_t handle) { abort(); }
+void axGoDeleteHandle(uintptr_t handle) { abort(); }
 
 static atomic_bool workers_turn, worker_moved;
 
 int ax_cpu(void) { return 0; }
 
-void ax_begin_nudge(ax_nudge *nudge, pthread_t thread, const atomic_int *cpus, int count) {
+void ax_avoid_cpus(ax_affinity *affinity, pthread_t thread, const atomic_int *cpus, int count) {
   if (pthread_equal(thread, pthread_self()) && cpus[0] == 0) worker_moved = true;
 }
 
 // A worker calls this as soon as it wakes.
-void ax_end_nudge(ax_nudge *nudge) {
+void ax_restore_affinity(ax_affinity *affinity) {
   while (!workers_turn) sched_yield();
 }
 

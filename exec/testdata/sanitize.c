@@ -6,9 +6,9 @@
 #include "graph.h"
 
 typedef int32_t kernel(void *const *, const int64_t *, int64_t, int64_t);
-kernel nest, cross, dominoes, forever, stall, twice, overfill, read_failed, mix;
+kernel nest, cross, chain, forever, stall, twice, overfill, read_failed, mix;
 
-void axGoForget(uintptr_t handle) { abort(); }
+void axGoDeleteHandle(uintptr_t handle) { abort(); }
 
 static ax_pool *pool;
 
@@ -32,24 +32,24 @@ static void expect(int reason, kernel *k, int64_t first, int64_t second) {
 }
 
 // Task i writes row i+3 from the rows of tasks i-2 and i-3, so neighbours overlap.
-static void run_braid(int tiles) {
+static void run_overlapping_tasks(int tiles) {
   enum { TASKS = 12 };
   uint32_t rows[TASKS + 3][64] = {0};
   uintptr_t base = (uintptr_t)rows;
   ax_task tasks[TASKS];
   ax_operand operands[TASKS][3] = {0};
   int64_t dims[TASKS][3] = {0};
-  int32_t followers[TASKS][2];
+  int32_t successors[TASKS][2];
   for (int i = 0; i < TASKS; i++) {
     for (int k = 0; k < 3; k++) operands[i][k].offset = (i + k + k / 2) * sizeof rows[0];
     dims[i][0] = tiles;
-    followers[i][0] = i + 2;
-    followers[i][1] = i + 3;
-    tasks[i] = (ax_task){.kernel = (uintptr_t)mix, .tiles = tiles, .waits = (i >= 2) + (i >= 3), .operands = {3 * i, 3},
-                         .dims = {3 * i, 2}, .followers = {2 * i, (i + 2 < TASKS) + (i + 3 < TASKS)}};
+    successors[i][0] = i + 2;
+    successors[i][1] = i + 3;
+    tasks[i] = (ax_task){.kernel = (uintptr_t)mix, .tiles = tiles, .predecessors = (i >= 2) + (i >= 3), .operands = {3 * i, 3},
+                         .dims = {3 * i, 2}, .successors = {2 * i, (i + 2 < TASKS) + (i + 3 < TASKS)}};
   }
   ax_run(pool, &(ax_program){.tasks = tasks, .operands = (ax_operand *)operands, .dims = (int64_t *)dims,
-                             .followers = (int32_t *)followers, .task_count = TASKS, .operand_count = 3 * TASKS,
+                             .successors = (int32_t *)successors, .task_count = TASKS, .operand_count = 3 * TASKS,
                              .dim_count = 3 * TASKS, .bases = &base, .timings = (ax_timing[TASKS]){0},
                              .outcome = &(ax_outcome){0}});
 }
@@ -58,25 +58,25 @@ static void *call_everything(void *unused) {
   for (int round = 0; round < 8; round++) {
     expect(AX_OK, nest, 8, 4);
     expect(AX_OK, cross, 0, 0);
-    expect(AX_OK, dominoes, 100, 0);
+    expect(AX_OK, chain, 100, 0);
     expect(AX_CANCELED, forever, 0, 0);
     expect(AX_STALLED, stall, 0, 0);
     expect(AX_COMPLETED_TWICE, twice, 0, 0);
     expect(AX_GROUP_FULL, overfill, 0, 0);
     expect(AX_READ_FAILED_VALUE, read_failed, 0, 0);
-    for (int tiles = 1; tiles <= 64; tiles *= 2) run_braid(tiles);
+    for (int tiles = 1; tiles <= 64; tiles *= 2) run_overlapping_tasks(tiles);
   }
   return NULL;
 }
 
 int main(void) {
-  for (int seats = 1; seats <= 4; seats++) {
-    pool = ax_pool_new(seats);
+  for (int slots = 1; slots <= 4; slots++) {
+    pool = ax_pool_new(slots);
     pthread_t other;
     pthread_create(&other, NULL, call_everything, NULL);
     call_everything(NULL);
     pthread_join(other, NULL);
-    call_everything(NULL); // alone, so that workers have seats to help from
+    call_everything(NULL); // from one thread, so that slots are free for workers
     ax_pool_free(pool);
     ax_heap_release(1);
     assert(ax_live() == 0);

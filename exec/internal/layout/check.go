@@ -20,9 +20,9 @@ var conventions = []artifact.Convention{artifact.Tiled, artifact.MLIR, artifact.
 // A Program has passed the checks that hold for every shape.
 type Program struct {
 	*artifact.Program
-	constants []artifact.Blob
-	stacking  planner.Stacking
-	followers [][]int
+	constants  []artifact.Blob
+	stacking   planner.Stacking
+	successors [][]int
 }
 
 // Check makes the checks that do not depend on sizes.
@@ -30,7 +30,7 @@ func Check(entry *artifact.Entry, program *artifact.Program) (*Program, error) {
 	if program.Format != artifact.ProgramFormat {
 		return nil, fmt.Errorf("program format %d is unknown; this build reads format %d", program.Format, artifact.ProgramFormat)
 	}
-	p := &Program{Program: program, constants: entry.Constants, followers: make([][]int, len(program.Tasks))}
+	p := &Program{Program: program, constants: entry.Constants, successors: make([][]int, len(program.Tasks))}
 	for i, s := range p.Symbols {
 		if !inRange(s.Input, len(p.Inputs)) || !inRange(s.Axis, len(p.Inputs[s.Input].Shape)) {
 			return nil, fmt.Errorf("symbol s%d is axis %d of input %d, which does not exist", i, s.Axis, s.Input)
@@ -77,7 +77,7 @@ func (p *Program) checkTask(i int) error {
 		if !inRange(earlier, i) {
 			return fmt.Errorf("it comes after task %d, which is not an earlier task", earlier)
 		}
-		p.followers[earlier] = append(p.followers[earlier], i)
+		p.successors[earlier] = append(p.successors[earlier], i)
 	}
 	for _, operand := range slices.Concat(task.Reads, task.Writes) {
 		if !inRange(operand.Index, p.count(operand.Space)) {

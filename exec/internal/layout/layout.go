@@ -30,15 +30,15 @@ type Port struct {
 	Bytes int64
 }
 
-// A Task is an [artifact.Task] in numbers.
+// A Task is an [artifact.Task] with its expressions evaluated.
 type Task struct {
-	Kernel     int
-	Convention artifact.Convention
-	Tiles      int64
-	Dims       []int64
-	Operands   []Range // the reads, then the writes
-	Waits      int     // how often it is among other tasks' Followers
-	Followers  []int
+	Kernel       int
+	Convention   artifact.Convention
+	Tiles        int64
+	Dims         []int64
+	Operands     []Range // the reads, then the writes
+	Predecessors int     // how many times other tasks list it in Successors
+	Successors   []int
 }
 
 // A Range is some bytes of a region.
@@ -72,7 +72,8 @@ func (p *Program) Resolve(symbols []int64) (*Layout, error) {
 		return nil, r.err
 	}
 	var err error
-	if r.offsets, r.out.ArenaBytes, err = p.stacking.Resolve(r.sizes, artifact.Alignment); err != nil {
+	r.offsets, r.out.ArenaBytes, err = p.stacking.Resolve(r.sizes, artifact.Alignment)
+	if err != nil {
 		return nil, err
 	}
 	r.out.TotalBytes = r.out.ArenaBytes
@@ -84,7 +85,8 @@ func (p *Program) Resolve(symbols []int64) (*Layout, error) {
 	}
 	r.out.Tasks = make([]Task, len(p.Tasks))
 	for i := range p.Tasks {
-		if r.out.Tasks[i] = r.task(i); r.err != nil {
+		r.out.Tasks[i] = r.task(i)
+		if r.err != nil {
 			return nil, fmt.Errorf("task %d (%q): %w", i, p.Tasks[i].Name, r.err)
 		}
 	}
@@ -139,7 +141,7 @@ func (r *resolver) task(i int) Task {
 	source := &r.Tasks[i]
 	task := Task{
 		Kernel: source.Kernel, Convention: r.Kernels[source.Kernel].Convention,
-		Tiles: r.size(source.Tiles), Waits: len(source.After), Followers: r.followers[i],
+		Tiles: r.size(source.Tiles), Predecessors: len(source.After), Successors: r.successors[i],
 	}
 	for _, e := range source.Dims {
 		task.Dims = append(task.Dims, r.eval(e))

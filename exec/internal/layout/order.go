@@ -11,7 +11,7 @@ import (
 )
 
 // checkPlan proves for all sizes that no schedule lets two tasks conflict in the arena.
-// It shares no code with those who make plans, so that one mistake cannot do both.
+// It shares no code with the planner's solver, so that one bug cannot both make and pass a bad plan.
 func (p *Program) checkPlan() error {
 	buffers := func(operands []artifact.Operand) (indexes []int) {
 		for _, operand := range operands {
@@ -35,8 +35,8 @@ type outputUse struct {
 	write bool
 }
 
-// checkOutputs proves that tasks which conflict in an output are ordered. It goes
-// by bytes, since tasks may fill different parts of one output side by side.
+// checkOutputs proves that tasks which conflict in an output are ordered. It compares
+// byte ranges, since tasks may fill different parts of one output side by side.
 func (p *Program) checkOutputs(l *Layout) error {
 	uses := make([][]outputUse, len(l.Outputs))
 	for t, task := range l.Tasks {
@@ -46,7 +46,7 @@ func (p *Program) checkOutputs(l *Layout) error {
 			}
 		}
 	}
-	before := sync.OnceValue(p.ancestry)
+	before := sync.OnceValue(p.ancestors)
 	for out, uses := range uses {
 		if err := eachConflict(uses, func(earlier, later int) error {
 			if earlier == later || before().has(later, earlier) {
@@ -71,7 +71,7 @@ func eachConflict(uses []outputUse, visit func(earlier, later int) error) error 
 	slices.Sort(cuts)
 	cuts = slices.Compact(cuts)
 	for _, sweep := range []iter.Seq2[int, outputUse]{slices.All(uses), slices.Backward(uses)} {
-		writers := slices.Repeat([]int{-1}, len(cuts)) // the latest, from each cut to the next
+		writers := slices.Repeat([]int{-1}, len(cuts)) // the latest writer of the bytes from each cut to the next
 		for _, use := range sweep {
 			for k, _ := slices.BinarySearch(cuts, use.Offset); cuts[k] < use.Offset+use.Size; k++ {
 				if other := writers[k]; other >= 0 {
@@ -88,11 +88,11 @@ func eachConflict(uses []outputUse, visit func(earlier, later int) error) error 
 	return nil
 }
 
-// An ancestry holds, for each task, a bit for each task that ends before it starts.
-type ancestry [][]uint64
+// ancestors holds, for each task, a bit for each task that ends before it starts.
+type ancestors [][]uint64
 
-func (p *Program) ancestry() ancestry {
-	all := make(ancestry, len(p.Tasks))
+func (p *Program) ancestors() ancestors {
+	all := make(ancestors, len(p.Tasks))
 	for i, task := range p.Tasks {
 		all[i] = make([]uint64, i/64+1)
 		for _, j := range slices.Backward(task.After) {
@@ -108,4 +108,4 @@ func (p *Program) ancestry() ancestry {
 	return all
 }
 
-func (a ancestry) has(task, earlier int) bool { return a[task][earlier/64]>>(earlier%64)&1 != 0 }
+func (a ancestors) has(task, earlier int) bool { return a[task][earlier/64]>>(earlier%64)&1 != 0 }

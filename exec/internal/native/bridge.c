@@ -1,7 +1,6 @@
 #include "bridge.h"
 
 #include "_cgo_export.h"
-#include "object.h"
 
 typedef struct {
   ax_subscriber subscriber;

@@ -1,18 +1,8 @@
 // Jobs and subscribers that call Go. A handle is a cgo.Handle.
-#ifndef AX_BRIDGE_H
-#define AX_BRIDGE_H
+#pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "object.h"
 
-struct ax_pool;
-struct ax_object;
-
-#pragma GCC visibility push(hidden)
-
-void ax_submit_go(struct ax_pool *pool, uintptr_t handle);
-void ax_subscribe_go(struct ax_object *object, uintptr_t handle);
-void *ax_storage(struct ax_object *value);
-
-#pragma GCC visibility pop
-#endif
+void ax_submit_go(ax_pool *pool, uintptr_t handle);
+void ax_subscribe_go(ax_object *object, uintptr_t handle);
+void *ax_storage(ax_object *value);

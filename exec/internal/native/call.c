@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
   ax_link link;
   frame *frame;
-  bool awaits; // an object, rather than the call's end
+  bool awaits; // true if it waits for an object, false if for the call's end
   ax_parker parker;
 } blocked_thread;
 
@@ -56,9 +56,10 @@ uintptr_t ax_call_owner(void) { return current == NULL ? 0 : current->call->prog
 ax_registry *ax_call_registry(void) { return &this_frame()->call->registry; }
 ax_pool *ax_call_pool(void) { return this_frame()->call->pool; }
 
+// The thread that brings active to 0 ends the call, and makes all blocked threads leave.
 static void deactivate(call *c) {
   if (--c->active != 0) return;
-  blocked_thread *kernel = NULL; // it goes last, since the call is on its stack
+  blocked_thread *kernel = NULL; // woken last, since the call is on its stack
   for (ax_link *link = c->blocked.next; link != &c->blocked;) {
     blocked_thread *thread = (blocked_thread *)link;
     link = link->next;
@@ -91,7 +92,8 @@ static void run_coroutines(ax_job *job) {
 
 static bool belongs_to(ax_job *job, void *c) { return job->run == run_coroutines && ((resumption *)job)->call == c; }
 
-// Stops the run from an active thread. There may be no other thread to empty the queue.
+// Stops the run from an active thread. It also removes the call's queued coroutines,
+// since there may be no other thread to do so.
 static void fail(call *c, int reason, int status) {
   ax_stop(c->program->outcome, reason, c->task, status);
   for (ax_job *job = ax_pool_withdraw(c->pool, belongs_to, c), *next; job != NULL; job = next) {
@@ -106,8 +108,8 @@ static void submit(resumption *r) {
   ax_pool_submit(r->call->pool, &r->subscriber.job);
 }
 
-// A coroutine completes its results just before it ends, so the first of those
-// that it wakes follows it on the same thread, with no queue and no recursion.
+// A coroutine completes its results just before it ends, so the first coroutine
+// that it wakes runs next on the same thread, with no queue and no recursion.
 static void notify_coroutine(ax_subscriber *subscriber, ax_object *source) {
   frame *f = this_frame();
   if (source == NULL)
@@ -135,9 +137,7 @@ static void notify_thread(ax_subscriber *subscriber, ax_object *source) {
   if (source == NULL) return;
   call *c = thread->frame->call;
   c->active++;
-  ax_acquire(&c->registry.lock);
-  ax_list_remove(&thread->link);
-  ax_release(&c->registry.lock);
+  ax_list_remove(&c->registry.lock, &thread->link);
   ax_unpark(&thread->parker, RESUME);
 }
 
@@ -147,9 +147,7 @@ static int block(frame *f, ax_object *object) {
   if (f->next != NULL) submit(f->next);
   f->next = NULL;
   blocked_thread self = {.frame = f, .awaits = object != NULL, .parker = AX_PARKER};
-  ax_acquire(&c->registry.lock);
-  ax_list_add(&c->blocked, &self.link);
-  ax_release(&c->registry.lock);
+  ax_list_add(&c->registry.lock, &c->blocked, &self.link);
   if (object != NULL) {
     wakeup *w = ax_new(sizeof *w);
     *w = (wakeup){{.notify = notify_thread}, &self};
@@ -157,16 +155,16 @@ static int block(frame *f, ax_object *object) {
   }
   if (!ax_block()) fail(c, AX_TOO_MANY_BLOCKED, 0);
   deactivate(c);
-  int verdict = ax_park(&self.parker);
+  int message = ax_park(&self.parker);
   ax_unblock();
-  return verdict;
+  return message;
 }
 
 void ax_call_await(ax_object *object) {
   frame *f = this_frame();
-  // Handing over the seat costs two thread switches, and many waits are shorter.
+  // Giving up the slot costs two thread switches, and many waits are shorter.
   ax_spin spin = {0};
-  while (!object->done && f->next == NULL && ax_pool_has_company(f->call->pool) && ax_spin_within(&spin, AWAIT_SPIN_NS)) {
+  while (!object->done && f->next == NULL && ax_pool_others_active(f->call->pool) && ax_spin_within(&spin, AWAIT_SPIN_NS)) {
   }
   if (!object->done && block(f, object) == LEAVE) _longjmp(f->exit, 1);
 }

@@ -5,13 +5,13 @@
 // So when a run stops, its coroutines are no longer resumed; and once nothing of
 // the call is running, the threads blocked in it leave their frames by longjmp.
 // A call that waits for something which nothing will complete ends the same way.
-#ifndef AX_CALL_H
-#define AX_CALL_H
+#pragma once
 
 #include "object.h"
 #include "program.h"
 
-#pragma GCC visibility push(hidden)
+// Marks a function that compiled code links to. All others are hidden.
+#define EXPORT __attribute__((visibility("default"), used))
 
 typedef struct {
   void **args;
@@ -25,7 +25,7 @@ void ax_call_kernel(ax_pool *pool, const ax_program *program, int task, ax_argum
 // Returns who owns the memory that this thread allocates, or 0 outside a call.
 uintptr_t ax_call_owner(void);
 
-// The rest end the process if this thread is not in a call.
+// The next five end the process if this thread is not in a call.
 ax_registry *ax_call_registry(void);
 ax_pool *ax_call_pool(void);
 // Resumes a coroutine on the pool once object, which may be NULL, is done.
@@ -37,6 +37,3 @@ _Noreturn void ax_call_abandon(int reason);
 
 // Frees the blocks that an owner's libraries allocated and never freed.
 void ax_heap_release(uintptr_t owner);
-
-#pragma GCC visibility pop
-#endif

@@ -25,8 +25,8 @@ func axGoNotify(handle C.uintptr_t, done C.bool, cause C.uintptr_t) {
 	take(handle).(func(error))(err)
 }
 
-//export axGoForget
-func axGoForget(handle C.uintptr_t) { cgo.Handle(handle).Delete() }
+//export axGoDeleteHandle
+func axGoDeleteHandle(handle C.uintptr_t) { cgo.Handle(handle).Delete() }
 
 func take(handle C.uintptr_t) any {
 	defer cgo.Handle(handle).Delete()

@@ -20,41 +20,35 @@ var conventions = map[artifact.Convention]C.int32_t{
 
 // A Graph is a layout in the form that C reads. It is immutable.
 type Graph struct {
-	tasks     []C.ax_task
-	operands  []C.ax_operand
-	dims      []C.int64_t
-	followers []C.int32_t
+	tasks      []C.ax_task
+	operands   []C.ax_operand
+	dims       []int64
+	successors []C.int32_t
 }
 
-// NewGraph joins a layout to the addresses of the program's kernels.
+// NewGraph combines a layout with the addresses of the program's kernels.
 func NewGraph(l *layout.Layout, kernels []uintptr) *Graph {
 	g := &Graph{tasks: make([]C.ax_task, len(l.Tasks))}
 	span := func(first, count int) C.ax_span { return C.ax_span{C.int32_t(first), C.int32_t(count)} }
 	for i, task := range l.Tasks {
 		dims, operands := len(g.dims), len(g.operands)
-		g.addDims(task.Dims...)
-		g.addDims(0) // the seed's place
+		g.dims = append(g.dims, task.Dims...)
+		g.dims = append(g.dims, 0) // ax_run writes the seed here
 		g.addArguments(task)
 		g.tasks[i] = C.ax_task{
-			kernel:     C.uintptr_t(kernels[task.Kernel]),
-			convention: conventions[task.Convention],
-			tiles:      C.int64_t(task.Tiles),
-			waits:      C.int32_t(task.Waits),
-			operands:   span(operands, len(g.operands)-operands),
-			dims:       span(dims, len(task.Dims)),
-			followers:  span(len(g.followers), len(task.Followers)),
+			kernel:       C.uintptr_t(kernels[task.Kernel]),
+			convention:   conventions[task.Convention],
+			tiles:        C.int64_t(task.Tiles),
+			predecessors: C.int32_t(task.Predecessors),
+			operands:     span(operands, len(g.operands)-operands),
+			dims:         span(dims, len(task.Dims)),
+			successors:   span(len(g.successors), len(task.Successors)),
 		}
-		for _, follower := range task.Followers {
-			g.followers = append(g.followers, C.int32_t(follower))
+		for _, successor := range task.Successors {
+			g.successors = append(g.successors, C.int32_t(successor))
 		}
 	}
 	return g
-}
-
-func (g *Graph) addDims(sizes ...int64) {
-	for _, size := range sizes {
-		g.dims = append(g.dims, C.int64_t(size))
-	}
 }
 
 func (g *Graph) addArguments(task layout.Task) {
@@ -80,7 +74,7 @@ func (g *Graph) addDescriptor(shape []int64) {
 		strides[axis] = stride
 		stride *= shape[axis]
 	}
-	g.addDims(0, 0, 0)
-	g.addDims(shape...)
-	g.addDims(strides...)
+	g.dims = append(g.dims, 0, 0, 0)
+	g.dims = append(g.dims, shape...)
+	g.dims = append(g.dims, strides...)
 }

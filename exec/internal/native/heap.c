@@ -6,8 +6,6 @@
 
 #include "call.h"
 
-#define EXPORT __attribute__((visibility("default"), used))
-
 enum { SHARD_BITS = 6, FIRST_CAPACITY = 16 };
 
 typedef struct {

@@ -16,7 +16,7 @@ func newImage(data []byte) (image, error) {
 		return image{}, err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Close()); err != nil {
+	if err := errors.Join(err, f.Close()); err != nil {
 		return image{}, errors.Join(err, os.Remove(f.Name()))
 	}
 	return image{f.Name()}, nil

@@ -11,9 +11,9 @@ typedef struct {
   char *error;
 } opened;
 
-// Code may use libm without naming it. It is loaded only then, to spare every
-// process the start-up time.
-static void offer_libm(void) { dlopen("libm.so.6", RTLD_LAZY | RTLD_GLOBAL); }
+// A library may use libm without listing it as a dependency. libm is loaded only
+// on demand, because loading it would slow the start of every process.
+static void load_libm(void) { dlopen("libm.so.6", RTLD_LAZY | RTLD_GLOBAL); }
 
 static int provides(const char *symbol) { return dlsym(RTLD_DEFAULT, symbol) != NULL; }
 
@@ -44,16 +44,17 @@ import (
 
 var (
 	flushEveryLine = sync.OnceFunc(func() { C.flush_every_line() })
-	offerLibm      = sync.OnceFunc(func() { C.offer_libm() })
+	loadLibm       = sync.OnceFunc(func() { C.load_libm() })
 )
 
 // Provides reports whether this process has a symbol for libraries to use.
 func Provides(symbol string) bool {
-	offerLibm()
-	text := C.CString(symbol)
-	defer C.free(unsafe.Pointer(text))
-	return C.provides(text) != 0
+	loadLibm()
+	return C.provides(cString(symbol)) != 0
 }
+
+// cString returns s for the length of one call to C.
+func cString(s string) *C.char { return (*C.char)(unsafe.Pointer(unsafe.StringData(s + "\x00"))) }
 
 // A Library is a loaded copy of a shared library, with global variables of its own.
 type Library struct {
@@ -67,13 +68,12 @@ func Open(data []byte) (*Library, error) {
 	if err != nil {
 		return nil, fmt.Errorf("copy it to memory: %w", err)
 	}
-	path := C.CString(img.path)
-	defer C.free(unsafe.Pointer(path))
+	path := cString(img.path)
 	flushEveryLine()
 	opened := C.open_library(path)
 	if opened.handle == nil {
 		C.free(unsafe.Pointer(opened.error))
-		offerLibm()
+		loadLibm()
 		opened = C.open_library(path)
 	}
 	if opened.handle == nil {
@@ -85,19 +85,15 @@ func Open(data []byte) (*Library, error) {
 
 // Symbol returns the address of a symbol, or 0 if there is none.
 func (l *Library) Symbol(name string) uintptr {
-	text := C.CString(name)
-	defer C.free(unsafe.Pointer(text))
-	return uintptr(C.dlsym(l.handle, text))
+	return uintptr(C.dlsym(l.handle, cString(name)))
 }
 
 // Close unloads the library. None of its code may be running.
 func (l *Library) Close() error {
 	C.dlclose(l.handle)
-	path := C.CString(l.image.path)
-	defer C.free(unsafe.Pointer(path))
-	if C.is_loaded(path) != 0 {
+	if C.is_loaded(cString(l.image.path)) != 0 {
 		// A library can refuse to be unloaded. Its path must then stay taken, or
-		// the loader would answer the next library of that path with this one.
+		// the loader would return this library for the next one with that path.
 		return nil
 	}
 	return l.image.close()

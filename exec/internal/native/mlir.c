@@ -4,8 +4,6 @@
 
 #include "call.h"
 
-#define EXPORT __attribute__((visibility("default"), used))
-
 typedef void (*resume_function)(void *coroutine);
 
 static ax_object *create(int64_t bytes) {
@@ -15,7 +13,7 @@ static ax_object *create(int64_t bytes) {
 }
 
 static void complete(ax_object *object, bool failed) {
-  ax_call_registry(); // refuses a foreign thread, for which the object may be gone
+  ax_call_registry(); // ends the process on a thread outside a call, where the object may be freed already
   if (!ax_complete(object, failed, 0)) ax_call_abandon(AX_COMPLETED_TWICE);
 }
 
@@ -64,8 +62,8 @@ EXPORT void mlirAsyncRuntimeAwaitAllInGroupAndExecute(ax_object *group, void *co
   ax_call_resume(group, resume, coroutine);
 }
 
-// The missing letter is MLIR's.
-EXPORT int64_t mlirAsyncRuntimGetNumWorkerThreads(void) { return ax_pool_seats(ax_call_pool()); }
+// MLIR spells this name without the "e".
+EXPORT int64_t mlirAsyncRuntimGetNumWorkerThreads(void) { return ax_pool_slots(ax_call_pool()); }
 
 EXPORT void mlirAsyncRuntimePrintCurrentThreadId(void) {
   printf("Current thread id: %ju\n", (uintmax_t)(uintptr_t)pthread_self());

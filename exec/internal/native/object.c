@@ -1,29 +1,26 @@
 #include "object.h"
 
-void axGoForget(uintptr_t handle);
+void axGoDeleteHandle(uintptr_t handle);
 
 static _Atomic int64_t reclaimed;
 
-static ax_object *enroll(ax_object *object, ax_registry *registry, int64_t refs) {
+static ax_object *init_object(ax_object *object, ax_registry *registry, int64_t refs) {
   atomic_init(&object->refs, refs);
-  if ((object->registry = registry) != NULL) {
-    ax_acquire(&registry->lock);
-    ax_list_add(&registry->objects, &object->link);
-    ax_release(&registry->lock);
-  }
+  object->registry = registry;
+  if (registry != NULL) ax_list_add(&registry->lock, &registry->objects, &object->link);
   return object;
 }
 
 ax_object *ax_new_value(ax_registry *registry, int64_t bytes) {
   ax_object *value = bytes < 0 ? NULL : ax_try_new(sizeof *value + bytes);
-  return value == NULL ? NULL : enroll(value, registry, 2);
+  return value == NULL ? NULL : init_object(value, registry, 2);
 }
 
 ax_object *ax_new_group(ax_registry *registry, int64_t size) {
   ax_object *group = ax_new(sizeof *group);
   group->size = size;
   atomic_init(&group->done, size <= 0);
-  return enroll(group, registry, 1);
+  return init_object(group, registry, 1);
 }
 
 // Notifies in the order of subscription, which is the reverse of the list's.
@@ -44,18 +41,15 @@ void ax_add_ref(ax_object *object, int64_t count) { atomic_fetch_add(&object->re
 
 void ax_drop_ref(ax_object *object, int64_t count) {
   if (atomic_fetch_sub(&object->refs, count) != count) return;
-  if (object->registry != NULL) {
-    ax_acquire(&object->registry->lock);
-    ax_list_remove(&object->link);
-    ax_release(&object->registry->lock);
-  }
+  if (object->registry != NULL) ax_list_remove(&object->registry->lock, &object->link);
   notify_all(object->subscribers, NULL);
-  if (object->culprit != NULL) ax_drop_ref(object->culprit, 1);
-  if (object->cause != 0) axGoForget(object->cause);
+  if (object->first_failed != NULL) ax_drop_ref(object->first_failed, 1);
+  if (object->cause != 0) axGoDeleteHandle(object->cause);
   ax_delete(object);
 }
 
-// Releases the lock. The caller holds a reference.
+// Marks the object done, releases its lock and notifies the subscribers. The caller
+// holds a reference.
 static void release_as_done(ax_object *object) {
   ax_job *subscribers = object->subscribers;
   object->subscribers = NULL;
@@ -90,14 +84,14 @@ void ax_subscribe(ax_object *object, ax_subscriber *subscriber) {
 
 uintptr_t ax_cause(ax_object *object) {
   if (!object->failed) return 0;
-  return object->culprit != NULL ? object->culprit->cause : object->cause;
+  return object->first_failed != NULL ? object->first_failed->cause : object->cause;
 }
 
 static void count_token(ax_object *group, ax_object *token) {
   if (token->failed) {
     ax_acquire(&group->lock);
-    if (group->culprit == NULL) {
-      ax_add_ref(group->culprit = token, 1);
+    if (group->first_failed == NULL) {
+      ax_add_ref(group->first_failed = token, 1);
       group->failed = true;
     }
     ax_release(&group->lock);

@@ -1,9 +1,6 @@
 package native
 
-/*
-#include "bridge.h"
-#include "object.h"
-*/
+// #include "bridge.h"
 import "C"
 
 import (
@@ -14,7 +11,7 @@ import (
 // An Object is a token, value or group; object.h has the rules.
 type Object struct{ c *C.ax_object }
 
-// NewValue makes a value, or with no bytes a token. It fails for want of memory.
+// NewValue makes a value, or a token if bytes is 0. It returns false if memory runs out.
 func NewValue(bytes int) (Object, bool) {
 	c := C.ax_new_value(nil, C.int64_t(bytes))
 	return Object{c}, c != nil

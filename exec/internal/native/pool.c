@@ -3,8 +3,8 @@
 #include "cpu.h"
 
 enum {
-  IDLE_SPIN_NS = 50000, // bridges the gap between two runs in a loop
-  SPARE_WORKERS = 16,   // kept beyond the seats, for waits that block again soon
+  IDLE_SPIN_NS = 50000, // keeps a worker awake between two runs in a loop
+  SPARE_WORKERS = 16,   // sleepers kept beyond the slots, to replace threads that block
   STACK_BYTES = 8 << 20,
   ENOUGH_STACK_BYTES = 2 << 20,
 };
@@ -13,37 +13,37 @@ typedef struct sleeper {
   struct sleeper *next;
   ax_pool *pool;
   pthread_t thread;
-  ax_nudge nudge;
+  ax_affinity affinity;
   ax_parker parker;
 } sleeper;
 
 struct ax_pool {
-  int seats;
+  int slots;
   // The lock guards the rest. The atomic fields are also read without it.
   ax_lock lock;
   ax_job *head, **tail;
   atomic_int queued;
-  atomic_int seated;  // threads that compute or look for work; may briefly exceed seats
-  atomic_int looking; // seated workers without a job
+  atomic_int active;    // threads that have a slot; may briefly exceed slots
+  atomic_int searching; // active workers without a job
   int workers, blocked, sleeping;
   sleeper *sleepers;
   bool stopped;
 };
 
-static _Thread_local ax_pool *seat;
+static _Thread_local ax_pool *current_pool; // in which this thread has a slot
 static _Thread_local bool is_worker;
 
 static void *work(void *arg);
 
-ax_pool *ax_pool_new(int seats) {
+ax_pool *ax_pool_new(int slots) {
   ax_pool *pool = calloc(1, sizeof *pool);
   if (pool == NULL) ax_die("out of memory");
-  pool->seats = seats;
+  pool->slots = slots;
   pool->tail = &pool->head;
   return pool;
 }
 
-int ax_pool_seats(const ax_pool *pool) { return pool->seats; }
+int ax_pool_slots(const ax_pool *pool) { return pool->slots; }
 
 static int count_workers(ax_pool *pool) {
   ax_acquire(&pool->lock);
@@ -52,7 +52,7 @@ static int count_workers(ax_pool *pool) {
   return workers;
 }
 
-bool ax_has_stack(void) {
+bool ax_has_large_stack(void) {
 #ifdef __linux__
   // Go's threads get the default size, which musl or ulimit -s can make small.
   static atomic_size_t size;
@@ -69,12 +69,12 @@ bool ax_has_stack(void) {
 #endif
 }
 
-bool ax_pool_has_company(ax_pool *pool) { return pool->seated > 1; }
+bool ax_pool_others_active(ax_pool *pool) { return pool->active > 1; }
 
-bool ax_pool_has_room(ax_pool *pool) { return pool->seated < pool->seats || pool->looking > pool->queued; }
+bool ax_pool_has_room(ax_pool *pool) { return pool->active < pool->slots || pool->searching > pool->queued; }
 
 // Changes a counter that only the lock's holder writes, without a bus lock.
-static void bump(atomic_int *counter, int by) {
+static void add_locked(atomic_int *counter, int by) {
   atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + by, memory_order_relaxed);
 }
 
@@ -94,14 +94,14 @@ static sleeper *spawn(ax_pool *pool) {
   return NULL;
 }
 
-static void sleep_as(sleeper *self) {
+static void park_worker(sleeper *self) {
   ax_park(&self->parker);
-  ax_end_nudge(&self->nudge);
+  ax_restore_affinity(&self->affinity);
 }
 
-static sleeper *seat_sleeper(ax_pool *pool) {
-  bump(&pool->seated, 1);
-  bump(&pool->looking, 1);
+static sleeper *activate_sleeper(ax_pool *pool) {
+  add_locked(&pool->active, 1);
+  add_locked(&pool->searching, 1);
   sleeper *s = pool->sleepers;
   if (s != NULL) {
     pool->sleepers = s->next;
@@ -110,44 +110,44 @@ static sleeper *seat_sleeper(ax_pool *pool) {
   return s;
 }
 
-// Releases the lock, and fills a free seat if a job needs it. It returns false
-// if that called for a new thread and there was none to be had.
-static bool release_and_staff(ax_pool *pool, bool beside_this_thread) {
-  if (pool->queued <= pool->looking || pool->seated >= pool->seats) {
+// Releases the lock, and wakes a worker if a job needs one and a slot is free. It
+// returns false if that needed a new thread and none could be started.
+static bool release_and_wake(ax_pool *pool, bool avoid_this_cpu) {
+  if (pool->queued <= pool->searching || pool->active >= pool->slots) {
     ax_release(&pool->lock);
     return true;
   }
-  sleeper *s = seat_sleeper(pool);
+  sleeper *s = activate_sleeper(pool);
   if (s == NULL) pool->workers++;
   ax_release(&pool->lock);
   if (s != NULL || (s = spawn(pool)) != NULL) {
-    if (beside_this_thread) ax_begin_nudge(&s->nudge, s->thread, &(atomic_int){ax_cpu()}, 1);
+    if (avoid_this_cpu) ax_avoid_cpus(&s->affinity, s->thread, &(atomic_int){ax_cpu()}, 1);
     ax_unpark(&s->parker, 1);
     return true;
   }
   ax_acquire(&pool->lock);
-  bump(&pool->seated, -1);
-  bump(&pool->looking, -1);
+  add_locked(&pool->active, -1);
+  add_locked(&pool->searching, -1);
   pool->workers--;
   ax_release(&pool->lock);
   return false;
 }
 
-// A job's own jobs go first. If many jobs each wait for a child, the children then
+// Workers queue at the front. If many jobs each wait for a child, the children then
 // run before the next parent starts, and few threads are blocked at a time.
 bool ax_pool_submit(ax_pool *pool, ax_job *job) {
   ax_acquire(&pool->lock);
   ax_job **at = is_worker ? &pool->head : pool->tail;
   if ((job->next = *at) == NULL) pool->tail = &job->next;
   *at = job;
-  bump(&pool->queued, 1);
-  return release_and_staff(pool, seat != NULL);
+  add_locked(&pool->queued, 1);
+  return release_and_wake(pool, current_pool != NULL);
 }
 
 static ax_job *unlink_job(ax_pool *pool, ax_job **at) {
   ax_job *job = *at;
   if ((*at = job->next) == NULL) pool->tail = at;
-  bump(&pool->queued, -1);
+  add_locked(&pool->queued, -1);
   return job;
 }
 
@@ -167,45 +167,45 @@ ax_job *ax_pool_withdraw(ax_pool *pool, bool (*match)(ax_job *, void *), void *a
   return taken;
 }
 
-// Returns the next job, or NULL when this worker should give up its seat. The
+// Returns the next job, or NULL when this worker should give up its slot. The
 // lock is held before and after.
-static ax_job *look(ax_pool *pool) {
+static ax_job *search(ax_pool *pool) {
   ax_spin spin = {0};
-  for (bool patient = !pool->stopped; pool->seated <= pool->seats;) {
+  for (bool spinning = !pool->stopped; pool->active <= pool->slots;) {
     if (pool->head != NULL) return unlink_job(pool, &pool->head);
-    if (!patient) break;
+    if (!spinning) break;
     ax_release(&pool->lock);
-    while (pool->queued == 0 && (patient = ax_spin_within(&spin, IDLE_SPIN_NS))) {
+    while (pool->queued == 0 && (spinning = ax_spin_within(&spin, IDLE_SPIN_NS))) {
     }
     ax_acquire(&pool->lock);
   }
   return NULL;
 }
 
-// A worker starts, and wakes, already counted as seated and looking.
+// A worker starts, and wakes, already counted as active and searching.
 static void *work(void *arg) {
-  ax_pool *pool = seat = ((sleeper *)arg)->pool;
+  ax_pool *pool = current_pool = ((sleeper *)arg)->pool;
   is_worker = true;
-  sleep_as(arg);
+  park_worker(arg);
   ax_delete(arg);
   ax_acquire(&pool->lock);
   for (;;) {
-    ax_job *job = look(pool);
-    bump(&pool->looking, -1);
+    ax_job *job = search(pool);
+    add_locked(&pool->searching, -1);
     if (job != NULL) {
       ax_release(&pool->lock);
       job->run(job);
       ax_acquire(&pool->lock);
-      bump(&pool->looking, 1);
+      add_locked(&pool->searching, 1);
       continue;
     }
-    bump(&pool->seated, -1);
-    if (pool->stopped || pool->sleeping >= pool->seats + SPARE_WORKERS) break;
+    add_locked(&pool->active, -1);
+    if (pool->stopped || pool->sleeping >= pool->slots + SPARE_WORKERS) break;
     sleeper self = {.next = pool->sleepers, .thread = pthread_self(), .parker = AX_PARKER};
     pool->sleepers = &self;
     pool->sleeping++;
     ax_release(&pool->lock);
-    sleep_as(&self);
+    park_worker(&self);
     ax_acquire(&pool->lock);
   }
   pool->workers--;
@@ -216,10 +216,10 @@ static void *work(void *arg) {
 void ax_pool_stop(ax_pool *pool) {
   ax_acquire(&pool->lock);
   pool->stopped = true;
-  while (pool->sleepers != NULL) ax_unpark(&seat_sleeper(pool)->parker, 1);
+  while (pool->sleepers != NULL) ax_unpark(&activate_sleeper(pool)->parker, 1);
   ax_release(&pool->lock);
-  for (long nap = 10000; count_workers(pool) > 0; nap += nap < 5000000 ? nap : 0)
-    nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
+  for (long delay = 10000; count_workers(pool) > 0; delay += delay < 5000000 ? delay : 0)
+    nanosleep(&(struct timespec){.tv_nsec = delay}, NULL);
 }
 
 void ax_pool_free(ax_pool *pool) {
@@ -227,37 +227,37 @@ void ax_pool_free(ax_pool *pool) {
   free(pool);
 }
 
-ax_pool *ax_sit(ax_pool *pool) {
-  ax_pool *old = seat;
+ax_pool *ax_switch_pool(ax_pool *pool) {
+  ax_pool *old = current_pool;
   if (old == pool) return old;
   if (old != NULL) {
     ax_acquire(&old->lock);
-    bump(&old->seated, -1);
-    release_and_staff(old, false);
+    add_locked(&old->active, -1);
+    release_and_wake(old, false);
   }
   if (pool != NULL) {
     ax_acquire(&pool->lock);
-    bump(&pool->seated, 1);
+    add_locked(&pool->active, 1);
     ax_release(&pool->lock);
   }
-  seat = pool;
+  current_pool = pool;
   return old;
 }
 
 bool ax_block(void) {
-  ax_pool *pool = seat;
+  ax_pool *pool = current_pool;
   if (pool == NULL) return true;
   ax_acquire(&pool->lock);
-  bump(&pool->seated, -1);
+  add_locked(&pool->active, -1);
   bool within_limit = ++pool->blocked <= AX_MAX_BLOCKED;
-  return release_and_staff(pool, false) && within_limit;
+  return release_and_wake(pool, false) && within_limit;
 }
 
 void ax_unblock(void) {
-  ax_pool *pool = seat;
+  ax_pool *pool = current_pool;
   if (pool == NULL) return;
   ax_acquire(&pool->lock);
-  bump(&pool->seated, 1);
+  add_locked(&pool->active, 1);
   pool->blocked--;
   ax_release(&pool->lock);
 }

@@ -1,14 +1,17 @@
 // Package native is the part of the runtime that is written in C, and its Go
-// face. Kernels and the threads that run them never cross into Go, so a task
+// bindings. Kernels and the threads that run them never cross into Go, so a task
 // costs no cgo call and a spinning worker is invisible to Go's scheduler.
+//
+// Each C file calls only files after it in this list: graph.c (tasks and tiles),
+// mlir.c and heap.c (what kernels link to), call.c (one launch of a kernel),
+// object.c (tokens, values and groups), pool.c (threads), cpu.c and sync.c.
 package native
 
 /*
-#cgo CFLAGS: -O2 -std=gnu11 -Wall -D_GNU_SOURCE
+#cgo CFLAGS: -O2 -std=gnu11 -Wall -D_GNU_SOURCE -fvisibility=hidden
 #cgo LDFLAGS: -rdynamic
 #cgo linux LDFLAGS: -ldl -lpthread
 #include "bridge.h"
-#include "pool.h"
 */
 import "C"
 
@@ -23,15 +26,15 @@ const MaxBlocked = C.AX_MAX_BLOCKED
 // A Pool is a set of worker threads, started as they are needed.
 type Pool struct{ c *C.ax_pool }
 
-// NewPool returns a pool in which at most seats threads compute at once.
-func NewPool(seats int) *Pool {
-	p := &Pool{C.ax_pool_new(C.int(seats))}
+// NewPool returns a pool in which at most slots threads compute at once.
+func NewPool(slots int) *Pool {
+	p := &Pool{C.ax_pool_new(C.int(slots))}
 	// Freed only when unreachable, so that no use after Stop can touch freed memory.
 	runtime.AddCleanup(p, func(c *C.ax_pool) { go func() { C.ax_pool_free(c) }() }, p.c)
 	return p
 }
 
-// Stop waits until the queued jobs have run and the workers have gone.
+// Stop waits until the queued jobs have run and the workers have exited.
 func (p *Pool) Stop() {
 	C.ax_pool_stop(p.c)
 	runtime.KeepAlive(p)

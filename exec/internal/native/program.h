@@ -1,11 +1,8 @@
 // What Go hands to C to run a program once, and what it gets back.
-#ifndef AX_PROGRAM_H
-#define AX_PROGRAM_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
-
-#pragma GCC visibility push(hidden)
 
 // A span of one of the tables in ax_program.
 typedef struct {
@@ -22,15 +19,15 @@ typedef struct {
   uintptr_t kernel;
   int64_t tiles;
   int32_t convention;
-  int32_t waits; // how many tasks this one follows
-  ax_span operands, dims, followers;
+  int32_t predecessors; // how many tasks must end before this one starts
+  ax_span operands, dims, successors;
 } ax_task;
 
 typedef struct {
   int64_t offset;
   int32_t base; // an index into ax_program.bases, or -1 if the offset is a plain number
-  // If not 0, the kernel gets this place in dims, which holds a memref descriptor,
-  // and the address goes into that.
+  // If not 0, the index in dims of a memref descriptor. The address is written into
+  // the descriptor, and the kernel gets the descriptor.
   int32_t descriptor;
 } ax_operand;
 
@@ -54,19 +51,19 @@ enum {
 };
 
 typedef struct {
-  int32_t reason; // atomic; the first to set it also sets the rest
+  int32_t reason; // atomic; the thread that sets it first also sets task and status
   int32_t task, status;
 } ax_outcome;
 
 typedef struct {
   const ax_task *tasks;
   const ax_operand *operands;
-  const int64_t *dims; // each task's are followed by a place for the seed
-  const int32_t *followers;
+  const int64_t *dims; // after each task's dims is one more, for the seed
+  const int32_t *successors;
   int32_t task_count, operand_count, dim_count;
   const uintptr_t *bases;
   uint64_t seed;
-  uintptr_t owner;     // of what the kernels allocate
+  uintptr_t owner;    // owns what the kernels allocate; see heap.c
   ax_timing *timings; // one for each task, or NULL
   ax_outcome *outcome;
 } ax_program;
@@ -82,6 +79,3 @@ static inline void ax_stop(ax_outcome *outcome, int32_t reason, int32_t task, in
 static inline bool ax_stopped(const ax_outcome *outcome) {
   return __atomic_load_n(&outcome->reason, __ATOMIC_RELAXED) != AX_OK;
 }
-
-#pragma GCC visibility pop
-#endif

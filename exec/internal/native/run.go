@@ -8,38 +8,40 @@ import (
 	"runtime"
 	"time"
 	"unsafe"
+
+	"github.com/artifactd/artifactd/artifact"
 )
 
 // A Reason says why a run stopped early.
 type Reason int32
 
-// The reasons.
+// The reasons other than those of [Reason.Misuse].
 const (
-	OK       Reason = C.AX_OK
-	Canceled Reason = C.AX_CANCELED
-	Fault    Reason = C.AX_FAULT // a kernel returned Status
-
-	TokenFailed     Reason = C.AX_TOKEN_FAILED
-	Stalled         Reason = C.AX_STALLED
-	TooManyBlocked  Reason = C.AX_TOO_MANY_BLOCKED
-	CompletedTwice  Reason = C.AX_COMPLETED_TWICE
-	GroupFull       Reason = C.AX_GROUP_FULL
-	ReadFailedValue Reason = C.AX_READ_FAILED_VALUE
-	ValueTooLarge   Reason = C.AX_VALUE_TOO_LARGE
+	OK             Reason = C.AX_OK
+	Canceled       Reason = C.AX_CANCELED
+	Fault          Reason = C.AX_FAULT // a kernel returned Status
+	TokenFailed    Reason = C.AX_TOKEN_FAILED
+	TooManyBlocked Reason = C.AX_TOO_MANY_BLOCKED
 )
+
+var misuses = map[Reason]string{
+	C.AX_STALLED:           "it awaits something that nothing is left to complete",
+	C.AX_COMPLETED_TWICE:   "it completed a token or value twice",
+	C.AX_GROUP_FULL:        "it added more tokens to a group than the group's size",
+	C.AX_READ_FAILED_VALUE: "it read the storage of a failed value",
+	C.AX_VALUE_TOO_LARGE:   "it asked for a value that does not fit in memory",
+}
+
+// Misuse says how a kernel misused the async runtime, or returns "".
+func (r Reason) Misuse() string { return misuses[r] }
 
 // An Outcome is how a run ended.
 type Outcome struct {
 	Reason       Reason
 	Task, Status int
-	Timings      []Timing // by task, if asked for
-}
-
-// A Timing is when a task ran, and which thread began it. It is zero for a task
-// that launched nothing.
-type Timing struct {
-	Start, End time.Duration
-	Thread     int
+	// Spans has one unnamed span for each task, if the launch asked for a profile.
+	// Its Start is 0 if the task launched nothing.
+	Spans []artifact.Span
 }
 
 // A Launch holds what differs from one run of a graph to the next.
@@ -72,20 +74,20 @@ func (p *Pool) Run(ctx context.Context, g *Graph, launch Launch) Outcome {
 	program := &C.ax_program{
 		tasks: pin(&pins, g.tasks), task_count: C.int32_t(len(g.tasks)),
 		operands: pin(&pins, g.operands), operand_count: C.int32_t(len(g.operands)),
-		dims: pin(&pins, g.dims), dim_count: C.int32_t(len(g.dims)),
-		followers: pin(&pins, g.followers),
-		bases:     pin(&pins, bases),
-		seed:      C.uint64_t(launch.Seed),
-		owner:     C.uintptr_t(launch.Heap),
-		timings:   pin(&pins, timings),
-		outcome:   pin(&pins, outcome),
+		dims: (*C.int64_t)(pin(&pins, g.dims)), dim_count: C.int32_t(len(g.dims)),
+		successors: pin(&pins, g.successors),
+		bases:      pin(&pins, bases),
+		seed:       C.uint64_t(launch.Seed),
+		owner:      C.uintptr_t(launch.Heap),
+		timings:    pin(&pins, timings),
+		outcome:    pin(&pins, outcome),
 	}
 	C.ax_run(p.c, program)
 	runtime.KeepAlive(p)
 
 	result := Outcome{Reason: Reason(outcome[0].reason), Task: int(outcome[0].task), Status: int(outcome[0].status)}
 	for _, t := range timings {
-		result.Timings = append(result.Timings, Timing{time.Duration(t.start), time.Duration(t.end), int(t.thread)})
+		result.Spans = append(result.Spans, artifact.Span{Start: time.Duration(t.start), Duration: time.Duration(t.end - t.start), Thread: int(t.thread)})
 	}
 	return result
 }

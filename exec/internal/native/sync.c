@@ -30,11 +30,11 @@ int ax_park(ax_parker *parker) {
   return state;
 }
 
-void ax_unpark(ax_parker *parker, int verdict) {
+void ax_unpark(ax_parker *parker, int message) {
   int state = WAITING;
-  if (atomic_compare_exchange_strong(&parker->state, &state, verdict)) return;
+  if (atomic_compare_exchange_strong(&parker->state, &state, message)) return;
   pthread_mutex_lock(&parker->mutex);
-  atomic_store(&parker->state, verdict);
+  atomic_store(&parker->state, message);
   pthread_cond_signal(&parker->cond);
   pthread_mutex_unlock(&parker->mutex);
 }

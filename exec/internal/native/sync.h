@@ -1,6 +1,5 @@
 // Locks and waits for critical sections that last nanoseconds.
-#ifndef AX_SYNC_H
-#define AX_SYNC_H
+#pragma once
 
 #include <pthread.h>
 #include <sched.h>
@@ -9,8 +8,6 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <time.h>
-
-#pragma GCC visibility push(hidden)
 
 static inline int64_t ax_now(void) {
   struct timespec t;
@@ -47,8 +44,8 @@ static inline void ax_release(ax_lock *lock) {
   atomic_store_explicit(lock, false, memory_order_release);
 }
 
-// An ax_parker carries one positive verdict to one waiting thread, which may
-// free it as soon as ax_park returns.
+// An ax_parker carries one message, a positive number, to one waiting thread,
+// which may free it as soon as ax_park returns.
 typedef struct {
   atomic_int state;
   pthread_mutex_t mutex;
@@ -58,28 +55,32 @@ typedef struct {
 #define AX_PARKER ((ax_parker){0, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER})
 
 int ax_park(ax_parker *parker);
-void ax_unpark(ax_parker *parker, int verdict);
+void ax_unpark(ax_parker *parker, int message);
 
-// An ax_link is a member, or the head, of a circular list.
+// An ax_link is a member, or the head, of a circular list that a lock guards.
 typedef struct ax_link {
   struct ax_link *prev, *next;
 } ax_link;
 
 static inline void ax_list_init(ax_link *head) { head->prev = head->next = head; }
 
-static inline void ax_list_add(ax_link *head, ax_link *link) {
+static inline void ax_list_add(ax_lock *lock, ax_link *head, ax_link *link) {
+  ax_acquire(lock);
   *link = (ax_link){head, head->next};
   head->next->prev = link;
   head->next = link;
+  ax_release(lock);
 }
 
-static inline void ax_list_remove(ax_link *link) {
+static inline void ax_list_remove(ax_lock *lock, ax_link *link) {
+  ax_acquire(lock);
   link->prev->next = link->next;
   link->next->prev = link->prev;
+  ax_release(lock);
 }
 
 // Allocates a few zeroed bytes of bookkeeping. Like Go, it ends the process if
-// even those cannot be had.
+// there is no memory even for those.
 void *ax_new(size_t size);
 // Like ax_new, for a size that a program chose: it returns NULL on failure.
 void *ax_try_new(size_t size);
@@ -90,6 +91,3 @@ _Noreturn void ax_die(const char *why);
 // Counts the blocks that the runtime holds, in all pools, for leak checks.
 int64_t ax_live(void);
 void ax_count_live(int by);
-
-#pragma GCC visibility pop
-#endif
