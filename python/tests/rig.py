@@ -135,7 +135,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def proxy(address, tamper):
-    """Stand before a node. `tamper(request, status, body)` returns the status and body to send."""
+    """Proxy a node. `tamper(request, status, body)` returns the status and body to send."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def relay(self):

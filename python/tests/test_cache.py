@@ -79,10 +79,10 @@ def test_a_lease_passes_on_only_when_its_holder_is_dead_and_the_wait_is_bounded(
     waiting = cache_on(cluster.servers, wait=10)
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         pool.submit(find, waiting, "alive")
-        heir, _ = find(cache_on(cluster.servers), "dead")
-    assert heir._lease.held
+        successor, _ = find(cache_on(cluster.servers), "dead")
+    assert successor._lease.held
     assert "still compiling after 10 s" in waiting.report.stats().reasons[0]
-    heir.close()
+    successor.close()
     alive.close()
 
 

@@ -25,7 +25,7 @@ LOOKING_FOR_NAMES = ["missing_global", "listed_names"]
 CHANGED = [*EDITED, *UNSHAREABLE, *AFTER_A_HIT, *LOOKING_FOR_NAMES]
 
 
-def story(binaries, workers, folders, mode, same, changed):
+def scenario(binaries, workers, folders, mode, same, changed):
     with Cluster(binaries, folders.mktemp("cluster"), 3) as cluster:
         one, two, three = cluster.addresses
         first = workers.run(one, "cases.py", mode, *same)
@@ -37,16 +37,16 @@ def story(binaries, workers, folders, mode, same, changed):
 
 @pytest.fixture(scope="module")
 def precompiled(binaries, workers, tmp_path_factory):
-    return story(binaries, workers, tmp_path_factory, "precompile", ORDINARY + CHANGED, CHANGED)
+    return scenario(binaries, workers, tmp_path_factory, "precompile", ORDINARY + CHANGED, CHANGED)
 
 
 @pytest.fixture(scope="module")
 def traced(binaries, workers, tmp_path_factory):
     changed = ["autocast", "custom_operator", "autograd_function"]
-    return story(binaries, workers, tmp_path_factory, "graphs", ORDINARY + changed, changed)
+    return scenario(binaries, workers, tmp_path_factory, "graphs", ORDINARY + changed, changed)
 
 
-def right(report):
+def succeeded(report):
     assert not report["error"], report["error"]
     return report
 
@@ -55,7 +55,7 @@ def right(report):
 class TestPrecompile:
     @pytest.mark.parametrize("name", ORDINARY + EDITED + AFTER_A_HIT)
     def test_a_bare_worker_neither_traces_nor_compiles(self, precompiled, name):
-        first, bare = right(precompiled.first[name]), right(precompiled.bare[name])
+        first, bare = succeeded(precompiled.first[name]), succeeded(precompiled.bare[name])
         assert first["traces"] > 0
         assert (bare["traces"], bare["misses"], bare["reasons"]) == (0, {}, "")
         assert 0 < bare["hits"]["frame"] <= first["published"]["frame"]
@@ -64,8 +64,8 @@ class TestPrecompile:
 
     @pytest.mark.parametrize("name", CHANGED)
     def test_an_edit_gives_eagers_result(self, precompiled, name):
-        edited = right(precompiled.edited[name])
-        assert edited["eager"] != right(precompiled.first[name])["eager"]
+        edited = succeeded(precompiled.edited[name])
+        assert edited["eager"] != succeeded(precompiled.first[name])["eager"]
         assert edited["traces"] > 0
 
     def test_a_worker_says_what_has_changed(self, precompiled):
@@ -75,7 +75,7 @@ class TestPrecompile:
 
     @pytest.mark.parametrize(("name", "cause"), UNSHAREABLE.items())
     def test_an_unsafe_trace_is_not_shared_but_its_graph_is(self, precompiled, name, cause):
-        bare = right(precompiled.bare[name])
+        bare = succeeded(precompiled.bare[name])
         assert cause in bare["reasons"]
         assert "graph" in bare["hits"]
         assert "graph" not in bare["misses"]
@@ -92,7 +92,7 @@ class TestPrecompile:
 class TestGraphs:
     @pytest.mark.parametrize("name", [*ORDINARY, "autocast", "custom_operator"])
     def test_a_bare_worker_needs_no_compiler(self, traced, name):
-        first, bare = right(traced.first[name]), right(traced.bare[name])
+        first, bare = succeeded(traced.first[name]), succeeded(traced.bare[name])
         assert bare["misses"] == {}
         assert bare["hits"]["graph"] > 0
         assert bare["hits"].get("kernel") == first["published"].get("kernel")
@@ -102,4 +102,4 @@ class TestGraphs:
 
     @pytest.mark.parametrize("name", ["autocast", "custom_operator", "autograd_function"])
     def test_an_edit_gives_eagers_result(self, traced, name):
-        assert right(traced.edited[name])["eager"] != traced.first[name]["eager"]
+        assert succeeded(traced.edited[name])["eager"] != traced.first[name]["eager"]

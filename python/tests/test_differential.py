@@ -19,7 +19,7 @@ SEEDS_PER_CLUSTER = 10
 
 
 @pytest.mark.parametrize("start", range(FIRST, END, SEEDS_PER_CLUSTER))
-def test_relatives_of_a_program_get_eagers_results(workers, binaries, tmp_path, start):
+def test_variants_of_a_program_get_eagers_results(workers, binaries, tmp_path, start):
     families = [family(seed, 3) for seed in range(start, min(start + SEEDS_PER_CLUSTER, END))]
     firsts = [first for first, _ in families]
     relatives = [other for _, others in families for other in others]

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.essential
 
 
 @pytest.fixture(scope="module", params=["graphs", "precompile"])
-def story(request, binaries, workers, tmp_path_factory):
+def scenario(request, binaries, workers, tmp_path_factory):
     with Cluster(binaries, tmp_path_factory.mktemp("cluster")) as cluster:
         job = cluster.servers, "specialised.py", request.param
         return types.SimpleNamespace(
@@ -23,16 +23,16 @@ def story(request, binaries, workers, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_each_worker_gets_eagers_result(story, name):
-    for reports in (story.first, story.edited, story.again):
+def test_each_worker_gets_eagers_result(scenario, name):
+    for reports in (scenario.first, scenario.edited, scenario.again):
         assert not reports[name]["error"], reports[name]["error"]
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_same_program_still_compiles_no_graph(story, name):
-    assert story.again[name]["hits"]["graph"] > 0
-    assert "graph" not in story.again[name]["misses"]
+def test_the_same_program_still_compiles_no_graph(scenario, name):
+    assert scenario.again[name]["hits"]["graph"] > 0
+    assert "graph" not in scenario.again[name]["misses"]
 
 
-def test_a_dynamic_graph_serves_the_size_that_its_publisher_ran_statically(story):
-    assert story.edited["size_that_another_worker_saw_first"]["published"]["graph"] == 1
+def test_a_dynamic_graph_serves_the_size_that_its_publisher_ran_statically(scenario):
+    assert scenario.edited["size_that_another_worker_saw_first"]["published"]["graph"] == 1

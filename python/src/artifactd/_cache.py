@@ -1,4 +1,4 @@
-"""Another compiler's results as entries of a cluster. Nothing here raises on a failure."""
+"""A compiler's results as entries of a cluster. A failure is a warning, not an error."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ _GUARD_VERSION = 1
 _KERNEL_ABI = 1
 _MAX_NAME = 255
 _FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 600.0
-# Workers whose variants differ would otherwise queue up, each behind all the others.
-_HOLDERS_AWAITED = 2
+# Without a limit, a worker could wait in turn for every other worker whose variant differs.
+_MAX_HOLDERS_AWAITED = 2
 
 
 def digest_of(*parts: object) -> str:
@@ -56,7 +56,7 @@ class Artifact:
     files: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
     seconds: float = 0.0
     notes: Document = dataclasses.field(default_factory=dict)
-    """What its backend wants to know of it before the payload is opened."""
+    """Metadata that the backend reads before it unpickles the payload."""
 
 
 class Cache:
@@ -86,22 +86,22 @@ class Cache:
         return time.monotonic() < self._paused_until
 
     @contextlib.contextmanager
-    def asking(self, doing: str, *, writing: bool = False) -> Iterator[None]:
-        """Tolerate a failure, and leave a failing cluster alone for a while."""
+    def requesting(self, doing: str, *, writing: bool = False) -> Iterator[None]:
+        """Turn a failed request into a warning, and back off while the cluster is unavailable."""
         with self.report.tolerating(doing):
             try:
                 yield
             except UnavailableError as error:
                 self._paused_until = time.monotonic() + self._pause
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-                self.report.say(f"compiling locally for now; {error}")
+                self.report.log_once(f"compiling locally for now; {error}")
             except RefusedError as refusal:
                 if refusal.reason == "stale":
-                    self.report.say(f"not published: {refusal}", logging.INFO)
+                    self.report.log_once(f"not published: {refusal}", logging.INFO)
                     return
                 if writing and refusal.status in (401, 403):
                     self.writable = False
-                self.report.say(f"{doing}: the cluster refused: {refusal}")
+                self.report.log_once(f"{doing}: the cluster refused: {refusal}")
             else:
                 self._pause = _FIRST_PAUSE
 
@@ -111,7 +111,7 @@ class Cache:
 
     def fetch(self, entry: Document) -> Artifact | None:
         if not self.paused:
-            with self.asking("downloading an entry"):
+            with self.requesting("downloading an entry"):
                 client = self.client.batch()
                 line, _, payload = client.blob(entry["program"]["digest"]).partition(b"\n")
                 header = json.loads(line)
@@ -144,7 +144,7 @@ class Search:
         self._lease: Lease | None = None
         self._published = False
         self.invalidated = 0
-        """The last revision at which something of this code was invalidated."""
+        """The last revision at which an entry of this code was invalidated."""
 
     @property
     def publishes(self) -> bool:
@@ -156,7 +156,7 @@ class Search:
         """List the entries that fit and that no earlier call has listed, newest first."""
         cache = self._cache
         if not cache.paused:
-            with cache.asking("looking up an entry"):
+            with cache.requesting("looking up an entry"):
                 state = cache.client.state(self._code["hash"])
                 self.revision = int(state["revision"])
                 self._strategy = state.get("strategy", {}).get("own", "")
@@ -168,7 +168,7 @@ class Search:
         return []
 
     def _fits(self, entry: Document) -> bool:
-        """Dependencies stand for code that no key sees, so they must be the very same."""
+        """Dependencies stand for code that no key covers, so they must match exactly."""
         return bool(
             entry["format"] == _ENTRY_FORMAT
             and entry["backend"] == self._cache.backend
@@ -177,7 +177,7 @@ class Search:
         )
 
     def find(self, pick: Callable[[list[Document]], T | None], lease_on: str = "") -> T | None:
-        """Return what `pick` makes of the entries.
+        """Return the result of `pick` on the entries, which is None for a miss.
 
         With `lease_on`, which names the variant, a miss waits for whoever is compiling it, or
         else takes the lease until `close`.
@@ -188,32 +188,32 @@ class Search:
             return found
         subject = digest_of(self._code, cache.backend, cache.target, self._edges, lease_on)
         self._lease = Lease(cache.client, subject)
-        for _ in self._turns(self._lease):
+        for _ in self._holder_changes(self._lease):
             if (found := pick(self.entries())) is not None:
                 self._published = True
                 break
         return found
 
-    def _turns(self, lease: Lease) -> Iterator[None]:
-        """Yield whenever the lease has changed hands, since there may be a new entry then."""
+    def _holder_changes(self, lease: Lease) -> Iterator[None]:
+        """Yield whenever the lease has a new holder, since there may be a new entry then."""
         cache = self._cache
-        give_up, nap = time.monotonic() + cache.wait, 0.05
+        give_up, delay = time.monotonic() + cache.wait, 0.05
         holders = [""]
         while not cache.paused:
             holder, failure = "", ""
-            with cache.asking("asking for a compile lease", writing=True):
+            with cache.requesting("asking for a compile lease", writing=True):
                 answer = lease.claim(holders[-1])
                 holder, failure = answer["holder"], answer.get("failure", "")
             if failure or holder != holders[-1]:
                 holders.append(holder)
                 yield
-            if lease.held or failure or not holder or len(holders) > 1 + _HOLDERS_AWAITED:
+            if lease.held or failure or not holder or len(holders) > 1 + _MAX_HOLDERS_AWAITED:
                 return
-            if time.monotonic() + nap > give_up:
-                cache.report.say(f"another worker is still compiling after {cache.wait:g} s")
+            if time.monotonic() + delay > give_up:
+                cache.report.log_once(f"another worker is still compiling after {cache.wait:g} s")
                 return
-            time.sleep(nap)
-            nap = min(1.5 * nap, 1.0)
+            time.sleep(delay)
+            delay = min(1.5 * delay, 1.0)
 
     def publish(
         self, guards: Mapping[str, str], artifact: Artifact, annotation: str, kind: str = "jit"
@@ -246,7 +246,7 @@ class Search:
             "entries": [entry],
             "began": self.revision,
         }
-        with cache.asking("publishing an entry", writing=True):
+        with cache.requesting("publishing an entry", writing=True):
             cache.client.publish(publication, [program, *files])
             self._published = True
             return True
@@ -258,7 +258,7 @@ class Search:
             return
         lease.abandon()
         if not self._cache.paused:
-            with self._cache.asking("releasing a compile lease"):
+            with self._cache.requesting("releasing a compile lease"):
                 lease.release("" if self._published else "the holder published nothing")
 
 

@@ -23,7 +23,7 @@ from artifactd._transport import (
 
 Document = dict[str, Any]
 
-# Allows for collections that take blobs away between two rounds.
+# Garbage collection may delete uploaded blobs before the publication that names them arrives.
 _PUBLISH_ROUNDS = 8
 
 
@@ -32,7 +32,7 @@ def sha256(data: bytes) -> str:
 
 
 def new_id() -> str:
-    """Name a write. The time comes first, which keeps the server's index compact."""
+    """Return an idempotency key. The time comes first, which keeps the server's index compact."""
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
 
 
@@ -41,7 +41,7 @@ class Client:
 
     `server` is one URL or several, in a list or separated by commas. It and `token` default
     to ARTIFACT_SERVER and ARTIFACT_TOKEN. A call raises `UnavailableError` once it has made no
-    headway for `timeout` seconds, and `RefusedError` if the cluster says no.
+    progress for `timeout` seconds, and `RefusedError` if the cluster says no.
     Documents are the JSON of the HTTP API.
     """
 

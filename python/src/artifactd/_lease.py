@@ -8,7 +8,7 @@ import threading
 from artifactd._client import Document, EntryClient, new_id
 from artifactd._transport import Error
 
-# A lease lasts four seconds, and three more once a rival has found it overdue.
+# A lease lasts four seconds, and three more once another worker has found it overdue.
 _RENEW_EVERY = 1.0
 
 
@@ -40,6 +40,6 @@ class Lease:
         self._released.set()
 
     def release(self, failure: str) -> None:
-        """Give the lease up. A failure tells those who wait to go ahead by themselves."""
+        """Give the lease up. A failure tells the waiting workers to compile for themselves."""
         self.abandon()
         self._client.claim(self._claim | {"release": True, "failure": failure})

@@ -1,4 +1,4 @@
-"""Counters, and warnings that are said once."""
+"""Counters, and warnings that are logged once."""
 
 from __future__ import annotations
 
@@ -69,14 +69,14 @@ class Report:
         self._reasons: dict[str, None] = {}
         self._sending = threading.Lock()
         self._sent = 0, 0, 0.0
-        self._due = False
+        self._scheduled = False
 
     def count(self, event: str, kind: str, seconds_saved: float = 0.0) -> None:
         with self._lock:
             self._counts[event][kind] += 1
             self._seconds += seconds_saved
-            due, self._due = self._due, True
-        if not due:
+            scheduled, self._scheduled = self._scheduled, True
+        if not scheduled:
             timer = threading.Timer(_SEND_AFTER, self._flush)
             timer.daemon = True
             with contextlib.suppress(RuntimeError):  # no more threads can be started
@@ -84,14 +84,14 @@ class Report:
 
     def _flush(self) -> None:
         with self._sending, contextlib.suppress(Exception):
-            self._due = False
+            self._scheduled = False
             stats, (hits, misses, seconds) = self.stats(), self._sent
             self._sent = now = stats.hits.total(), stats.misses.total(), stats.seconds_saved
             if self.send is not None and now[:2] != (hits, misses):
                 self.send(now[0] - hits, now[1] - misses, now[2] - seconds)
 
-    def say(self, message: str, level: int = logging.WARNING) -> None:
-        # A message may quote a server, which must not get to steer the terminal.
+    def log_once(self, message: str, level: int = logging.WARNING) -> None:
+        # A message may quote a server, whose escape sequences must not reach the terminal.
         message = "".join(c if c.isprintable() else " " for c in message[:2000])
         with self._lock:
             if message in self._reasons or len(self._reasons) >= _MAX_REASONS:
@@ -101,7 +101,7 @@ class Report:
 
     @contextlib.contextmanager
     def tolerating(self, doing: str) -> Iterator[None]:
-        """Turn any failure into a warning: a cache is never worth the job."""
+        """Turn any failure into a warning: a cache must never fail the job."""
         try:
             yield
         except Exception as error:
@@ -109,7 +109,7 @@ class Report:
 
     def fault(self, doing: str, error: Exception) -> None:
         log.debug("artifactd: %s", doing, exc_info=error)
-        self.say(f"{doing}: {type(error).__name__}: {error}")
+        self.log_once(f"{doing}: {type(error).__name__}: {error}")
 
     def stats(self) -> Stats:
         with self._lock:

@@ -22,9 +22,9 @@ _RETRY_EVERY = 0.05
 # How long a node may take to answer the first probe before the next node is asked too.
 _PROBE_NEXT_AFTER = 0.05
 _CHUNK = 1 << 20
-# A transfer that keeps this pace is never cut short, however large it is.
+# A transfer at this rate or faster never times out, however large it is.
 _SECONDS_PER_BYTE = 1 / (1 << 20)
-# Nor is a long series of requests that are each answered this quickly.
+# Nor does a long series of requests that are each answered this quickly.
 _SECONDS_PER_REQUEST = 0.2
 
 
@@ -52,7 +52,7 @@ class MissingBlobsError(RefusedError):
 
 
 class Deadline:
-    """When to give up. Progress moves it, but never past its first distance."""
+    """When to give up. Progress extends it, but never to more than `seconds` from now."""
 
     def __init__(self, seconds: float, parent: Deadline | None = None) -> None:
         self._seconds = seconds
@@ -62,10 +62,10 @@ class Deadline:
     def left(self) -> float:
         return self._at - time.monotonic()
 
-    def credit(self, seconds: float) -> None:
+    def extend(self, seconds: float) -> None:
         self._at = min(self._at + seconds, time.monotonic() + self._seconds)
         if self._parent is not None:
-            self._parent.credit(seconds)
+            self._parent.extend(seconds)
 
     def timeout(self) -> float:
         if (left := self.left()) <= 0:
@@ -74,7 +74,7 @@ class Deadline:
 
 
 class _Reader(io.RawIOBase):
-    """A socket's own timeout starts again with each byte; this one does not."""
+    """Reads a socket until a deadline. A socket's own timeout would restart with each byte."""
 
     def __init__(self, sock: socket.socket, deadline: Deadline) -> None:
         self._sock = sock
@@ -90,7 +90,7 @@ class _Reader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._sock.settimeout(self._deadline.timeout())
         count = self._file.readinto(buffer) or 0
-        self._deadline.credit(count * _SECONDS_PER_BYTE)
+        self._deadline.extend(count * _SECONDS_PER_BYTE)
         return count
 
     def close(self) -> None:
@@ -148,7 +148,7 @@ class Node:
             connection.close()  # the server may not have read all that was sent
             raise _refusal(response, content)
         self._idle.append(connection)
-        deadline.credit(_SECONDS_PER_REQUEST)
+        deadline.extend(_SECONDS_PER_REQUEST)
         return content, response.headers
 
     def _connection(self) -> tuple[http.client.HTTPConnection, bool]:
@@ -188,7 +188,7 @@ def _send(
             chunk = view[start : start + _CHUNK]
             connection.sock.settimeout(deadline.timeout())
             connection.sock.sendall(chunk)
-            deadline.credit(len(chunk) * _SECONDS_PER_BYTE)
+            deadline.extend(len(chunk) * _SECONDS_PER_BYTE)
     except (ConnectionError, ssl.SSLEOFError):
         pass  # a server that refuses early has left its reason to be read
 
@@ -216,7 +216,7 @@ def _refusal(response: http.client.HTTPResponse, content: bytes) -> Error:
 
 
 class Transport:
-    """The nodes of a cluster, the last one that answered first."""
+    """The nodes of a cluster, tried starting with the one that answered last."""
 
     def __init__(self, servers: Sequence[str], token: str) -> None:
         if not (token.isascii() and token.isprintable()):

@@ -46,7 +46,7 @@ class Backend(RemoteCacheBackend):
         return {name: self._files[name] for name in filenames if name in self._files}
 
     def put(self, filename: str, data: bytes) -> None:
-        """Store a file; one of a kernel's is held back until their list arrives."""
+        """Store a file; a kernel's files are held back until their list arrives."""
         self._files[filename] = data
         cache = _shared()
         in_group = any(name.startswith(_GROUP) for name in self._searches)
@@ -59,8 +59,8 @@ class Backend(RemoteCacheBackend):
             if search is None:
                 search = self._search(cache, filename)
                 search.entries()
-            # A kernel's key says all about it. A lone file may be overwritten, even with what it
-            # once held, and the newest entry counts.
+            # A kernel's key determines its content. A single file may be overwritten, even with
+            # an earlier content, so each write needs its own guards. The newest entry counts.
             guards = {"content": _client.sha256(data), "after": str(search.revision)}
             artifact = _cache.Artifact(data, files)
             search.publish({} if children else guards, artifact, filename.removeprefix(_GROUP))

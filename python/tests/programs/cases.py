@@ -401,7 +401,7 @@ def rank(compile):
         torch.distributed.destroy_process_group()
 
 
-# Code whose trace no other process can vouch for
+# Code whose trace no other process can check
 
 
 class Product(torch.autograd.Function):

@@ -12,7 +12,7 @@ import artifactd.torch
 CASES = {}
 X = torch.linspace(-1, 2, 16).reshape(4, 4)
 
-# Traces are counted where PyTorch makes them, not taken from the client's word.
+# Traces are counted where PyTorch makes them, not taken from the client's counters.
 traces = []
 trace_frame = convert_frame.trace_frame
 

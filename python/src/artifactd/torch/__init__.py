@@ -48,7 +48,7 @@ def enable(
             are shared only between processes that give the same names.
         server: The cluster's URLs, separated by commas; ARTIFACT_SERVER by default.
         token: ARTIFACT_TOKEN by default.
-        timeout: Seconds to wait for a cluster that makes no headway.
+        timeout: Seconds to wait for a cluster that makes no progress.
         wait: Seconds to wait for another worker's compile of the same thing; 0 never waits.
         verify: The share of hits, from 0 to 1, to compile again and compare with what is stored;
             ARTIFACT_VERIFY by default, or else 0.
@@ -67,12 +67,12 @@ def enable(
         _sharing.verify = _check_share(share)
         client = _client.EntryClient(server, token, timeout=timeout)
         edges = ["torch", f"torch/{torch.__version__}", *names]
-        _sharing.declared, _sharing.precompile = bool(names), precompile
+        _sharing.has_depends, _sharing.precompile = bool(names), precompile
         cache = _cache.Cache(client, report, _build.backend(), _build.target(), edges, wait)
         _sharing.cache, report.send = cache, functools.partial(cache.send_counts, "torch")
         if not _sharing.installed:
             _sharing.installed = True
-            _install()
+            _install(cache)
 
 
 def _check_share(share: float | str) -> float:
@@ -82,7 +82,7 @@ def _check_share(share: float | str) -> float:
     raise ValueError(f"verify, or ARTIFACT_VERIFY, must be from 0 to 1, not {share!r}")
 
 
-def _install() -> None:
+def _install(cache: _cache.Cache) -> None:
     if _releases.is_tested():
         with _sharing.report.tolerating("this build of PyTorch is not like its release"):
             # Imported late: it needs private modules that an untested release may lack.
@@ -90,11 +90,11 @@ def _install() -> None:
 
             _hooks.install(_sharing)
             return
-    _sharing.report.say(
+    _sharing.report.log_once(
         f"PyTorch {torch.__version__} is untested, so only its public cache is shared: "
         "every worker traces and needs a C++ compiler"
     )
-    _fallback.install(_sharing)
+    _fallback.install(cache)
 
 
 def stats() -> Stats:

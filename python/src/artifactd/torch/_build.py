@@ -23,7 +23,7 @@ from artifactd.torch._unguarded import patches
 _FORMAT = 2
 
 # Kernels are built with -march=native. These are the x86 extensions that a compiler may then use
-# unasked; the other flags differ between kernels and hypervisors on the very same processor.
+# by itself; other flags differ between kernels and hypervisors on the very same processor.
 _X86_EXTENSIONS = (
     *("3dnow", "abm", "adx", "aes", "amx", "apx", "avx", "bmi", "cx16", "f16c", "fma", "gfni"),
     *("lahf", "movbe", "pclmul", "pni", "popcnt", "sha", "sse", "ssse", "tbm", "vaes", "vpclmul"),
@@ -37,13 +37,13 @@ _TARGET_FEATURES = {
 
 @dataclasses.dataclass
 class Sharing:
-    """The settings of the latest `enable`. Without a cache, every hook stands aside."""
+    """The settings of the latest `enable`. Without a cache, the hooks share nothing."""
 
     report: Report
     cache: Cache | None = None
     precompile: bool = False
     verify: float = 0.0
-    declared: bool = False
+    has_depends: bool = False
     installed: bool = False
 
 

@@ -35,14 +35,14 @@ _NATIVE_METHODS = (
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
 )
-# What Python keeps in a class for itself, or adds on first use.
+# Members of a class that do not affect its behaviour, or that Python adds on first use.
 _INCIDENTAL = frozenset(
     "__doc__ __dict__ __weakref__ __slotnames__ __firstlineno__ __annotations__ "
     "__annotations_cache__ __annotate_func__ __static_attributes__ _abc_impl".split()
 )
 _IMMUTABLE_TYPE = 1 << 8
 # Dynamo numbers this variable of its resume functions from a counter of the process.
-_COUNTED = re.compile(r"(___context_manager_\d+)_\d+$")
+_NUMBERED_VARIABLE = re.compile(r"(___context_manager_\d+)_\d+$")
 
 
 class UnshareableError(Exception):
@@ -70,9 +70,9 @@ def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def code_digest(code: types.CodeType) -> str:
-    """Hash what code does, but not the file or line that it stands on."""
+    """Hash what code does, but not the file or line that it is on."""
     shape = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
-    variables = [_COUNTED.sub(r"\1", name) for name in code.co_varnames]
+    variables = [_NUMBERED_VARIABLE.sub(r"\1", name) for name in code.co_varnames]
     names = code.co_names, variables, code.co_freevars, code.co_cellvars
     handlers = getattr(code, "co_exceptiontable", b"")
     constants = [_constant(constant) for constant in code.co_consts]
@@ -94,7 +94,7 @@ def shadowed_builtins(code: types.CodeType, scope: dict[str, Any]) -> list[str]:
 
 
 class Describer:
-    """Describes a series of objects. One that was met before is described by its number.
+    """Describes a series of objects. One that was seen before is described by its number.
 
     So two equal series also agree on which objects are the same, and `objects` then lists
     counterparts in the same order.
@@ -109,7 +109,7 @@ class Describer:
     def number(self, value: object) -> int | None:
         return self._numbers.get(id(value))
 
-    def _meet(self, value: object) -> int:
+    def _assign_number(self, value: object) -> int:
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.objects)
             self.objects.append(value)
@@ -121,25 +121,23 @@ class Describer:
             return type(value).__name__
         if self.number(value) is None:
             self._opaque.add(id(value))
-        return self._meet(value), self.exactly(type(value)), _attribute_names(value)
+        return self._assign_number(value), self.exactly(type(value)), _attribute_names(value)
 
     def exactly(self, value: object) -> object:
         """Describe all of an object, or raise `UnshareableError`."""
-        return self._describe(value, self.exactly) or self._refuse(value)
+        if description := self._describe(value, self.exactly):
+            return description
+        raise UnshareableError(f"it depends on the identity of a {type(value).__qualname__}")
 
     def loosely(self, value: object) -> object:
-        """Describe code and constants, and of other things, which guards look into, the type."""
+        """Describe code and constants in full, and only the type of the rest, which has guards."""
         if type(value) in (list, set, dict, bytearray):
             return type(value).__name__
         return self._describe(value, self.loosely) or type(value).__qualname__
 
-    def _setting(self, value: object) -> object:
+    def _attribute(self, value: object) -> object:
         """Describe a default or a class's member, where Dynamo may take a list for a constant."""
         return self.exactly(value) if _is_literal(value) else self.loosely(value)
-
-    @staticmethod
-    def _refuse(value: object) -> object:
-        raise UnshareableError(f"it depends on the identity of a {type(value).__qualname__}")
 
     def _describe(self, value: Any, item: Callable[[object], object]) -> object | None:
         cls = type(value)
@@ -160,7 +158,7 @@ class Describer:
         if id(value) in self._numbers and id(value) not in self._opaque:
             return "same", self._numbers[id(value)]
         self._opaque.discard(id(value))
-        number = self._meet(value)
+        number = self._assign_number(value)
         content = self._content(value, item)
         if content is None:
             self._opaque.add(id(value))
@@ -178,7 +176,7 @@ class Describer:
             return self._function(value), self._special(value)
         if cls is types.CodeType:
             for nested in nested_codes(value):
-                self._meet(nested)
+                self._assign_number(nested)
             return code_digest(value)
         if issubclass(cls, type):
             return self._class(value)
@@ -187,7 +185,7 @@ class Describer:
         if issubclass(cls, types.ModuleType):
             return "module", value.__name__
         if issubclass(cls, enum.Enum):
-            return self.exactly(cls), value.name, self._setting(value.value)
+            return self.exactly(cls), value.name, self._attribute(value.value)
         if cls in (staticmethod, classmethod):
             return cls.__name__, self.loosely(value.__func__)
         if issubclass(cls, property):
@@ -204,7 +202,7 @@ class Describer:
             return "pattern", value.pattern, value.flags
         if cls.__module__ == "typing" or cls in (types.GenericAlias, types.UnionType):
             return repr(value)
-        if cls is object:  # a sentinel has nothing but its identity, which its number tells
+        if cls is object:  # a sentinel has nothing but its identity, which its number gives
             return "object"
         if cls.__module__ == "numpy" and cls.__name__ == "ufunc":
             return repr(value)
@@ -229,7 +227,7 @@ class Describer:
             function.__globals__.get("__name__"),
             (function.__name__, function.__qualname__),
             self.exactly(function.__code__),
-            [self._setting(default) for default in (*(function.__defaults__ or ()), *keywords)],
+            [self._attribute(default) for default in (*(function.__defaults__ or ()), *keywords)],
             self.loosely(tuple(cells)),
             shadowed_builtins(function.__code__, function.__globals__),
         )
@@ -243,7 +241,7 @@ class Describer:
         return (
             _label(cls),
             self.exactly((type(cls), *cls.__bases__)),
-            [(name, self._setting(member)) for name, member in members],
+            [(name, self._attribute(member)) for name, member in members],
         )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from artifactd._cache import Artifact, Search, digest_of
+from artifactd._cache import Artifact, Cache, Search, digest_of
 from artifactd.torch import _build
 from artifactd.torch._private.artifacts import load_safe_graphs
 
@@ -16,20 +16,17 @@ from artifactd.torch._private.artifacts import load_safe_graphs
 _NEWEST = 4
 
 
-def install(sharing: _build.Sharing) -> None:
+def install(cache: Cache) -> None:
     """Load what earlier runs of this script compiled, and publish at exit what this one did."""
-    cache = sharing.cache
-    if cache is None:
-        return
     script = Path(sys.argv[0]).name
     search = Search(cache, "torch-cache", digest_of(script, _build.machine()))
     for artifact in filter(None, map(cache.fetch, search.entries()[:_NEWEST])):
-        with sharing.report.tolerating("loading cache artifacts"):
+        with cache.report.tolerating("loading cache artifacts"):
             if load_safe_graphs(artifact.payload):
-                sharing.report.count("hits", "graph")
+                cache.report.count("hits", "graph")
 
     def publish() -> None:
-        with sharing.report.tolerating("saving cache artifacts"):
+        with cache.report.tolerating("saving cache artifacts"):
             saved = torch.compiler.save_cache_artifacts()
             if saved is None:
                 return

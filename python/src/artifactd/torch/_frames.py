@@ -54,7 +54,7 @@ class _MismatchError(Exception):
 
 
 class Frames:
-    """Stands in for Dynamo's compile of a frame."""
+    """Replaces Dynamo's compile of a frame."""
 
     def __init__(self, sharing: _build.Sharing, graphs: Graphs) -> None:
         self.sharing = sharing
@@ -82,7 +82,7 @@ class Frames:
         try:
             guards = _guards(frame)
         except UnshareableError as reason:
-            report.say(f"{name} is traced on every worker: {reason}")
+            report.log_once(f"{name} is traced on every worker: {reason}")
             report.count("misses", "frame")
             with recording_to(None):
                 return run_dynamo()
@@ -116,14 +116,14 @@ class Frames:
                     _publish(search, frame, guards, recording.result(), seconds)
                     report.count("published", "frame")
             except UnshareableError as reason:
-                report.say(f"{name} is traced on every worker: {reason}")
+                report.log_once(f"{name} is traced on every worker: {reason}")
             return result
 
     def _pick(
         self, cache: Cache, name: str, frame: Frame, guards: Document, entries: list[Document]
     ) -> _Hit | None:
         report, mismatches = self.sharing.report, []
-        entries = [entry for entry in entries if _may_hold(guards_of(entry), guards)]
+        entries = [entry for entry in entries if _may_match(guards_of(entry), guards)]
         # Dynamo, too, runs the static variant where there is one.
         for entry in sorted(entries, key=lambda entry: guards_of(entry)["shapes"] != "static"):
             if (artifact := cache.fetch(entry)) is None:
@@ -134,7 +134,7 @@ class Frames:
                 except _MismatchError as mismatch:
                     mismatches.append(mismatch)
         for mismatch_ in mismatches[:1]:
-            report.say(f"tracing {name} again: {mismatch_}", mismatch_.level)
+            report.log_once(f"tracing {name} again: {mismatch_}", mismatch_.level)
         return None
 
 
@@ -154,7 +154,7 @@ def _guards(frame: Frame) -> Document:
     }
 
 
-def _may_hold(stored: Document, here: Document) -> bool:
+def _may_match(stored: Document, here: Document) -> bool:
     if any(stored[name] != here[name] for name in ("frame", "state")):
         return False
     actual = json.loads(here["sizes"])
@@ -188,7 +188,7 @@ def _observe(describer: Describer, witness: Witness, value: Any) -> str:
 
 
 def _observe_all(describer: Describer) -> list[str]:
-    """Return the digests of what no one witness shows: how classes and tensors are related."""
+    """Return the digests of what no single witness shows: how classes and tensors are related."""
     objects = describer.objects
     return [digest_of(class_behaviour(objects)), digest_of(keys.storage_layout(objects))]
 
@@ -207,11 +207,11 @@ def _fingerprint(guards: Document, trace: Trace) -> Document:
 def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, seconds: float) -> None:
     describer = Describer(traces.describe_special)
     describer.exactly(frame.code)
-    follow = traces.follower(frame.locals, trace.scope)
+    resolve = traces.path_resolver(frame.locals, trace.scope)
     witnesses, digests = [], []
     for witness in trace.witnesses:
         try:
-            value = follow(witness.path)
+            value = resolve(witness.path)
         except Exception as error:
             if witness.aspect == "read":  # of something that the trace itself made
                 continue
@@ -225,7 +225,7 @@ def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, secon
     for code in trace.inlined:
         if describer.number(code) is None and not is_pinned_code(code):
             raise UnshareableError(f"no guard leads to {code.co_name} in {code.co_filename}")
-        if "__doc__" in code.co_names and not is_pinned_code(code):  # no description has them
+        if "__doc__" in code.co_names and not is_pinned_code(code):  # descriptions omit them
             raise UnshareableError(f"{code.co_name} reads a docstring")
     resumes = [_dump(call, trace, describer) for call in trace.resume_calls]
     body = _dump(trace.body, trace, describer)
@@ -268,15 +268,15 @@ def _load(frame: Frame, payload: bytes, link: Callable[[bytes], Any]) -> Any:
         raise _MismatchError(str(error), logging.WARNING) from error
     describer = Describer(traces.describe_special)
     describer.exactly(frame.code)
-    follow = traces.follower(frame.locals, _Scope(frame, imports))
+    resolve = traces.path_resolver(frame.locals, _Scope(frame, imports))
     for witness, digest in zip(witnesses, digests[:-2], strict=True):
         value = None
         try:
-            value = follow(witness.path)
+            value = resolve(witness.path)
             same = _observe(describer, witness, value) == digest
         except Exception:
             same = False
-        if not same:  # other data is an everyday matter; other code may be a surprise
+        if not same:  # different data is common, but different code deserves a warning
             level = logging.WARNING if callable(value) else logging.INFO
             raise _MismatchError(f"{witness.path.name} is not what was traced", level)
     classes, storages = _observe_all(describer)

@@ -1,7 +1,7 @@
 """Inductor's and AOTAutograd's graph caches, backed by the cluster.
 
 PyTorch's keys and entries stay as they are, so that artifacts pass between processes with and
-without this package. The cluster files an entry under a longer key, which travels on `Key`.
+without this package. The cluster stores an entry under a longer key, attached to `Key`.
 """
 
 from __future__ import annotations
@@ -100,7 +100,7 @@ class Graphs:
 
     @contextlib.contextmanager
     def for_function(self, name: str) -> Iterator[None]:
-        """Name the function whose graphs are compiled meanwhile."""
+        """Name the function whose graphs are compiled inside the block."""
         outer, self._context.function = self._context.function, name
         try:
             yield
@@ -109,12 +109,12 @@ class Graphs:
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
-        """Bound one run of Inductor: a miss inside it takes a lease, which ends with it."""
+        """Wrap one run of Inductor. A miss inside it takes a lease, released at the end."""
         state, began = self._context, time.monotonic()
         outer, before = state.compiling, state.seconds
         try:
             with contextlib.ExitStack() as state.compiling:
-                state.compiling.callback(self._kernels.distrust_before, 0)
+                state.compiling.callback(self._kernels.rebuild_older_than, 0)
                 yield
         finally:
             state.compiling, state.seconds = outer, before + time.monotonic() - began
@@ -122,7 +122,7 @@ class Graphs:
     def key(
         self, kind: str, own: str, portable: str, lines: list[str], graph: Any, inputs: Any
     ) -> str:
-        """Attach the cluster's key to PyTorch's `own`. `portable` is that for any C++ compiler."""
+        """Attach the cluster's key to PyTorch's `own`. `portable` is `own` without the compiler."""
         cache, function = self.sharing.cache, self._context.function
         if cache is None:
             return own
@@ -170,9 +170,9 @@ class Graphs:
         report.count("misses", key.kind)
         if compiling is None:
             return lookup(False, None)
-        self._kernels.distrust_before(search.invalidated)
+        self._kernels.rebuild_older_than(search.invalidated)
         # This machine's cache knows nothing of invalidations, and a hit in it publishes nothing.
-        if search.publishes or search.invalidated or self.sharing.declared or ranks.backend():
+        if search.publishes or search.invalidated or self.sharing.has_depends or ranks.backend():
             return lookup(False, None)
         return _find_locally(compile, lookup) or lookup(False, None)
 
@@ -181,7 +181,7 @@ class Graphs:
         for artifact in filter(None, map(compile.cache.fetch, new)):
             with report.tolerating("loading a shared graph"):
                 guards = artifact.notes["guards"]
-                if not _holds(compile, guards):
+                if not _guards_hold(compile, guards):
                     continue
                 found = lookup(False, artifact.payload)
                 if found[0] is None:
@@ -192,7 +192,7 @@ class Graphs:
                 if not self._fetch_graphs(compile.cache, compile.function, found[0]):
                     continue
                 self._kernels.receive(artifact.files)
-                _accept(compile, guards)
+                _replay_side_effects(compile, guards)
                 report.count("hits", compile.kind, artifact.seconds)
                 if compile.kind == AUTOGRAD:
                     note(autograd_entry=artifact.payload)
@@ -229,15 +229,15 @@ class Graphs:
         if (compile := key.compile) is None:
             return save_locally()
         guards = compile.shapes.new_guards()
-        obstacle = _obstacle(compile, entry)
-        if not obstacle:
+        reason = _why_unshareable(compile, entry)
+        if not reason:
             _add_address(compile, guards)
         key.pickled = None
         save_locally()
-        if obstacle:
-            note(refusal=obstacle)
+        if reason:
+            note(refusal=reason)
             what = f"the {key.kind} entry of {compile.function or 'a graph'}"
-            return self.sharing.report.say(f"{what} is not shared: {obstacle}", logging.INFO)
+            return self.sharing.report.log_once(f"{what} is not shared: {reason}", logging.INFO)
         if key.pickled is None:
             return None
         if key.kind == AUTOGRAD:
@@ -261,7 +261,7 @@ class Graphs:
         for graph in entries.graphs_in(entry):
             files |= self._kernels.of_module(entries.module_of(graph))
         if files and libraries.fell_back_to_scalar():
-            report.say("kernels are not published: the C++ compiler cannot build vector code")
+            report.log_once("kernels are not published: the C++ compiler cannot build vector code")
             return
         # The time of an autograd entry is mostly that of its graphs.
         seconds = time.monotonic() - compile.began if compile.kind == GRAPH else 0
@@ -287,7 +287,7 @@ def _search(cache: Cache, kind: str, function: str, key: str) -> Search:
     return Search(cache, "torch-" + kind, key, built_for=function)
 
 
-def _obstacle(compile: _Compile, entry: Any) -> str:
+def _why_unshareable(compile: _Compile, entry: Any) -> str:
     """Say why a finished compile must not be replaced by a hit, if so."""
     if ranks.collectives_run() != compile.collectives:
         return "its compile ran a collective, which a rank that had a hit would not join"
@@ -302,12 +302,12 @@ def _obstacle(compile: _Compile, entry: Any) -> str:
     return ""
 
 
-def _holds(compile: _Compile, guards: Sequence[str]) -> bool:
+def _guards_hold(compile: _Compile, guards: Sequence[str]) -> bool:
     return entries.guards_are_skipped() or compile.shapes.satisfy(guards)
 
 
-def _accept(compile: _Compile, guards: list[str]) -> None:
-    """Leave behind, for a hit, what its compile would have."""
+def _replay_side_effects(compile: _Compile, guards: list[str]) -> None:
+    """After a hit, add the guards and the address that its compile would have added."""
     if not entries.guards_are_skipped():
         compile.shapes.add(guards)
     _add_address(compile, guards)
@@ -317,9 +317,9 @@ def _find_locally(compile: _Compile, lookup: Lookup) -> Found | None:
     """Take a graph from this machine's cache, on the same terms as from the cluster."""
     found = lookup(True, None)
     address = found[0] and _address_in(entries.key_lines(found[0]))
-    if not (address and address.key == compile.key and _holds(compile, address.guards)):
+    if not (address and address.key == compile.key and _guards_hold(compile, address.guards)):
         return None
-    _accept(compile, address.guards)
+    _replay_side_effects(compile, address.guards)
     return found
 
 

@@ -1,4 +1,4 @@
-"""Compiled kernel libraries. They travel inside the entry of the graph that calls them."""
+"""Compiled kernel libraries. They are stored in the entry of the graph that calls them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Loader = Callable[[], Any]
 
 class _Context(threading.local):
     importing: dict[str, Loader] | None = None
-    rebuild_after = 0
+    invalidated_at = 0
 
 
 class Kernels:
@@ -56,9 +56,9 @@ class Kernels:
         finally:
             self._context.importing = outer
 
-    def distrust_before(self, revision: int) -> None:
+    def rebuild_older_than(self, revision: int) -> None:
         """Keep this thread from reusing libraries built before an invalidation."""
-        self._context.rebuild_after = revision
+        self._context.invalidated_at = revision
 
     def load(
         self,
@@ -69,7 +69,7 @@ class Kernels:
         """Return a loader of the library for `recipe`. `build` takes text to add to its source."""
         report = self.sharing.report
         key = digest_of(recipe, _build.processor())
-        revision = self._context.rebuild_after
+        revision = self._context.invalidated_at
         loader: Loader | None = None
         if not revision and (path := self._received.get(key)):
             with report.tolerating("loading a shared kernel"):

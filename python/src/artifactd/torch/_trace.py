@@ -1,4 +1,7 @@
-"""A frame and its trace, as they pass between the hooks and the code that shares them."""
+"""A frame and its trace, as they pass between the hooks and the code that shares them.
+
+`Witness` and `Body` are pickled into entries, so their names and fields are a stored format.
+"""
 
 from __future__ import annotations
 
@@ -28,13 +31,13 @@ class Frame:
 
 
 class Witness(NamedTuple):
-    """Something that a trace relied on."""
+    """One property of one value that a trace relied on, for another worker to check."""
 
     path: Any
     """How to get from the frame to a value."""
     aspect: str
-    """What mattered: value, type, length, keys, member, attribute, tensor, or read, if no guard
-    says."""
+    """The property: value, type, length, keys, member, attribute or tensor. It is "read" for a
+    value that Dynamo read but has no guard on."""
     detail: Any = None
 
 

@@ -11,7 +11,7 @@ import torch
 
 from artifactd.torch._describe import Describer, is_pinned, nested_codes
 
-_NATIVE_KINDS = ("typing", "typing_extensions", "torch._ops")
+_PINNED_KINDS = ("typing", "typing_extensions", "torch._ops")
 _CLASS_HOOKS = (
     *("__instancecheck__", "__subclasscheck__", "__subclasshook__", "__class_getitem__"),
     *("_missing_", "__str__", "__repr__", "__format__", "__eq__", "__hash__"),
@@ -25,19 +25,19 @@ def patches() -> str:
         (f"{owner.__name__}.{name}", value)
         for owner in (torch, torch.nn.functional, torch.Tensor)
         for name, value in vars(owner).copy().items()
-        if callable(value) and _native_name(value) != name
+        if callable(value) and _pinned_name(value) != name
     ]
-    return _reach(sorted(found, key=lambda pair: pair[0]))
+    return _describe_reachable(sorted(found, key=lambda pair: pair[0]))
 
 
 def foreign_functions(registered: list[tuple[str, Any]]) -> str:
-    """Describe those of some named functions that come with neither Python nor PyTorch."""
+    """Describe the given functions that come with neither Python nor PyTorch."""
     found = [
         (name, function)
         for name, value in registered
-        if not _native_name(function := value.func if type(value) is functools.partial else value)
+        if not _pinned_name(function := value.func if type(value) is functools.partial else value)
     ]
-    return _reach(sorted(found, key=lambda pair: pair[0]))
+    return _describe_reachable(sorted(found, key=lambda pair: pair[0]))
 
 
 def class_behaviour(objects: list[object]) -> object:
@@ -47,49 +47,49 @@ def class_behaviour(objects: list[object]) -> object:
         (name, getattr(hook, "__func__", hook))
         for cls in classes
         for name in _CLASS_HOOKS
-        if (hook := vars(cls).get(name)) is not None and not _native_name(cls)
+        if (hook := vars(cls).get(name)) is not None and not _pinned_name(cls)
     ]
     registered = [
-        [_counts_as(cls, base) for cls in (*_BUILT_IN, *classes)]
+        [_is_subclass(cls, base) for cls in (*_BUILT_IN, *classes)]
         for base in classes
         if isinstance(base, abc.ABCMeta)
     ]
-    return _reach(hooks), registered
+    return _describe_reachable(hooks), registered
 
 
-def _counts_as(cls: type, base: type) -> bool:
+def _is_subclass(cls: type, base: type) -> bool:
     try:
         return issubclass(cls, base)
-    except TypeError:  # most protocols cannot be asked
+    except TypeError:  # most protocols do not support issubclass
         return False
 
 
-def _reach(roots: list[tuple[str, Any]]) -> str:
-    """Describe named values and what the callables lead to. A native one has only its name."""
+def _describe_reachable(roots: list[tuple[str, Any]]) -> str:
+    """Describe named values and all that the callables refer to; a pinned one by name only."""
     reached = list(roots)
     describer, opened, descriptions = Describer(lambda _: None), set(), []
-    for name, value in reached:  # it grows meanwhile
-        descriptions.append((name, _native_name(value) or describer.loosely(value)))
-        if callable(value) and not _native_name(value) and id(value) not in opened:
+    for name, value in reached:  # the loop appends to it
+        descriptions.append((name, _pinned_name(value) or describer.loosely(value)))
+        if callable(value) and not _pinned_name(value) and id(value) not in opened:
             opened.add(id(value))
             reached += _parts(value)
     return repr(descriptions)
 
 
-def _native_name(value: Any) -> str | None:
+def _pinned_name(value: Any) -> str | None:
     """Return the name of a function or class that comes with Python or PyTorch."""
     if type(value) is types.FunctionType:  # a wrapper may have copied another's __module__
         module = value.__globals__.get("__name__", "")
         wrapped = vars(value).get("__wrapped__")
-        native = (is_pinned(module) or module in _NATIVE_KINDS) and (
-            wrapped is None or _native_name(wrapped) is not None
+        pinned = (is_pinned(module) or module in _PINNED_KINDS) and (
+            wrapped is None or _pinned_name(wrapped) is not None
         )
     elif isinstance(value, type):
-        native = is_pinned(value.__module__) or value.__module__ in _NATIVE_KINDS
+        pinned = is_pinned(value.__module__) or value.__module__ in _PINNED_KINDS
     else:
         compiled = isinstance(value, (types.BuiltinFunctionType, types.MethodDescriptorType))
-        native = compiled or type(value).__module__ in _NATIVE_KINDS
-    return getattr(value, "__name__", type(value).__name__) if native else None
+        pinned = compiled or type(value).__module__ in _PINNED_KINDS
+    return getattr(value, "__name__", type(value).__name__) if pinned else None
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:

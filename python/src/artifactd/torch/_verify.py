@@ -1,4 +1,4 @@
-"""Compiling a share of the hits again, to check that the stored entry is what comes out."""
+"""Compiling a fraction of the hits again, to check that the stored entry is what comes out."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def is_sampled(sharing: Sharing) -> bool:
 
 
 def fingerprint(hints: object, parts: Mapping[str, object]) -> Document:
-    """Sum up a compile's output. Compiles with other `hints` may rightly make other code."""
+    """Hash a compile's output. Compiles with other `hints` may validly produce other code."""
     return {
         "hints": digest_of(hints),
         "parts": {name: digest_of(part) for name, part in parts.items()},
@@ -32,7 +32,7 @@ def compare(sharing: Sharing, kind: str, function: str, stored: Document, fresh:
     report.count("verified", kind)
     if names := [name for name, part in fresh["parts"].items() if stored["parts"][name] != part]:
         report.count("differed", kind)
-        report.say(
+        report.log_once(
             f"the stored {kind} entry of {function or 'a graph'} differs from a new compile in "
             f"its {' and '.join(names)}; this worker uses the new one",
             logging.ERROR,

@@ -1,4 +1,4 @@
-"""The places where this package steps into PyTorch's compiler."""
+"""Wrappers around the functions of PyTorch's compiler."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def install(sharing: Sharing) -> None:
     graphs.add(hooks, shared_graphs)
     frames.add(hooks, Frames(sharing, shared_graphs), shared_graphs)
     tracer.add(hooks)
-    libraries.repair_probe()
+    libraries.repair_vector_probe()
     hooks.apply()
     graphs.turn_on_caches(sharing)
-    codecache.PyCodeCache.modules_no_attr.clear()  # their kernels were loaded unseen
+    codecache.PyCodeCache.modules_no_attr.clear()  # the hooks did not see their kernels load

@@ -28,7 +28,7 @@ _DEFAULT_COMPILER = (None, "g++")
 
 @dataclasses.dataclass
 class _Remote:
-    """One pickled entry, in the shape of a remote cache of PyTorch's."""
+    """One pickled entry, with the interface of PyTorch's remote caches."""
 
     content: bytes
 
@@ -60,7 +60,7 @@ def _hook_keys(hooks: Hooks, graphs: Graphs) -> None:
     def make_key(kind: str, compute: Callable[[], Any], graph: Any, inputs: Any) -> Any:
         portable = None
         if tuple(inductor_config.cpp.cxx) != _DEFAULT_COMPILER:
-            # A worker that takes the kernels has another compiler, or none.
+            # A worker that loads the kernels may have another compiler, or none.
             with inductor_config.patch({"cpp.cxx": _DEFAULT_COMPILER}):
                 portable, _ = compute()
         key, lines = compute()
@@ -116,7 +116,7 @@ def _hook_saves(hooks: Hooks, graphs: Graphs) -> None:
     hooks.around(codecache.FxGraphCache, "_save_graph")(save)
     hooks.around(autograd_cache.AOTAutogradCache, "save")(save)
 
-    # Both caches pass here whatever they have pickled.
+    # Both caches call this with each entry that they have pickled.
     @hooks.around(module("compiler._cache").CacheArtifactManager, "record_artifact")
     def _(original: Any, cls: Any, artifact_type: str, key: str, content: Any) -> Any:
         if isinstance(key, Key):

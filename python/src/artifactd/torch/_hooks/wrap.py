@@ -14,7 +14,7 @@ Function = Callable[..., Any]
 
 
 class Hooks:
-    """Replacements that take effect together, or not at all if one has no place."""
+    """Replacements that take effect together, or not at all if a function to wrap is missing."""
 
     def __init__(self, report: Report) -> None:
         self._report = report

@@ -21,7 +21,7 @@ from artifactd.torch._private.modules import (
 )
 from artifactd.torch._unguarded import foreign_functions
 
-# Operators whose every formula is part of the build of PyTorch.
+# Namespaces of the operators that are wholly defined by the build of PyTorch.
 _COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd")
 _BUILT_IN = (
     *("aten", "prim", "prims", "profiler", "inductor", "inductor_prims"),
@@ -91,9 +91,9 @@ def check_device(tensor: torch.Tensor) -> None:
 
 def of_graph(graph: Any, inputs: Sequence[object]) -> list[object]:
     """Complete Inductor's key, or raise `UnshareableError`."""
-    promises = [_promise(operator, node) for operator, node in _custom_operators(graph)]
+    contracts = [_result_contract(operator, node) for operator, node in _custom_operators(graph)]
     overwritten = module("_inductor.utils").get_donated_idxs() or []
-    return [*_of_either(graph, inputs), promises, overwritten]
+    return [*_of_both_keys(graph, inputs), contracts, overwritten]
 
 
 def of_autograd(graph: Any, inputs: Sequence[object]) -> list[object]:
@@ -122,11 +122,11 @@ def of_autograd(graph: Any, inputs: Sequence[object]) -> list[object]:
         native = isinstance(node.target, types.BuiltinFunctionType)
         if native and not is_pinned(node.target.__module__ or "torch"):
             raise UnshareableError(f"it calls the extension function {node.target.__name__}")
-    lineage = [(v.is_leaf, v._is_view()) for v in inputs if isinstance(v, torch.Tensor)]
-    return [*_of_either(graph, inputs), lineage, options(dynamo_config)]
+    autograd_state = [(v.is_leaf, v._is_view()) for v in inputs if isinstance(v, torch.Tensor)]
+    return [*_of_both_keys(graph, inputs), autograd_state, options(dynamo_config)]
 
 
-def _of_either(graph: Any, inputs: Sequence[object]) -> list[object]:
+def _of_both_keys(graph: Any, inputs: Sequence[object]) -> list[object]:
     for value in inputs:
         if isinstance(value, torch.Tensor):
             check_device(value)
@@ -161,7 +161,7 @@ def _custom_operators(graph: Any) -> Iterator[tuple[Any, Any]]:
     return ((used, node) for space, used, node in _operators(graph) if space not in _BUILT_IN)
 
 
-def _promise(operator: Any, node: Any) -> list[str]:
+def _result_contract(operator: Any, node: Any) -> list[str]:
     """Generated code trusts what an operator's schema and fake kernel say of its results."""
     results = [
         f"{leaf.dtype} {leaf.device} {leaf.shape} {leaf.stride()}"

@@ -13,7 +13,7 @@ import torch
 from artifactd.torch._private.modules import codecache, inductor_config, vec_isa
 
 
-def repair_probe() -> None:
+def repair_vector_probe() -> None:
     """Let vector kernels find SLEEF where it is a library of its own, as in conda's builds.
 
     Otherwise Inductor's probe fails to load, and it silently writes scalar code.

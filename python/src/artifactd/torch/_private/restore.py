@@ -64,7 +64,7 @@ def restore(frame: Frame, imports: dict[str, str], body: Body, link: Callable[[b
     ]
     dynamo_utils.orig_code_map[code] = frame.code
     convert_frame.output_codes.add(code)
-    # Without the sizes seen, the next new one would be compiled as static again.
+    # Without the sizes that the publisher saw, the next new size would be compiled as static.
     seen = pgo.get_code_state()[pgo.CodeId.make(frame.code)].automatic_dynamic
     for name, sizes in body.sizes_seen.items():
         seen[name] |= sizes

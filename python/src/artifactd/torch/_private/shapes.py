@@ -43,7 +43,7 @@ class Shapes:
             sorted(map(str, self._values)),
             sorted(sympy.srepr(fact) for fact in self._before if fact.free_symbols <= known),
         ]
-        """All that the compile can take for granted."""
+        """All that the compile can assume."""
 
     @property
     def hints(self) -> str:

@@ -35,7 +35,7 @@ from artifactd.torch._trace import Body, Frame, Recording, Trace, Witness
 
 BUILTINS = "__builtins_dict___artifactd"
 
-# What each kind of guard takes from the value that it is built on. A trace with any other kind
+# Which property of its value each kind of guard checks. A trace with any other kind
 # is not shared. The kinds under "type" carry the rest of what they expect in their arguments.
 ASPECTS = {
     kind: aspect
@@ -77,7 +77,7 @@ def settings(frame: Frame) -> tuple[object, ...]:
     """Return all that a trace depends on outside its frame, or raise `UnshareableError`."""
     backend, hooks = inductor_backend(frame), frame.arguments["hooks"]
     saved_hooks = C._autograd._top_saved_tensors_default_hooks(True) or ()
-    for obstacle, present in {
+    for reason, present in {
         "a guard filter or exporter": hooks.guard_filter_fn or hooks.guard_export_fn,
         "a bytecode hook": convert_frame._bytecode_hooks,
         "PyTorch's own precompile": frame.arguments.get("package"),
@@ -87,7 +87,7 @@ def settings(frame: Frame) -> tuple[object, ...]:
         "compiler collectives": dynamo_config.enable_compiler_collectives,
     }.items():
         if present:
-            raise UnshareableError(f"it is compiled with {obstacle}")
+            raise UnshareableError(f"it is compiled with {reason}")
     with inductor_config.patch(backend.config | {"cpp.cxx": ("c++",)}):
         for config in (functorch_config, inductor_config):
             for name in config._config:
@@ -140,7 +140,7 @@ def read_trace(recording: Recording, code: types.CodeType, traced: Any) -> Trace
         stored.append((source, kind, keywords))
     ordered = sorted(output.guard_on_key_order, key=lambda source: source.name)
     checked += [Witness(source, "keys") for source in ordered]
-    # What has a guard may vary within it, as a dynamic integer does; the rest must be the same.
+    # A guarded value may vary within its guard, as a dynamic integer does. Others must be equal.
     guarded = {witness.path.name for witness in checked}
     reads = [
         Witness(read.path, "type") if read.aspect == "read" and read.path.name in guarded else read
@@ -231,7 +231,9 @@ def reduce_path(value: Any, aliases: dict[str, Any]) -> tuple[Any, ...] | None:
     return type(value), tuple(getattr(value, f.name) for f in dataclasses.fields(value) if f.init)
 
 
-def follower(local_scope: dict[str, Any], global_scope: dict[str, Any]) -> Callable[[Any], Any]:
+def path_resolver(
+    local_scope: dict[str, Any], global_scope: dict[str, Any]
+) -> Callable[[Any], Any]:
     """Return a function that follows a path from a frame."""
     scope, helpers = {"L": local_scope, "G": global_scope}, dict(guards._get_closure_vars())
     known: dict[Any, Any] = {}
@@ -270,5 +272,5 @@ def describe_tensor(tensor: Any, sizes: list[int | None], strides: list[int | No
     ]
     marks = [repr(getattr(tensor, "_dynamo_" + mark, None)) for mark in _MARKS]
     dispatch = C._dispatch_keys(tensor).raw_repr()
-    lineage = tensor.requires_grad, tensor.is_leaf, tensor._is_view()
-    return tensor.dtype, tensor.device, lineage, dispatch, fixed, marks
+    autograd_state = tensor.requires_grad, tensor.is_leaf, tensor._is_view()
+    return tensor.dtype, tensor.device, autograd_state, dispatch, fixed, marks
