@@ -19,13 +19,11 @@ from artifactd._client import Document
 from artifactd._report import Report
 from artifactd.torch._unguarded import patches
 
-TESTED = ("2.10", "2.14", "2.16")
-
 # Part of every key. Raise it when the meaning of a key or the form of a payload changes.
 _FORMAT = 2
 
 # Kernels are built with -march=native. These are the x86 extensions that a compiler may then use
-# unasked; the other flags differ between kernels and hypervisors on the very same processor.
+# by itself; other flags differ between kernels and hypervisors on the very same processor.
 _X86_EXTENSIONS = (
     *("3dnow", "abm", "adx", "aes", "amx", "apx", "avx", "bmi", "cx16", "f16c", "fma", "gfni"),
     *("lahf", "movbe", "pclmul", "pni", "popcnt", "sha", "sse", "ssse", "tbm", "vaes", "vpclmul"),
@@ -39,23 +37,14 @@ _TARGET_FEATURES = {
 
 @dataclasses.dataclass
 class Sharing:
-    """The settings of the latest `enable`. Without a cache, every hook stands aside."""
+    """The settings of the latest `enable`. Without a cache, the hooks share nothing."""
 
     report: Report
     cache: Cache | None = None
     precompile: bool = False
     verify: float = 0.0
-    declared: bool = False
+    has_depends: bool = False
     installed: bool = False
-
-
-def is_tested() -> bool:
-    release = str(torch.__version__).partition("+")[0].split(".")
-    return (
-        sys.platform == "linux"
-        and ".".join(release[:2]) in TESTED
-        and all(part.isdigit() or part.startswith("post") for part in release)
-    )
 
 
 def backend() -> str:

@@ -1,11 +1,16 @@
-"""A frame and its trace, as they pass between the hooks and the code that shares them."""
+"""A frame and its trace, as they pass between the hooks and the code that shares them.
+
+`Witness` and `Body` are pickled into entries, so their names and fields are a stored format.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import threading
 import types
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from artifactd.torch._describe import UnshareableError
@@ -26,13 +31,13 @@ class Frame:
 
 
 class Witness(NamedTuple):
-    """Something that a trace relied on."""
+    """One property of one value that a trace relied on, for another worker to check."""
 
     path: Any
     """How to get from the frame to a value."""
     aspect: str
-    """What mattered: value, type, length, keys, member, attribute, tensor, or read, if no guard
-    says."""
+    """The property: value, type, length, keys, member, attribute or tensor. It is "read" for a
+    value that Dynamo read but has no guard on."""
     detail: Any = None
 
 
@@ -88,12 +93,27 @@ class Recording:
         default_factory=lambda: UnshareableError("Dynamo gave up on it")
     )
 
+    def result(self) -> Trace:
+        if isinstance(self.trace, Exception):
+            raise self.trace
+        return self.trace
+
 
 class _Context(threading.local):
     recording: Recording | None = None
 
 
 context = _Context()
+
+
+@contextlib.contextmanager
+def recording_to(recording: Recording | None) -> Iterator[None]:
+    """Have this thread's hooks write to `recording`, or to nothing."""
+    outer, context.recording = context.recording, recording
+    try:
+        yield
+    finally:
+        context.recording = outer
 
 
 def note(**facts: Any) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from artifactd.torch._private import releases
 from artifactd.torch._private.modules import (
     C,
     base_guards,
@@ -63,7 +64,7 @@ def restore(frame: Frame, imports: dict[str, str], body: Body, link: Callable[[b
     ]
     dynamo_utils.orig_code_map[code] = frame.code
     convert_frame.output_codes.add(code)
-    # Without the sizes seen, the next new one would be compiled as static again.
+    # Without the sizes that the publisher saw, the next new size would be compiled as static.
     seen = pgo.get_code_state()[pgo.CodeId.make(frame.code)].automatic_dynamic
     for name, sizes in body.sizes_seen.items():
         seen[name] |= sizes
@@ -97,7 +98,7 @@ def _build_guards(frame: Frame, body: Body) -> Any:
     return guards.CheckFunctionManager(
         frame.code,
         output_graph.OutputGraphCommon(state),
-        frame.arguments.get("cache_entries", frame.arguments["cache_entry"]),
+        releases.cache_entries(frame.arguments),
         frame.arguments["hooks"].guard_fail_fn,
         shape_code_parts=guards.ShapeCodeParts(shapes, shapes, None, True, []),
     ).guard_manager
