@@ -33,6 +33,8 @@ linters:
           deny: &project
             - pkg: github.com/artifactd/artifactd
               desc: against the import arrows in docs/design/architecture.md
+            - pkg: github.com/hashicorp/raft
+              desc: only raftfsm and internal/cluster know of Raft
           allow:
             - github.com/artifactd/artifactd/artifact
         planner:
@@ -40,8 +42,8 @@ linters:
           files: ["${base-path}/planner/**", "!$test"]
           deny: *project
           allow:
-            - github.com/artifactd/artifactd/internal/system/memory
             - github.com/artifactd/artifactd/internal/format/textfile
+            - github.com/artifactd/artifactd/internal/system/memory
             - github.com/artifactd/artifactd/planner
         guard:
           list-mode: lax
@@ -49,6 +51,7 @@ linters:
           deny: *project
           allow:
             - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/guard
         kernel:
           list-mode: lax
           files: ["${base-path}/kernel/**", "!$test"]
@@ -57,38 +60,17 @@ linters:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/internal/system/memory
             - github.com/artifactd/artifactd/kernel
-        client:
+        compiler:
           list-mode: lax
-          files: ["${base-path}/client/**", "!$test"]
+          files: ["${base-path}/compiler/**", "!$test"]
           deny: *project
           allow:
             - github.com/artifactd/artifactd/artifact
-            - github.com/artifactd/artifactd/client
-            - github.com/artifactd/artifactd/internal/worker/binding
-            - github.com/artifactd/artifactd/internal/format/callwire
-        store:
-          list-mode: lax
-          files: ["${base-path}/store/**", "!$test"]
-          deny:
-            - pkg: github.com/artifactd/artifactd
-              desc: against the import arrows in docs/design/architecture.md
-            - pkg: github.com/hashicorp/raft
-              desc: the store knows nothing of Raft
-          allow:
-            - github.com/artifactd/artifactd/artifact
-            - github.com/artifactd/artifactd/internal/system/disk
-            - github.com/artifactd/artifactd/internal/storage/storeapi
-            - github.com/artifactd/artifactd/store
-        raftfsm:
-          list-mode: lax
-          files: ["${base-path}/raftfsm/**", "!$test"]
-          deny: *project
-          allow:
-            - github.com/artifactd/artifactd/artifact
-            - github.com/artifactd/artifactd/internal/system/disk
-            - github.com/artifactd/artifactd/internal/storage/raftcmd
-            - github.com/artifactd/artifactd/internal/storage/storeapi
-            - github.com/artifactd/artifactd/store
+            - github.com/artifactd/artifactd/compiler
+            - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/system/memory
+            - github.com/artifactd/artifactd/kernel
+            - github.com/artifactd/artifactd/planner
         exec:
           list-mode: lax
           files: ["${base-path}/exec/**", "!$test"]
@@ -109,17 +91,148 @@ linters:
             - github.com/artifactd/artifactd/guard
             - github.com/artifactd/artifactd/internal/worker/cache
             - github.com/artifactd/artifactd/precompile
-        compiler:
+        client:
           list-mode: lax
-          files: ["${base-path}/compiler/**", "!$test"]
+          files: ["${base-path}/client/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/client
+            - github.com/artifactd/artifactd/internal/format/callwire
+            - github.com/artifactd/artifactd/internal/service/upload
+            - github.com/artifactd/artifactd/internal/worker/binding
+        store:
+          list-mode: lax
+          files: ["${base-path}/store/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/storage/storeapi
+            - github.com/artifactd/artifactd/internal/system
+            - github.com/artifactd/artifactd/store
+        raftfsm:
+          list-mode: lax
+          files: ["${base-path}/raftfsm/**", "!$test"]
+          deny: &project-but-raft
+            - pkg: github.com/artifactd/artifactd
+              desc: against the import arrows in docs/design/architecture.md
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/storage
+            - github.com/artifactd/artifactd/internal/system
+            - github.com/artifactd/artifactd/raftfsm
+            - github.com/artifactd/artifactd/store
+        system:
+          list-mode: lax
+          files: ["${base-path}/internal/system/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/system
+        storage:
+          list-mode: lax
+          files: ["${base-path}/internal/storage/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/storage
+        format:
+          list-mode: lax
+          files: ["${base-path}/internal/format/**", "!$test"]
           deny: *project
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/compiler
+            - github.com/artifactd/artifactd/exec
             - github.com/artifactd/artifactd/guard
-            - github.com/artifactd/artifactd/internal/system/memory
+            - github.com/artifactd/artifactd/internal/format
+            - github.com/artifactd/artifactd/internal/system
             - github.com/artifactd/artifactd/kernel
             - github.com/artifactd/artifactd/planner
+        access:
+          list-mode: lax
+          files: ["${base-path}/internal/access/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/access
+            - github.com/artifactd/artifactd/internal/format/wire
+        worker:
+          list-mode: lax
+          files: ["${base-path}/internal/worker/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/compiler
+            - github.com/artifactd/artifactd/exec
+            - github.com/artifactd/artifactd/internal/format
+            - github.com/artifactd/artifactd/internal/system
+            - github.com/artifactd/artifactd/internal/worker
+            - github.com/artifactd/artifactd/precompile
+        service:
+          list-mode: lax
+          files: ["${base-path}/internal/service/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/access$
+            - github.com/artifactd/artifactd/internal/service
+            - github.com/artifactd/artifactd/internal/storage
+            - github.com/artifactd/artifactd/internal/system
+            - github.com/artifactd/artifactd/store
+        cluster:
+          list-mode: lax
+          files: ["${base-path}/internal/cluster/**", "!$test"]
+          deny: *project-but-raft
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/access
+            - github.com/artifactd/artifactd/internal/cluster
+            - github.com/artifactd/artifactd/internal/format/wire
+            - github.com/artifactd/artifactd/internal/storage
+            - github.com/artifactd/artifactd/internal/system
+            - github.com/artifactd/artifactd/raftfsm
+            - github.com/artifactd/artifactd/store
+        cli:
+          list-mode: lax
+          files: ["${base-path}/internal/cli/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/client
+            - github.com/artifactd/artifactd/compiler
+            - github.com/artifactd/artifactd/exec
+            - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/cli
+            - github.com/artifactd/artifactd/internal/format
+            - github.com/artifactd/artifactd/internal/service/embedded
+            - github.com/artifactd/artifactd/internal/storage/storeapi
+            - github.com/artifactd/artifactd/internal/system
+            - github.com/artifactd/artifactd/internal/worker
+            - github.com/artifactd/artifactd/kernel
+            - github.com/artifactd/artifactd/planner
+            - github.com/artifactd/artifactd/precompile
+            - github.com/artifactd/artifactd/store
+        # A protocol reaches the store only through the service. Package node does the wiring.
+        daemon:
+          list-mode: lax
+          files: ["${base-path}/internal/daemon/**", "!${base-path}/internal/daemon/node/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/compiler
+            - github.com/artifactd/artifactd/exec
+            - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/access
+            - github.com/artifactd/artifactd/internal/daemon
+            - github.com/artifactd/artifactd/internal/format
+            - github.com/artifactd/artifactd/internal/service$
+            - github.com/artifactd/artifactd/internal/storage/storeapi
+            - github.com/artifactd/artifactd/internal/system
+            - github.com/artifactd/artifactd/internal/worker
+            - github.com/artifactd/artifactd/planner
+            - github.com/artifactd/artifactd/precompile
 
 formatters:
   enable:

@@ -70,7 +70,8 @@ func (o *Operations) verify(ctx context.Context, mark uint64) (artifact.Verifica
 	}
 	report, err := o.dir.Store.Scrub(ctx, storeapi.Scrub{Fetch: o.blobs.Fetch})
 	var found bool
-	if report.Checksum, found = o.dir.FSM.Checksum(mark); !found {
+	report.Checksum, found = o.dir.FSM.Checksum(mark)
+	if !found {
 		report.Problems = append(report.Problems, "its state could not be compared, since it was catching up; verify again")
 	}
 	return report, o.dir.Explain(err)

@@ -45,7 +45,8 @@ func (c *outputCheck) add(blob artifact.Blob, isTree bool) error {
 			return err
 		}
 	}
-	if c.pending = append(c.pending, blob); len(c.pending) < statBatch {
+	c.pending = append(c.pending, blob)
+	if len(c.pending) < statBatch {
 		return nil
 	}
 	return c.flush()

@@ -144,7 +144,8 @@ func (n *Node) awaitLog() error {
 		if len(n.net.Others(n.Voters())) > 0 && n.dir.Reserve.Depleted() {
 			continue
 		}
-		if err = n.dir.Log.Reopen(); err == nil {
+		err = n.dir.Log.Reopen()
+		if err == nil {
 			latest := n.dir.Snapshots.Latest()
 			err = n.dir.Log.Rebase(latest.Index, latest.Term)
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// This file is the controls with which package fencing keeps a copied or outdated folder from voting.
+// Package fencing uses the methods in this file to keep a copied or outdated folder from voting.
 
 // Exclude keeps the node from sending or receiving Raft messages, until [Node.Include].
 func (n *Node) Exclude(reason string, args ...any) {

@@ -84,13 +84,16 @@ func openFiles(config Config, reserve *disk.Reserve, installed func(index, term 
 			_ = d.close()
 		}
 	}()
-	if d.lock, err = lockFolder(config.Dir); err != nil {
+	d.lock, err = lockFolder(config.Dir)
+	if err != nil {
 		return nil, err
 	}
-	if d.Identity, err = openIdentity(config); err != nil {
+	d.Identity, err = openIdentity(config)
+	if err != nil {
 		return nil, err
 	}
-	if d.Incarnations, err = beginIncarnation(config.Dir, d.MemberID(), reserve); err != nil {
+	d.Incarnations, err = beginIncarnation(config.Dir, d.MemberID(), reserve)
+	if err != nil {
 		return nil, err
 	}
 	dir := filepath.Join(config.Dir, raftDir)
@@ -102,16 +105,20 @@ func openFiles(config Config, reserve *disk.Reserve, installed func(index, term 
 	if err != nil {
 		return nil, err
 	}
-	if d.Store, err = store.Open(config.Dir, store.Options{HasLog: true, MinFree: config.MinFree}); err != nil {
+	d.Store, err = store.Open(config.Dir, store.Options{HasLog: true, MinFree: config.MinFree})
+	if err != nil {
 		return nil, err
 	}
-	if d.Log, err = raftlog.Open(dir, config.LogSize/8); err != nil {
+	d.Log, err = raftlog.Open(dir, config.LogSize/8)
+	if err != nil {
 		return nil, err
 	}
-	if d.Votes, err = raftlog.OpenVotes(d.Log); err != nil {
+	d.Votes, err = raftlog.OpenVotes(d.Log)
+	if err != nil {
 		return nil, err
 	}
-	if d.Snapshots, err = raftfsm.OpenSnapshots(filepath.Join(dir, snapshotName), d.Store, installed); err != nil {
+	d.Snapshots, err = raftfsm.OpenSnapshots(filepath.Join(dir, snapshotName), d.Store, installed)
+	if err != nil {
 		return nil, err
 	}
 	d.FSM = raftfsm.New(d.Store, d.Snapshots)
@@ -135,7 +142,7 @@ func (d *Dir) close() (err error) {
 	return err
 }
 
-// Explain adds the way out to an error about damaged files.
+// Explain adds advice on what to do to an error about damaged files.
 func (d *Dir) Explain(err error) error {
 	if errors.Is(err, storeapi.ErrDamaged) || errors.Is(err, raftlog.ErrDamaged) || errors.Is(err, disk.ErrDamaged) {
 		return fmt.Errorf("%w; run `artifactd rebuild --data %s` and start the node again to copy the state from its peers, "+

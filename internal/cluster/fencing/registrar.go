@@ -13,7 +13,7 @@
 //     voters that every quorum that the member was part of includes one of them. No other incarnation
 //     can then complete a quorum, and those voters hold every entry and term that the member helped decide.
 //  5. It then counts its vote in their highest term as cast, and votes for no log that ends
-//     before the latest of theirs, not even its own. Once its own has caught up it is suspect no longer.
+//     before the latest of theirs, not even its own. Once its own has caught up, it is no longer suspect.
 package fencing
 
 import (
@@ -137,7 +137,7 @@ func (f *Registrar) receive(answer registrationAnswer) {
 	case answer.Err != nil || answer.to.Stale != f.dir.Incarnations.Get().Stale:
 	case v.Rival != "" && v.Incumbent: // the rival is told to stop
 	case v.Rival != "":
-		f.stopBeside(v.Rival)
+		f.stopAsCopy(v.Rival)
 	case v.Stale && answer.to.Alone: // it has elected itself, and so cannot take back what it has applied since
 		f.group.Stop(FinalError{fmt.Errorf("%s is an old copy of the data folder of node %s: node %s knows a later state. Start the node on its "+
 			"latest folder, or empty this one and start it with --join; if no other voter is left, run `artifactd recover` on it",
@@ -149,7 +149,7 @@ func (f *Registrar) receive(answer registrationAnswer) {
 	}
 }
 
-func (f *Registrar) stopBeside(rival string) {
+func (f *Registrar) stopAsCopy(rival string) {
 	f.group.Stop(FinalError{fmt.Errorf("node %[1]s is already running at %[2]s, and %[3]s is a copy of its data folder. To add a node, empty %[3]s "+
 		"and start it with another --id. To move node %[1]s, stop it at %[2]s first. To make a cluster of its own from the copy, "+
 		"run `artifactd recover --data %[3]s`", f.net.Name(), rival, f.dir.Path)})
@@ -187,7 +187,7 @@ func (f *Registrar) tryToTakePart() {
 	own := f.dir.Incarnations.Get()
 	if own.Address != f.net.Self().Address && time.Since(f.searched) > registerEvery { // there may be no witness to look
 		if f.hasRival(f.group.Ctx, peer.Member{ID: own.Member, Address: own.Address}, f.dir.Incarnation()) {
-			f.stopBeside(own.Address)
+			f.stopAsCopy(own.Address)
 			return
 		}
 		f.searched = time.Now()

@@ -23,8 +23,7 @@ type joinAnswer struct {
 
 // join passes a request on to the leader.
 func (s *Manager) join(ctx context.Context, a joinRequest) (joinAnswer, error) {
-	leaderCtx := s.raft.LeaderContext()
-	return s.admitCall.TryLeader(ctx, leaderCtx, s.raft, a)
+	return s.admitCall.TryLeader(ctx, s.raft.LeaderContext(), s.raft, a)
 }
 
 // admit adds a node as a non-voter, or records its new address. It runs on the leader.

@@ -102,8 +102,7 @@ func (s *Manager) Run() {
 func (s *Manager) reconcile() error {
 	s.checkClaims()
 	if _, known := s.raft.Leader(); !known {
-		leaderCtx := s.raft.LeaderContext()
-		tasks.Sleep(leaderCtx, reconcileEvery)
+		tasks.Sleep(s.raft.LeaderContext(), reconcileEvery)
 	}
 	_, hasLeader := s.raft.Leader()
 	if !hasLeader {

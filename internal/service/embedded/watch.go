@@ -35,7 +35,8 @@ func (s *Store) Watch(ctx context.Context, since artifact.Cursor) iter.Seq2[arti
 				batch[0].Kind = artifact.EventProgress
 			}
 			for _, event := range batch {
-				if since = event.Cursor; !yield(event, nil) {
+				since = event.Cursor
+				if !yield(event, nil) {
 					return
 				}
 			}
