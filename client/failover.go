@@ -103,12 +103,10 @@ func (c *Client) send(ctx context.Context, server string, r request) (*http.Resp
 
 	source := &sourceReader{Reader: r.body}
 	defer source.detach()
-	if r.body != nil && r.size != 0 {
-		if _, inMemory := r.body.(*bytes.Reader); !inMemory {
-			r.body = source
-		}
-	} else {
+	if r.body == nil || r.size == 0 {
 		r.body = nil
+	} else if _, inMemory := r.body.(*bytes.Reader); !inMemory {
+		r.body = source
 	}
 	request, err := http.NewRequestWithContext(ctx, r.method, server+r.path, r.body)
 	if err != nil {

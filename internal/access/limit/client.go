@@ -28,9 +28,11 @@ var errDropped = artifact.Refuse(artifact.Unavailable, "the node is full, and dr
 // bytes would have taken at minRate. The lag starts afresh with each request and each pause between two.
 type Client struct {
 	net.Conn
+	Spare bool // it came when its port was full
+
+	tcp     *net.TCPConn // Conn; not embedded, since its ReadFrom and WriteTo would bypass the limits
 	limiter *Limiter
 	port    *pool
-	spare   bool
 	timed   atomic.Bool // its user has set a deadline for writes
 	dropped atomic.Bool
 
@@ -57,9 +59,6 @@ func ClientOf(outer net.Conn) *Client {
 	}
 	return outer.(*Client)
 }
-
-// Spare reports whether the client came when its port was full.
-func (c *Client) Spare() bool { return c.spare }
 
 func (c *Client) waiting() bool { return c.waits != [len(c.waits)]bool{} }
 
@@ -204,7 +203,7 @@ func (c *Client) release() {
 
 // StopReading makes reads end after what the connection has received, or else closes it.
 func (c *Client) StopReading() {
-	if tcp, ok := c.Conn.(*net.TCPConn); !ok || tcp.CloseRead() != nil {
+	if c.tcp.CloseRead() != nil {
 		_ = c.Conn.Close()
 	}
 }
@@ -216,12 +215,7 @@ func (c *Client) Close() error {
 }
 
 // CloseWrite lets net/http deliver a refusal to a client that is still sending.
-func (c *Client) CloseWrite() error {
-	if tcp, ok := c.Conn.(*net.TCPConn); ok {
-		return tcp.CloseWrite()
-	}
-	return nil
-}
+func (c *Client) CloseWrite() error { return c.tcp.CloseWrite() }
 
 // SetDeadline implements [net.Conn]. A deadline replaces the stall timeout of writes.
 func (c *Client) SetDeadline(t time.Time) error {

@@ -29,7 +29,7 @@ func clientOf(r *http.Request) *Client { return r.Context().Value(clientKey{}).(
 
 // Ready returns the refusal that a read would get, if it came in the place of r.
 func (l *Limiter) Ready(r *http.Request) error {
-	if clientOf(r).spare {
+	if clientOf(r).Spare {
 		return l.tooManyConnections()
 	}
 	if !l.requests.hasRoom() {
@@ -45,7 +45,7 @@ func (l *Limiter) tooManyConnections() error {
 // Serve runs handler within the limits for its load. r must be the caller's own copy of the request.
 func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handler wire.Handler) error {
 	client := clientOf(r)
-	if client.spare {
+	if client.Spare {
 		return l.tooManyConnections()
 	}
 	if err := l.CheckSize(load, r.ContentLength); err != nil {
@@ -102,7 +102,7 @@ func (l *Limiter) Server(handler http.Handler, keep string) *http.Server {
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			client := clientOf(r)
-			if client.Begin(); client.spare && !strings.HasPrefix(r.URL.Path, keep) {
+			if client.Begin(); client.Spare && !strings.HasPrefix(r.URL.Path, keep) {
 				w.Header().Set("Connection", "close") // or refused clients would use up the spare connections too
 			}
 			if r.ContentLength == 0 {

@@ -7,24 +7,24 @@ import "net"
 const spareConnections = 512
 
 // Listen limits the connections of a listener, each of which is a [Client].
-func (l *Limiter) Listen(inner net.Listener) net.Listener {
+func (l *Limiter) Listen(inner *net.TCPListener) net.Listener {
 	return &listener{inner, l, newPool(int64(l.Connections), l.grace()), newPool(spareConnections, l.grace())}
 }
 
 type listener struct {
-	net.Listener
+	*net.TCPListener
 	limiter        *Limiter
 	regular, spare *pool
 }
 
 func (l *listener) Accept() (net.Conn, error) {
 	for {
-		raw, err := l.Listener.Accept()
+		raw, err := l.AcceptTCP()
 		if err != nil {
 			return nil, err
 		}
 		for _, port := range []*pool{l.regular, l.spare} {
-			c := &Client{Conn: raw, limiter: l.limiter, port: port, spare: port == l.spare}
+			c := &Client{Conn: raw, tcp: raw, limiter: l.limiter, port: port, Spare: port == l.spare}
 			c.End()
 			if taken, _ := port.try(c, 1); taken {
 				limitUnsent(raw)

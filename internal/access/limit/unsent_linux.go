@@ -10,11 +10,7 @@ import (
 // that is megabytes, and counts against the memory of the node's container.
 const maxUnsent = 64 << 10
 
-func limitUnsent(conn net.Conn) {
-	tcp, ok := conn.(*net.TCPConn)
-	if !ok {
-		return
-	}
+func limitUnsent(tcp *net.TCPConn) {
 	if raw, err := tcp.SyscallConn(); err == nil { // these fail only on a closed connection
 		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) })
 	}

@@ -4,4 +4,4 @@ package limit
 
 import "net"
 
-func limitUnsent(net.Conn) {}
+func limitUnsent(*net.TCPConn) {}

@@ -44,7 +44,7 @@ func (a *api) routes() map[string]route {
 	s, page := a.Service, web.New()
 	return map[string]route{
 		"GET /v1/resolve":                   document(s.CodeReader, resolve),
-		"GET /v1/codes":                     document(s.CodeReader, list),
+		"GET /v1/codes":                     direct(s.CodeReader, service.CodeReader.List),
 		"GET /v1/codes/{code}":              document(s.CodeReader, state),
 		"POST /v1/codes/{code}/reset":       document(s.CodeWriter, reset),
 		"POST /v1/publish":                  document(s.CodeWriter, publish),
@@ -60,17 +60,17 @@ func (a *api) routes() map[string]route {
 
 		"POST /v1/run": plain(s.Executor, limit.Unbounded, a.Run),
 
-		"GET /v1/status":              document(s.Observer, status),
+		"GET /v1/status":              direct(s.Observer, service.Observer.Status),
 		"DELETE /v1/nodes/{id}":       document(s.Admin, a.remove),
 		"POST /v1/nodes/{id}/promote": document(s.Admin, a.promote),
 		"POST /v1/leader":             document(s.Admin, a.transfer),
-		"POST /v1/verify":             document(s.Admin, verify),
+		"POST /v1/verify":             direct(s.Admin, service.Admin.Verify),
 		"POST /v1/gc":                 document(s.Admin, collect),
 		"GET /v1/backup":              raw(s.Admin, limit.Document, backup),
 		"POST /v1/restore":            document(s.Admin, a.restore).withLoad(limit.Unbounded),
 
 		"POST /v1/tokens":          document(s.Admin, createToken),
-		"GET /v1/tokens":           document(s.Admin, listTokens),
+		"GET /v1/tokens":           direct(s.Admin, service.Admin.Tokens),
 		"DELETE /v1/tokens/{name}": document(s.Admin, revokeToken).withLoad(limit.Uncounted),
 		"GET /v1/audit":            document(s.Admin, auditLog),
 
@@ -108,17 +108,18 @@ func New(draining context.Context, config Config) http.Handler {
 	mux.Handle("/", a.guard(plain(a.Service.Observer, limit.Document, func(_ http.ResponseWriter, r *http.Request) error {
 		return artifact.Refuse(artifact.Invalid, "there is no route %s %.200q", r.Method, r.URL.Path)
 	})))
-	objects := a.guard(route{limit.Blob, a.authorizeObject})
-	return a.Metrics.Measure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	measuredMux := a.Metrics.Measure(mux)
+	objects := a.Metrics.Measure(a.guard(route{limit.Blob, a.authorizeObject}))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case strings.HasPrefix(r.URL.Path, cachePrefix): // the mux would redirect a key such as a//b
 			objects.ServeHTTP(w, r)
 		case strings.HasPrefix(r.URL.Path, access.PeerPrefix):
 			wire.Handler(a.servePeer).ServeHTTP(w, r)
 		default:
-			mux.ServeHTTP(w, r)
+			measuredMux.ServeHTTP(w, r)
 		}
-	}))
+	})
 }
 
 // flag reads a Boolean query parameter.

@@ -19,10 +19,6 @@ func resolve(codes service.CodeReader, r *http.Request) (resolved, error) {
 	return resolved{code}, err
 }
 
-func list(codes service.CodeReader, r *http.Request) ([]artifact.Summary, error) {
-	return codes.List(r.Context())
-}
-
 func state(codes service.CodeReader, r *http.Request) (*artifact.State, error) {
 	code, err := wire.PathDigest(r, "code")
 	if err != nil {

@@ -8,9 +8,8 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
-
-const maxEntries = 1 << 14
 
 // A countedPublication has its entries counted before it is decoded, since an
 // empty one takes a hundred times more memory than text.
@@ -21,8 +20,8 @@ func (p *countedPublication) UnmarshalJSON(text []byte) error {
 	if err := json.Unmarshal(text, &outline); err != nil {
 		return err
 	}
-	if len(outline.Entries) > maxEntries {
-		return fmt.Errorf("a publication has at most %d entries, not %d", maxEntries, len(outline.Entries))
+	if len(outline.Entries) > storeapi.MaxEntries {
+		return fmt.Errorf("a publication has at most %d entries, not %d", storeapi.MaxEntries, len(outline.Entries))
 	}
 	return json.Unmarshal(text, (*artifact.Publication)(p))
 }

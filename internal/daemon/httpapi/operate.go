@@ -25,10 +25,6 @@ func (a *api) ready(r *http.Request) (ok, error) {
 	return a.ok(), cmp.Or(a.Service.Ready(), a.Limiter.Ready(r))
 }
 
-func status(observer service.Observer, r *http.Request) (*artifact.Status, error) {
-	return observer.Status(r.Context())
-}
-
 const maxReport = 4 << 10
 
 func (a *api) report(observer service.Observer, r *http.Request) (ok, error) {
@@ -54,10 +50,6 @@ func (a *api) promote(admin service.Admin, r *http.Request) (ok, error) {
 
 func (a *api) transfer(admin service.Admin, r *http.Request) (ok, error) {
 	return a.ok(), admin.Transfer(r.Context(), r.URL.Query().Get("id"))
-}
-
-func verify(admin service.Admin, r *http.Request) ([]artifact.Verification, error) {
-	return admin.Verify(r.Context())
 }
 
 func collect(admin service.Admin, r *http.Request) (artifact.Collection, error) {

@@ -34,6 +34,11 @@ func document[H, T any](role func(context.Context) (H, error), answer func(H, *h
 	})
 }
 
+// direct makes a route that has no parameters, and answers with the result of one method of the handle.
+func direct[H, T any](role func(context.Context) (H, error), method func(H, context.Context) (T, error)) route {
+	return document(role, func(h H, r *http.Request) (T, error) { return method(h, r.Context()) })
+}
+
 // plain makes a route for a handler that needs a role, but not its handle.
 func plain[H any](role func(context.Context) (H, error), load limit.Load, handle wire.Handler) route {
 	return raw(role, load, func(_ H, w http.ResponseWriter, r *http.Request) error { return handle(w, r) })

@@ -17,10 +17,6 @@ func createToken(admin service.Admin, r *http.Request) (artifact.Token, error) {
 	return admin.CreateToken(r.Context(), request)
 }
 
-func listTokens(admin service.Admin, r *http.Request) ([]artifact.Token, error) {
-	return admin.Tokens(r.Context())
-}
-
 func revokeToken(admin service.Admin, r *http.Request) (written, error) {
 	revision, err := admin.RevokeToken(r.Context(), r.PathValue("name"))
 	return written{revision}, err

@@ -19,17 +19,22 @@ const (
 
 // Metrics are one node's.
 type Metrics struct {
-	requests *requests
-	handler  http.Handler
+	seconds, redisSeconds *prometheus.HistogramVec
+	inFlight              prometheus.Gauge
+	handler               http.Handler
 }
 
 // New returns the metrics of a node.
 func New(health service.Health) *Metrics {
-	m := &Metrics{requests: newRequests()}
+	m := &Metrics{
+		seconds:      newDurations("request_duration_seconds", "The time to answer an HTTP request in full.", "route", "status"),
+		redisSeconds: newDurations("redis_command_duration_seconds", "The time to read and run a Redis command.", "command", "status"),
+		inFlight:     prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + "requests_in_flight", Help: "HTTP requests in progress, watches included."}),
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		vitals{health}, m.requests.seconds, m.requests.redisSeconds, m.requests.inFlight,
+		vitals{health}, m.seconds, m.redisSeconds, m.inFlight,
 	)
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	return m

@@ -2,6 +2,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/artifactd/artifactd/internal/access"
@@ -83,8 +85,8 @@ func serve(ctx context.Context, config *Config) error {
 
 	draining, drain := context.WithCancel(ctx)
 	defer drain()
-	waitForRedis, err := serveRedis(draining, config, api)
-	if err != nil {
+	var redisServer sync.WaitGroup
+	if err := serveRedis(draining, &redisServer, config, api); err != nil {
 		runner.Close()
 		return errors.Join(err, member.Close())
 	}
@@ -109,12 +111,9 @@ func serve(ctx context.Context, config *Config) error {
 	if server.Shutdown(deadline) != nil {
 		_ = server.Close()
 	}
-	waitForRedis()
+	redisServer.Wait()
 	runner.Close()
-	if closeErr := member.Close(); err == nil {
-		err = closeErr
-	}
-	return err
+	return cmp.Or(err, member.Close())
 }
 
 // advertised returns the address at which others reach a listener.

@@ -2,26 +2,23 @@ package node
 
 import (
 	"context"
+	"sync"
 
 	"github.com/artifactd/artifactd/internal/daemon/httpapi"
 	"github.com/artifactd/artifactd/internal/daemon/redis"
 )
 
-// serveRedis opens the Redis port, if the node has one, until ctx ends. wait returns once it is closed.
-func serveRedis(ctx context.Context, config *Config, api httpapi.Config) (wait func(), err error) {
+// serveRedis opens the Redis port, if the node has one, and serves it in the group until ctx ends.
+func serveRedis(ctx context.Context, group *sync.WaitGroup, config *Config, api httpapi.Config) error {
 	if config.Redis == "" {
-		return func() {}, nil
+		return nil
 	}
 	listener, err := listen(config, api.Limiter, "--redis", config.Redis)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	config.Logger.Info("speaking Redis", "address", listener.Addr().String())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		server := redis.Server{Service: api.Service, Gate: api.Gate, Limiter: api.Limiter, Metrics: api.Metrics, Logger: config.Logger}
-		server.Serve(ctx, listener)
-	}()
-	return func() { <-done }, nil
+	server := redis.Server{Service: api.Service, Gate: api.Gate, Limiter: api.Limiter, Metrics: api.Metrics, Logger: config.Logger}
+	group.Go(func() { server.Serve(ctx, listener) })
+	return nil
 }

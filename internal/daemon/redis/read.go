@@ -80,12 +80,9 @@ func (s *session) getMany(r *request) error {
 }
 
 func (s *session) getRange(r *request) error {
-	first, err := parseInteger(r.args[1])
-	if err != nil {
-		return err
-	}
-	last, err := parseInteger(r.args[2])
-	if err != nil {
+	first, errFirst := parseInteger(r.args[1])
+	last, errLast := parseInteger(r.args[2])
+	if err := cmp.Or(errFirst, errLast); err != nil {
 		return err
 	}
 	content, size := s.open(r.args[0])

@@ -57,7 +57,7 @@ func (server *Server) Serve(ctx context.Context, listener net.Listener) {
 		sessions.Go(func() {
 			defer conn.Close()
 			client := limit.ClientOf(conn)
-			if client.Spare() {
+			if client.Spare {
 				_ = conn.SetDeadline(time.Now().Add(time.Second))
 				_, _ = io.WriteString(conn, "-ERR max number of clients reached\r\n") // clients match these words
 				return

@@ -27,7 +27,8 @@ const (
 type session struct {
 	*Server
 	ctx  context.Context
-	peer *limit.Client
+	conn net.Conn
+	peer *limit.Client // under conn, which may be TLS
 	in   reader
 	out  writer
 
@@ -74,7 +75,7 @@ func (s *session) serve(conn net.Conn) {
 	if !s.Gate.Required() {
 		s.greeting.Stop()
 	}
-	s.out.link = &link{Conn: conn, session: s}
+	s.conn, s.out.conn = conn, conn
 	s.in.keep = s.peer.Keep
 	for first := make([]byte, 1); ; {
 		_ = conn.SetReadDeadline(time.Time{}) // fails only where Read does
@@ -86,8 +87,8 @@ func (s *session) serve(conn net.Conn) {
 
 // answerUntilIdle answers the commands that start with the given bytes, and reports whether the session goes on.
 func (s *session) answerUntilIdle(start []byte) bool {
-	s.in.Reader = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), s.out.link), bufferSize)
-	s.out.Writer = bufio.NewWriterSize(s.out.link.Conn, bufferSize)
+	s.in.Reader = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), s), bufferSize)
+	s.out.Writer = bufio.NewWriterSize(s.conn, bufferSize)
 	defer func() {
 		_ = s.out.Flush()
 		s.in.Reader, s.out.Writer = nil, nil
@@ -153,9 +154,7 @@ func (s *session) receive(r *request) (command, error) {
 		return c, err
 	}
 	if c.access == writes {
-		if err := s.writer.CheckLeader(); err != nil {
-			return c, notWritten(err)
-		}
+		err = notWritten(s.writer.CheckLeader())
 	}
 	for i := 1; s.in.left > 0 && err == nil; i++ {
 		if i == c.value {
@@ -184,21 +183,16 @@ func notWritten(err error) error {
 	return replyError("LOADING " + err.Error())
 }
 
-// A link is the connection under a session's buffers.
-type link struct {
-	net.Conn
-	session *session
-}
-
-// Read sends the replies so far before it waits, so a pipeline's go out together.
-func (l *link) Read(p []byte) (int, error) {
-	if err := l.session.out.Flush(); err != nil {
+// Read fills the session's read buffer. It flushes the pending replies only now,
+// before it waits, so that the replies to a pipeline go out together.
+func (s *session) Read(p []byte) (int, error) {
+	if err := s.out.Flush(); err != nil {
 		return 0, err
 	}
-	if !l.session.busy {
-		_ = l.SetReadDeadline(time.Now().Add(keepBuffers)) // fails only where Read does
-		return l.Conn.Read(p)
+	if !s.busy {
+		_ = s.conn.SetReadDeadline(time.Now().Add(keepBuffers)) // fails only where Read does
+		return s.conn.Read(p)
 	}
-	_ = l.SetReadDeadline(time.Now().Add(l.session.Limiter.Stall))
-	return l.session.peer.Receive(l.Conn, p)
+	_ = s.conn.SetReadDeadline(time.Now().Add(s.Limiter.Stall))
+	return s.peer.Receive(s.conn, p)
 }

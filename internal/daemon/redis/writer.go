@@ -14,7 +14,7 @@ import (
 // A writer writes replies. A failure sticks, and ends the session at its next read.
 type writer struct {
 	*bufio.Writer
-	link  *link
+	conn  net.Conn // under the buffer
 	resp3 bool
 }
 
@@ -80,7 +80,7 @@ func (w *writer) stream(content io.Reader, size int64) error {
 		if err := w.Flush(); err != nil {
 			return err
 		}
-		return wire.Send(&frame{w.link, appendNumber(w.AvailableBuffer(), '$', size), size}, content, size)
+		return wire.Send(&frame{w.conn, appendNumber(w.AvailableBuffer(), '$', size), size}, content, size)
 	}
 	w.number('$', size)
 	if err := wire.Send(w.Writer, content, size); err != nil {
@@ -92,7 +92,7 @@ func (w *writer) stream(content io.Reader, size int64) error {
 
 // A frame sends a long string past the buffer, with its head and end in the same packets.
 type frame struct {
-	link *link
+	conn net.Conn
 	head []byte
 	left int64
 }
@@ -102,5 +102,5 @@ func (f *frame) Write(p []byte) (int, error) {
 	if f.head, f.left = nil, f.left-int64(len(p)); f.left == 0 {
 		parts = append(parts, []byte("\r\n"))
 	}
-	return len(p), limit.WriteBuffers(f.link.Conn, parts)
+	return len(p), limit.WriteBuffers(f.conn, parts)
 }

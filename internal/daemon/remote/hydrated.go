@@ -20,26 +20,21 @@ type hydrated[F function] struct {
 	index   func() uint64 // the replica's Raft index
 	hydrate func(ctx context.Context, ref string) (F, error)
 
-	// closing keeps a function from being closed between hydrate, which may return
-	// an old one, and the counting of its call.
-	closing sync.RWMutex
-	mu      sync.Mutex
-	uses    []*use[F] // the oldest first
+	mu   sync.Mutex
+	uses []*use[F] // the oldest first; each owns one open of its function
 }
 
-// A use says that ref stood for a function, which was up to date, at a Raft index.
+// A use records that at a Raft index, ref resolved to function, which was up to date.
 type use[F function] struct {
 	function F
 	ref      string
 	index    uint64
-	calls    int
+	calls    int // in progress
 }
 
 // open returns a function that has every change which this replica has. It stays
 // open until release is called.
 func (h *hydrated[F]) open(ctx context.Context, ref string) (f F, release func(), err error) {
-	h.closing.RLock()
-	defer h.closing.RUnlock()
 	index := h.index()
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -47,10 +42,12 @@ func (h *hydrated[F]) open(ctx context.Context, ref string) (f F, release func()
 	if i < 0 {
 		h.mu.Unlock()
 		f, err = h.hydrate(ctx, ref)
-		if h.mu.Lock(); err != nil {
+		h.mu.Lock()
+		if err != nil {
 			return f, nil, err
 		}
-		if i = slices.IndexFunc(h.uses, func(u *use[F]) bool { return u.function == f }); i < 0 {
+		i = slices.IndexFunc(h.uses, func(u *use[F]) bool { return u.function == f })
+		if i < 0 {
 			i, h.uses = len(h.uses), append(h.uses, &use[F]{function: f})
 		} else {
 			f.Close() // the use already holds it open
@@ -65,23 +62,14 @@ func (h *hydrated[F]) open(ctx context.Context, ref string) (f F, release func()
 // release ends a call, and closes the oldest idle functions that no longer fit.
 func (h *hydrated[F]) release(u *use[F]) {
 	h.mu.Lock()
-	u.calls--
-	crowded := len(h.uses) > maxHydrated
-	h.mu.Unlock()
-	if !crowded {
-		return
-	}
-	h.closing.Lock()
-	defer h.closing.Unlock()
-	h.mu.Lock()
 	defer h.mu.Unlock()
-	excess := len(h.uses) - maxHydrated
-	h.uses = slices.DeleteFunc(h.uses, func(u *use[F]) bool {
-		if excess <= 0 || u.calls > 0 {
-			return false
+	u.calls--
+	for len(h.uses) > maxHydrated {
+		i := slices.IndexFunc(h.uses, func(u *use[F]) bool { return u.calls == 0 })
+		if i < 0 {
+			return
 		}
-		excess--
-		u.function.Close()
-		return true
-	})
+		h.uses[i].function.Close()
+		h.uses = slices.Delete(h.uses, i, i+1)
+	}
 }

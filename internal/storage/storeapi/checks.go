@@ -18,11 +18,11 @@ import (
 const (
 	MaxEdges       = 4096 // of one entry, and that a code hands down
 	MaxFrameInputs = 1 << 14
+	MaxEntries     = 1 << 14 // of one publication
 )
 
 const (
 	maxName            = 255
-	maxEntries         = 1 << 14
 	maxPublication     = 16 << 20 // as JSON
 	maxFrameRank       = 64
 	maxFailure         = 16 << 10
@@ -35,8 +35,8 @@ func CheckPublication(p *artifact.Publication) error {
 	if p.Code.Hash.IsZero() {
 		return artifact.Refuse(artifact.Invalid, "the publication names no code")
 	}
-	if len(p.Entries) > maxEntries {
-		return artifact.Refuse(artifact.Invalid, "a publication has at most %d entries, not %d", maxEntries, len(p.Entries))
+	if len(p.Entries) > MaxEntries {
+		return artifact.Refuse(artifact.Invalid, "a publication has at most %d entries, not %d", MaxEntries, len(p.Entries))
 	}
 	if p.Name != "" {
 		if err := checkText("name", p.Name, maxName); err != nil {

@@ -9,8 +9,6 @@ import (
 
 // A View is the state at one moment. It must not be kept across network I/O.
 type View interface {
-	HoldsView
-
 	// Cursor returns the history and revision of the view.
 	Cursor() artifact.Cursor
 	// Version returns the version of the state.
@@ -65,12 +63,13 @@ type View interface {
 	Evictable(limit int64) bool
 	// Prunable reports whether a [Tx.Prune] at the given time would drop anything.
 	Prunable(now time.Time) bool
+	// HoldsEnded reports whether a [Tx.EndHolds] at the given time would end any hold.
+	HoldsEnded(now time.Time) bool
 }
 
 // A Tx is a change in progress. What a method does to a given state never changes.
 type Tx interface {
 	View
-	HoldsTx
 
 	// Publish stores a code, points a name at it and adds the entries that are new.
 	// The publication must have passed [CheckPublication].
@@ -114,6 +113,11 @@ type Tx interface {
 	// Evict works towards a usage of limit bytes: it frees unused blobs, and then
 	// the least recently used objects and jit entries. It counts what it evicted.
 	Evict(limit int64) (evicted int, err error)
+	// Hold holds all the objects, or none if one is absent or they would pass the
+	// limit, and reports which. It never shortens a hold, and takes no revision.
+	Hold(h *Hold) (bool, error)
+	// EndHolds makes a batch of the objects whose holds have run out evictable again.
+	EndHolds()
 	// Expire drops what became history at least age ago, so that the revisions before
 	// it can no longer be pinned and a collection frees its blobs. It stops after
 	// about limit entries, if that is not 0, and counts those it dropped.

@@ -15,7 +15,6 @@ import (
 // A Store is an open store. It is safe for concurrent use.
 type Store interface {
 	Uploads
-	Requests
 
 	// View calls read with the present state, and refuses during a restore.
 	View(read func(View) error) error
@@ -44,6 +43,11 @@ type Store interface {
 	Index() uint64
 	// WaitFor returns once the change with the given index has been applied.
 	WaitFor(ctx context.Context, index uint64) error
+	// Period returns the present period. Before [Version2] it is always 1.
+	Period() Period
+	// Renew returns the present period if a request that arrived in the given
+	// one is known not to have been applied. Otherwise it returns the given one.
+	Renew(request ID, arrived Period) Period
 	// Flush makes every change so far durable, and brings the files in line with them. On a full
 	// disk a logged store refuses with [artifact.NoSpace], and keeps the changes for the next flush.
 	Flush() error

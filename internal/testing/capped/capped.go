@@ -28,7 +28,7 @@ func NeedLarge(t *testing.T) {
 // SkipRace skips a test of memory use under the race detector.
 func SkipRace(t *testing.T) {
 	t.Helper()
-	if race {
+	if Race {
 		t.Skip("the race detector changes what a job allocates")
 	}
 }

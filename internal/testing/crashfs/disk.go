@@ -13,9 +13,11 @@
 package crashfs
 
 import (
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -111,10 +113,7 @@ func (d *Disk) Erase() error { return d.reboot(func() { d.model = newModel() }) 
 
 func (d *Disk) reboot(change func()) error {
 	d.mu.Lock()
-	var names []string
-	for name := range d.model.root.names {
-		names = append(names, name)
-	}
+	names := slices.Collect(maps.Keys(d.model.root.names))
 	change()
 	d.off = false
 	d.boot++

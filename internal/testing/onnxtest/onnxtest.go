@@ -45,13 +45,13 @@ func (m *Model) Input(name string, dtype artifact.DType, axes ...any) string {
 			shape = shape.bytes(1, message{}.number(1, toInt(axis)))
 		}
 	}
-	m.graph = m.graph.bytes(11, valueInfo(name, message{}.number(1, code(dtype)).bytes(2, shape)))
+	m.graph = m.graph.bytes(11, valueInfo(name, message{}.number(1, int64(Code(dtype))).bytes(2, shape)))
 	return name
 }
 
 // Output declares an output, of any shape.
 func (m *Model) Output(name string, dtype artifact.DType) *Model {
-	m.graph = m.graph.bytes(12, valueInfo(name, message{}.number(1, code(dtype))))
+	m.graph = m.graph.bytes(12, valueInfo(name, message{}.number(1, int64(Code(dtype)))))
 	return m
 }
 
@@ -131,14 +131,12 @@ func Tensor(name string, t artifact.Tensor) []byte {
 	for _, size := range t.Shape {
 		encoded = encoded.number(1, size)
 	}
-	return encoded.number(2, code(t.DType)).text(8, name).bytes(9, t.Data)
+	return encoded.number(2, int64(Code(t.DType))).text(8, name).bytes(9, t.Data)
 }
 
 // Code returns ONNX's number for a dtype, as the attribute of a Cast takes it.
-func Code(dtype artifact.DType) int { return int(code(dtype)) }
-
-func code(dtype artifact.DType) int64 {
-	return []int64{0, 9, 3, 5, 6, 7, 2, 4, 12, 13, 10, 16, 1, 11}[dtype]
+func Code(dtype artifact.DType) int {
+	return []int{0, 9, 3, 5, 6, 7, 2, 4, 12, 13, 10, 16, 1, 11}[dtype]
 }
 
 func toInt(v any) int64 {

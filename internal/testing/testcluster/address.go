@@ -19,9 +19,7 @@ func FreeAddress(t testing.TB) string {
 	t.Helper()
 	dir := filepath.Join(os.TempDir(), fmt.Sprint("artifactd-test-ports-", os.Getuid()))
 	err := os.MkdirAll(dir, 0o700)
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	for range 1000 {
 		port := 21000 + rand.IntN(2000)
 		lock := flock.New(filepath.Join(dir, strconv.Itoa(port)))

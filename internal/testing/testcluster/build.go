@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/gofrs/flock"
+
+	"github.com/artifactd/artifactd/internal/testing/capped"
 )
 
 const module = "github.com/artifactd/artifactd"
@@ -23,15 +25,13 @@ var builds sync.Map // name and flags → func() (string, error)
 // finds an earlier build up to date. Under -race the command has the detector too.
 func Binary(t testing.TB, name string, tags ...string) string {
 	t.Helper()
-	if raceEnabled {
+	if capped.Race {
 		tags = append(tags[:len(tags):len(tags)], "race")
 	}
 	folder := strings.Join(append([]string{"test"}, tags...), "-")
 	once, _ := builds.LoadOrStore(folder+name, sync.OnceValues(func() (string, error) { return build(name, folder, tags) }))
 	path, err := once.(func() (string, error))()
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	return path
 }
 
@@ -50,7 +50,7 @@ func build(name, folder string, tags []string) (string, error) {
 	}
 	defer lock.Close()
 	path := filepath.Join(dir, name)
-	args := []string{"build", "-buildvcs=false", "-o", path, fmt.Sprintf("-race=%t", raceEnabled), "-tags", strings.Join(tags, ",")}
+	args := []string{"build", "-buildvcs=false", "-o", path, fmt.Sprintf("-race=%t", capped.Race), "-tags", strings.Join(tags, ",")}
 	if output, err := exec.Command("go", append(args, module+"/cmd/"+name)...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", name, err, output)
 	}

@@ -103,9 +103,7 @@ func (c *Cluster) Client(options ...client.Option) *client.Client {
 func newClient(t testing.TB, servers string, options []client.Option) *client.Client {
 	t.Helper()
 	c, err := client.New(strings.Split(servers, ","), append([]client.Option{client.WithPatience(Patience)}, options...)...)
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c
 }
@@ -134,6 +132,14 @@ func (c *Cluster) Followers() []*Node {
 	c.t.Helper()
 	leader := c.Leader()
 	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return n == leader || !n.Running() })
+}
+
+// Must fails the test if err is not nil.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 // Eventually calls check until it returns nil, and fails the test if that takes longer than [Patience].

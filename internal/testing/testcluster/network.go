@@ -26,9 +26,7 @@ type Proxy struct {
 func NewProxy(t testing.TB, target string) *Proxy {
 	t.Helper()
 	listener, err := net.Listen("tcp", FreeAddress(t))
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	p := &Proxy{Address: listener.Addr().String()}
 	ctx := t.Context()
 	context.AfterFunc(ctx, func() { _ = listener.Close() })

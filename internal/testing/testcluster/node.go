@@ -45,18 +45,14 @@ func (n *Node) Client(options ...client.Option) *client.Client {
 func (n *Node) Start() {
 	n.t.Helper()
 	log, err := os.OpenFile(n.logPath, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	if err != nil {
-		n.t.Fatal(err)
-	}
+	Must(n.t, err)
 	defer log.Close()
 	args := slices.Concat(n.Wrapper, []string{n.binary, "--id", n.ID, "--data", n.Dir, "--listen", n.Address, "--advertise", n.Advertise}, n.Flags)
 	command, exited := exec.Command(args[0], args[1:]...), make(chan struct{})
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ARTIFACTD_") })
 	command.Env = slices.Concat(inherited, []string{"GORACE=atexit_sleep_ms=0 exitcode=0"}, n.Env)
 	command.Stdout, command.Stderr, command.SysProcAttr = log, log, DieWithParent()
-	if err := command.Start(); err != nil {
-		n.t.Fatal(err)
-	}
+	Must(n.t, command.Start())
 	n.command, n.exited = command, exited
 	go func() {
 		_ = command.Wait() // Wait reports the status

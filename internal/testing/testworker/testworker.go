@@ -45,11 +45,11 @@ func (w *Worker) Start(args ...string) *Process {
 	w.t.Helper()
 	p := &Process{t: w.t, log: filepath.Join(w.t.TempDir(), "stderr")}
 	log, err := os.Create(p.log)
-	check(w.t, err)
+	testcluster.Must(w.t, err)
 	defer log.Close()
 	p.Cmd = exec.CommandContext(w.t.Context(), testcluster.Binary(w.t, "artifactctl"), args...)
 	p.Env, p.Stdout, p.Stderr, p.SysProcAttr = w.env, &p.stdout, log, testcluster.DieWithParent()
-	check(w.t, p.Start())
+	testcluster.Must(w.t, p.Start())
 	w.t.Cleanup(func() { p.Status() })
 	return p
 }
@@ -100,9 +100,9 @@ func (w *Worker) StartRun(inputs []artifact.Tensor, args ...string) *Process {
 	args = append([]string{"run", "--json", "--output", dir}, args...)
 	for _, input := range inputs {
 		f, err := os.CreateTemp(dir, "*.npy")
-		check(w.t, err)
-		check(w.t, npy.Encode(f, input))
-		check(w.t, f.Close())
+		testcluster.Must(w.t, err)
+		testcluster.Must(w.t, npy.Encode(f, input))
+		testcluster.Must(w.t, f.Close())
 		args = append(args, "--input", f.Name())
 	}
 	return w.Start(args...)
@@ -111,7 +111,7 @@ func (w *Worker) StartRun(inputs []artifact.Tensor, args ...string) *Process {
 // Report waits for a run that must succeed.
 func (p *Process) Report() (r Report) {
 	p.t.Helper()
-	check(p.t, json.Unmarshal([]byte(p.Expect(0, "")), &r))
+	testcluster.Must(p.t, json.Unmarshal([]byte(p.Expect(0, "")), &r))
 	return r
 }
 
@@ -128,15 +128,8 @@ func (p *Process) Outputs() (outputs []artifact.Tensor) {
 func ReadTensor(t testing.TB, path string) artifact.Tensor {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	check(t, err)
+	testcluster.Must(t, err)
 	tensor, err := npy.Decode(data)
-	check(t, err)
+	testcluster.Must(t, err)
 	return tensor
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
