@@ -11,7 +11,7 @@ import (
 )
 
 // OpenBlob opens a blob. If the download breaks, it resumes where it was, on
-// another server if need be. The caller should check the digest of what it reads.
+// another server if necessary. The caller should check the digest of what it reads.
 func (c *Client) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
 	d := &download{client: c, ctx: ctx, blob: blob}
 	if err := c.failover(ctx, d.connect); err != nil {
@@ -70,7 +70,8 @@ func (d *download) Read(p []byte) (int, error) {
 // read returns either bytes or an error, which then matches artifact.Unavailable.
 func (d *download) read(p []byte) (int, error) {
 	n, err := d.body.Read(p)
-	if d.offset += int64(n); n > 0 || err == nil {
+	d.offset += int64(n)
+	if n > 0 || err == nil {
 		return n, nil
 	}
 	return 0, unreachableError{err}

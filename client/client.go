@@ -59,7 +59,8 @@ func New(servers []string, options ...Option) (*Client, error) {
 	}}
 	c.transport = c.http.Transport.(*http.Transport)
 	for _, server := range servers {
-		if server = strings.TrimSpace(server); server == "" {
+		server = strings.TrimSpace(server)
+		if server == "" {
 			continue
 		}
 		full := server
@@ -70,7 +71,7 @@ func New(servers []string, options ...Option) (*Client, error) {
 		if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery+u.Fragment != "" || !validPort(u.Port()) {
 			return nil, fmt.Errorf("server %q is not a URL such as http://127.0.0.1:7420", server)
 		}
-		if u.User != nil { // messages name the servers
+		if u.User != nil { // error messages quote the URLs
 			return nil, fmt.Errorf("server %q has credentials in its URL; give a token instead", u.Redacted())
 		}
 		c.servers = append(c.servers, strings.TrimRight(u.String(), "/"))
@@ -95,7 +96,7 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// newID names a request or an upload. It starts with the time, which keeps the server's index compact.
+// newID returns an ID for a request or an upload. It starts with the time, which keeps the server's index compact.
 func newID() string {
 	id := binary.BigEndian.AppendUint64(make([]byte, 0, 16), uint64(time.Now().UnixMilli())<<16)[:16]
 	_, _ = rand.Read(id[6:]) // never fails

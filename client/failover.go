@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// A request has no time limit, since a blob has no size limit. Instead, one
-	// that takes long is ended if its server also stops answering /healthz.
+	// A request has no timeout, since a blob has no size limit. Instead, a slow
+	// request is canceled if its server also stops answering /healthz.
 	probeEvery = time.Second
 	probeWait  = 2 * time.Second
 
@@ -39,13 +39,13 @@ func (e unreachableError) Error() string {
 
 func (unreachableError) Is(target error) bool { return target == artifact.Unavailable }
 
-// failover calls try with one server after another, until one neither is
-// unreachable nor lacks a quorum, or the client's patience is spent.
+// failover calls try with one server after another. It moves on when a server is unreachable,
+// has no quorum or is out of space, and gives up after the time set by [WithPatience].
 func (c *Client) failover(ctx context.Context, try func(server string) error) error {
 	c.chooseServer(ctx)
 	reasons := make([]string, len(c.servers))
 	patience := c.patience / 4
-	var failing time.Time
+	var failingSince time.Time
 	for tries, i := 1, int(c.preferred.Load()); ; tries, i = tries+1, (i+1)%len(c.servers) {
 		began := time.Now()
 		err := try(c.servers[i])
@@ -61,14 +61,14 @@ func (c *Client) failover(ctx context.Context, try func(server string) error) er
 			c.chosen.Store(true)
 			return err
 		}
-		if failing.IsZero() { // time that a long transfer spent working is not held against the cluster
-			failing = time.Now().Add(-min(time.Since(began), probeEvery+probeWait))
+		if failingSince.IsZero() { // the time that a long transfer ran before it failed does not count
+			failingSince = time.Now().Add(-min(time.Since(began), probeEvery+probeWait))
 		}
 		reasons[i] = c.servers[i] + ": " + err.Error()
 		if !errors.As(err, new(unreachableError)) {
 			patience = c.patience
 		}
-		if tries >= len(c.servers) && time.Since(failing) > patience {
+		if tries >= len(c.servers) && time.Since(failingSince) > patience {
 			return artifact.Refuse(artifact.Unavailable, "the cluster is unavailable: %s", strings.Join(reasons, "; "))
 		}
 		if tries%len(c.servers) == 0 {
@@ -89,7 +89,7 @@ func (c *Client) skip(server string) {
 // A request is one HTTP request, for any server.
 type request struct {
 	method, path string
-	id           string // of a write
+	id           string // makes a write safe to retry
 	from         int64  // the first byte wanted
 	body         io.Reader
 	size         int64
@@ -98,7 +98,7 @@ type request struct {
 // send makes one try. An answer that is not a success is an error.
 func (c *Client) send(ctx context.Context, server string, r request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	probe := time.AfterFunc(probeEvery, func() { cancel(c.untilSilent(ctx, server)) })
+	probe := time.AfterFunc(probeEvery, func() { cancel(c.probeUntilTimeout(ctx, server)) })
 	done := func() { probe.Stop(); cancel(nil) }
 
 	source := &sourceReader{Reader: r.body}
@@ -126,7 +126,7 @@ func (c *Client) send(ctx context.Context, server string, r request) (*http.Resp
 	response.Body = &responseBody{response.Body, done}
 	if response.StatusCode/100 != 2 {
 		defer response.Body.Close()
-		return nil, refusalIn(server, response)
+		return nil, parseRefusal(server, response)
 	}
 	return response, nil
 }
@@ -143,12 +143,13 @@ func (c *Client) setHeaders(header http.Header, r request) {
 	}
 }
 
-// untilSilent returns when ctx ends or the server stops answering.
-func (c *Client) untilSilent(ctx context.Context, server string) error {
+// probeUntilTimeout probes the server. It returns an error once a probe times out, or nil when ctx ends.
+func (c *Client) probeUntilTimeout(ctx context.Context, server string) error {
 	for {
 		probeCtx, cancel := context.WithTimeout(ctx, probeWait)
 		silent := !c.answers(probeCtx, server) && probeCtx.Err() != nil
-		if cancel(); silent { // a server that refuses connections may be finishing its requests before it stops
+		cancel()
+		if silent { // a server that refuses connections may be finishing its requests before it stops
 			return errors.New("it does not answer")
 		}
 		select {
@@ -159,12 +160,12 @@ func (c *Client) untilSilent(ctx context.Context, server string) error {
 	}
 }
 
-func refusalIn(server string, response *http.Response) error {
+func parseRefusal(server string, response *http.Response) error {
 	var refusal artifact.Refusal
 	if json.NewDecoder(io.LimitReader(response.Body, maxRefusal)).Decode(&refusal) == nil && refusal.Reason != "" {
 		return &refusal
 	}
-	if response.StatusCode >= http.StatusBadGateway && response.StatusCode <= http.StatusGatewayTimeout { // a proxy's word
+	if response.StatusCode >= http.StatusBadGateway && response.StatusCode <= http.StatusGatewayTimeout { // from a proxy in front of it
 		return unreachableError{errors.New(response.Status)}
 	}
 	return fmt.Errorf("%s answered %q, which no artifactd server does", server, response.Status)
@@ -189,8 +190,8 @@ func (b *responseBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
-// A sourceReader tells a failure of the caller's data from one of the network,
-// and keeps the transport from reading once the request has returned.
+// A sourceReader wraps a request's body, to tell a read error from a network error.
+// It also stops the transport from reading the body after the request has returned.
 type sourceReader struct {
 	io.Reader
 
@@ -251,7 +252,8 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) (er
 	}
 	var body []byte
 	if in != nil {
-		if body, err = json.Marshal(in); err != nil {
+		body, err = json.Marshal(in)
+		if err != nil {
 			return err
 		}
 	}

@@ -48,7 +48,7 @@ func (c *Client) PutObject(ctx context.Context, namespace, key string, content i
 	})
 }
 
-// OpenObject opens the object under a key, and returns its name. A download
+// OpenObject opens the object under a key, and returns its digest and size. A download
 // that breaks resumes, as with [Client.OpenBlob].
 func (c *Client) OpenObject(ctx context.Context, namespace, key string, consistency Consistency) (io.ReadCloser, artifact.Blob, error) {
 	path, err := objectPath(namespace, key)
@@ -62,7 +62,8 @@ func (c *Client) OpenObject(ctx context.Context, namespace, key string, consiste
 			return err
 		}
 		d.server, d.body, d.blob.Size = server, response.Body, response.ContentLength
-		if d.blob.Digest, err = artifact.ParseDigest(strings.Trim(response.Header.Get("Etag"), `"`)); err != nil || d.blob.Size < 0 {
+		d.blob.Digest, err = artifact.ParseDigest(strings.Trim(response.Header.Get("Etag"), `"`))
+		if err != nil || d.blob.Size < 0 {
 			_ = response.Body.Close()
 			return fmt.Errorf("%s sent an object without its digest and size", server)
 		}

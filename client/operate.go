@@ -13,14 +13,15 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// Status describes the cluster. If no server has a quorum, it is the account of
-// one that answered, and names no leader.
+// Status describes the cluster. If no server has a quorum, it returns the view of
+// one server that answered, with no leader.
 func (c *Client) Status(ctx context.Context) (status *artifact.Status, err error) {
 	asked := 0
 	err = c.failover(ctx, func(server string) error {
 		var answer artifact.Status
 		err := c.exchange(ctx, server, request{method: http.MethodGet, path: "/v1/status"}, &answer)
-		if asked++; err == nil {
+		asked++
+		if err == nil {
 			status = &answer
 		}
 		if status != nil && (status.Leader != "" || asked >= len(c.servers)) {
@@ -40,7 +41,7 @@ func (c *Client) RemoveNode(ctx context.Context, id string, force bool) error {
 		return err
 	}
 	err := c.call(ctx, http.MethodDelete, fmt.Sprintf("/v1/nodes/%s?force=%t", url.PathEscape(id), force), nil, nil)
-	if errors.Is(err, artifact.ErrNotFound) { // it was a member, so a try whose answer was lost has removed it
+	if errors.Is(err, artifact.ErrNotFound) { // it was a member, so an earlier try removed it and the answer was lost
 		return nil
 	}
 	return err
@@ -71,7 +72,7 @@ func (c *Client) TransferLeadership(ctx context.Context, id string) error {
 	return c.call(ctx, http.MethodPost, "/v1/leader?id="+url.QueryEscape(id), nil, nil)
 }
 
-// Verify has every node check all that it stores and mend what it can, and compares their states.
+// Verify has every node check all that it stores and repair what it can, and compares their states.
 func (c *Client) Verify(ctx context.Context) (reports []artifact.Verification, err error) {
 	err = c.call(ctx, http.MethodPost, "/v1/verify", nil, &reports)
 	return reports, err
@@ -98,7 +99,8 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) error {
 			return final
 		}
 		// A server may fail alone, as when its disk is full or damaged.
-		if failures++; failures < len(c.servers) && !errors.Is(final, artifact.Unauthorized) && !errors.Is(final, artifact.Forbidden) {
+		failures++
+		if failures < len(c.servers) && !errors.Is(final, artifact.Unauthorized) && !errors.Is(final, artifact.Forbidden) {
 			return artifact.Refuse(artifact.Unavailable, "%v", final)
 		}
 		return nil
@@ -126,7 +128,7 @@ func (c *Client) backupFrom(ctx context.Context, server string, w *backupWriter)
 	return nil
 }
 
-// A backupWriter tells a failure of the caller's writer from one of the server.
+// A backupWriter records the caller's write errors, to tell them from the server's errors.
 type backupWriter struct {
 	io.Writer
 	written int64
@@ -139,7 +141,7 @@ func (w *backupWriter) Write(p []byte) (n int, err error) {
 	return n, w.err
 }
 
-// rewind takes back all that was written, and reports whether it could.
+// rewind truncates what was written, and reports whether it could.
 func (w *backupWriter) rewind() bool {
 	file, isFile := w.Writer.(*os.File)
 	if w.written == 0 || !isFile {

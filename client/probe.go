@@ -9,9 +9,9 @@ import (
 // headStart is how long a server may take to answer a probe before the next one is probed too.
 const headStart = 50 * time.Millisecond
 
-// chooseServer prefers the first server to answer a probe, unless one has answered before.
-// A paused server accepts connections, so a request would wait seconds to find it out. Only
-// probes are raced: a write that is left with a paused server could take effect later.
+// chooseServer runs before the first call, and prefers the first server to answer a probe.
+// A paused server still accepts connections, so a request would need seconds to detect it.
+// Only probes are raced, not requests: a write sent to a paused server could take effect later.
 func (c *Client) chooseServer(ctx context.Context) {
 	if len(c.servers) == 1 || c.chosen.Load() {
 		return
@@ -33,7 +33,8 @@ func (c *Client) chooseServer(ctx context.Context) {
 		}
 		select {
 		case i := <-results:
-			if ended++; i != failed {
+			ended++
+			if i != failed {
 				if !c.chosen.Swap(true) {
 					c.preferred.Store(int64(i))
 				}

@@ -10,7 +10,7 @@ import (
 )
 
 // Report adds a tally to the cluster's metrics. It makes one try, on the server
-// that last answered, since a second might count twice.
+// that last answered, since a retry might be counted twice.
 func (c *Client) Report(ctx context.Context, tally artifact.Tally) error {
 	body, err := json.Marshal(tally)
 	if err != nil {

@@ -28,7 +28,8 @@ func (c *Client) Run(ctx context.Context, call artifact.Call) (*artifact.Answer,
 	if state.Code.Hash.IsZero() {
 		return nil, artifact.Refuse(artifact.NotFound, "there is no code %q", call.Code)
 	}
-	if call.Inputs, err = binding.Arrange(state.Code.Inputs, call.InputNames, call.Inputs); err != nil {
+	call.Inputs, err = binding.Arrange(state.Code.Inputs, call.InputNames, call.Inputs)
+	if err != nil {
 		return nil, artifact.Refuse(artifact.RunFailed, "%v; the code's inputs are %q", err, binding.Names(state.Code.Inputs))
 	}
 	call.Code, call.InputNames = state.Code.Hash.String(), nil // a name could move to a code with another order

@@ -13,8 +13,8 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// maxSilence is when a stream counts as broken. A server sends progress every two
-// seconds, and a connection may be lost on the way while the server answers on others.
+// maxSilence is the read timeout of a stream. A server sends progress every two seconds.
+// Probes are not enough: one connection can be lost while the server answers on others.
 const maxSilence = 10 * time.Second
 
 // Watch yields the changes to codes after since, in order and once each; the
@@ -56,7 +56,7 @@ type watcher struct {
 	stopped bool
 }
 
-// follow reads one stream to its end. That is an error only if it brought nothing.
+// follow reads one stream to its end. It returns an error only if no whole batch arrived.
 func (w *watcher) follow(ctx context.Context, server string) error {
 	query := url.Values{"feed": {w.feed}}
 	if w.since != (artifact.Cursor{}) {
@@ -74,29 +74,31 @@ func (w *watcher) follow(ctx context.Context, server string) error {
 		return err
 	}
 	defer response.Body.Close()
-	decoder, heard := json.NewDecoder(response.Body), false
+	decoder, received := json.NewDecoder(response.Body), false
 	// Events are held back until their batch is whole, so that a resumed stream repeats none.
 	var batch []artifact.Event
 	for {
 		var event artifact.Event
 		silence.Reset(maxSilence)
 		err := decoder.Decode(&event)
-		if silence.Stop(); err != nil && !heard {
+		silence.Stop()
+		if err != nil && !received {
 			return unreachableError{err}
 		} else if err != nil {
 			w.server = server
 			return nil
 		}
 		batch = append(batch, event)
-		// A resync in the middle of a batch stands for the rest of its revision too.
+		// A resync ends a batch too, since it covers the rest of its revision.
 		if event.Kind != artifact.EventProgress && event.Kind != artifact.EventResync {
 			continue
 		}
 		for _, event := range batch {
-			if w.stopped = !w.yield(event, nil); w.stopped {
+			w.stopped = !w.yield(event, nil)
+			if w.stopped {
 				return nil
 			}
 		}
-		w.since, batch, heard = event.Cursor, batch[:0], true
+		w.since, batch, received = event.Cursor, batch[:0], true
 	}
 }

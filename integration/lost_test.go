@@ -12,7 +12,7 @@ import (
 	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
 
-func TestBlobsThatEveryNodeHasLostAreAMissThatMendsThem(t *testing.T) {
+func TestBlobsThatEveryNodeHasLostAreAMissThatRestoresThem(t *testing.T) {
 	t.Parallel()
 	const size = 256
 	n, m := testcluster.Start(t, 1).Nodes[0], onnxtest.New()

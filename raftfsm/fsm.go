@@ -1,6 +1,6 @@
 // Package raftfsm is a store as the state machine of hashicorp/raft: an [FSM]
-// applies the commands in the log, and [Snapshots] lets the database stand for
-// Raft's snapshots.
+// applies the commands in the log, and [Snapshots] serves Raft's snapshots
+// straight from the database.
 //
 // The commands are the daemon's own. They are declared in internal/storage/raftcmd, and
 // only their encoding is kept from one release to the next.
@@ -40,24 +40,27 @@ func New(s storeapi.Store, snapshots *Snapshots) *FSM {
 }
 
 // Apply implements [raft.FSM]. It returns a [storeapi.Outcome], or the error that
-// has failed the store. Entries that the store has seen are skipped.
+// has failed the store. Entries that the store has already applied are skipped.
 func (f *FSM) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry})[0] }
 
-// ApplyBatch implements [raft.BatchingFSM], which Raft also tells of configurations.
+// ApplyBatch implements [raft.BatchingFSM]. Unlike Apply, it also receives configuration entries.
 func (f *FSM) ApplyBatch(entries []*raft.Log) []any {
 	commands, changes := make([]raftcmd.Command, len(entries)), make([]storeapi.Change, len(entries))
-	unread := make([]error, len(entries))
+	decodeErrs := make([]error, len(entries))
 	for i, entry := range entries {
 		if entry.Type != raft.LogCommand {
-			commands[i] = &raftcmd.Mark{} // a configuration only moves the index on
-		} else if commands[i], changes[i], unread[i] = raftcmd.Decode(entry.Data); unread[i] != nil {
+			commands[i] = &raftcmd.Mark{} // a configuration only advances the index
+		} else {
+			commands[i], changes[i], decodeErrs[i] = raftcmd.Decode(entry.Data)
+		}
+		if decodeErrs[i] != nil {
 			changes[i] = storeapi.Change{}
 		}
 		changes[i].Index = entry.Index
 	}
 	outcomes, err := f.store.ApplyAll(changes, func(i int, tx storeapi.Tx) (any, error) {
-		if unread[i] != nil { // it fails the store, as no entry may be skipped
-			return nil, fmt.Errorf("log entry %d: %w", changes[i].Index, unread[i])
+		if decodeErrs[i] != nil { // this fails the store, since no entry may be skipped
+			return nil, fmt.Errorf("log entry %d: %w", changes[i].Index, decodeErrs[i])
 		}
 		if _, isMark := commands[i].(*raftcmd.Mark); isMark {
 			f.mark(changes[i].Index, tx.Checksum())
@@ -66,7 +69,8 @@ func (f *FSM) ApplyBatch(entries []*raft.Log) []any {
 	})
 	results := make([]any, len(entries))
 	for i := range results {
-		if results[i] = outcomes[i]; err != nil {
+		results[i] = outcomes[i]
+		if err != nil {
 			results[i] = err
 		}
 	}

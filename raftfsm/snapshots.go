@@ -18,7 +18,7 @@ const snapshotFormat = 1
 // Snapshots is a [raft.SnapshotStore] that keeps no copy of the state.
 //
 // Taking a snapshot flushes the database and records how much of the log it
-// covers. Sending one dumps the database as it is then, which may be further on;
+// covers. Sending one dumps the database as it is then, which may be past that index;
 // the receiver skips the entries that it already has. A received snapshot is
 // recorded only once it is loaded, so the record is never ahead of the database.
 type Snapshots struct {
@@ -96,7 +96,8 @@ func (s *Snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 }
 
 func rewound(meta *raft.SnapshotMeta, file *os.File) (_ *raft.SnapshotMeta, _ io.ReadCloser, err error) {
-	if meta.Size, err = file.Seek(0, io.SeekCurrent); err == nil {
+	meta.Size, err = file.Seek(0, io.SeekCurrent)
+	if err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
 	if err != nil {
@@ -150,7 +151,8 @@ func (s *sink) ID() string { return s.meta.ID }
 
 func (s *sink) Write(data []byte) (n int, err error) {
 	if s.file == nil {
-		if s.file, err = s.snapshots.store.Scratch(); err != nil {
+		s.file, err = s.snapshots.store.Scratch()
+		if err != nil {
 			return 0, err
 		}
 	}

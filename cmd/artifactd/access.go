@@ -27,13 +27,15 @@ func accessFlags() []cli.Flag {
 	}
 }
 
-// configureAccess needs config's logger.
+// configureAccess reads the token and TLS flags. config.Logger must be set.
 func configureAccess(c *cli.Context, config *node.Config) (err error) {
 	config.AllowUnauthenticated, config.Access.Hosts = c.Bool("allow-unauthenticated"), c.StringSlice("allow-host")
-	if config.Access.Token, err = adminToken(c); err != nil {
+	config.Access.Token, err = adminToken(c)
+	if err != nil {
 		return err
 	}
-	if config.Access.SecondToken, err = cleanSecret("--second-token", c.String("second-token")); err != nil {
+	config.Access.SecondToken, err = cleanSecret("--second-token", c.String("second-token"))
+	if err != nil {
 		return err
 	}
 	switch token := config.Access.Token; {
@@ -51,7 +53,8 @@ func configureAccess(c *cli.Context, config *node.Config) (err error) {
 	if files.Cert == "" || files.Key == "" {
 		return usage("TLS needs both --tls-cert and --tls-key")
 	}
-	if config.TLS, err = certs.Open(files, config.Logger); err != nil {
+	config.TLS, err = certs.Open(files, config.Logger)
+	if err != nil {
 		return usage("%v", err)
 	}
 	return nil

@@ -45,11 +45,11 @@ func readConfig(path string) (settings map[string]any, _ error) {
 		return nil, err
 	}
 	err = toml.Unmarshal(content, &settings)
-	if fault, ok := errors.AsType[toml.ParseError](err); ok {
-		if strings.Contains(strings.ToLower(string(content)), "token") { // the parser quotes what it has read
-			fault.Message = "it is not TOML; text needs quotes"
+	if parseErr, ok := errors.AsType[toml.ParseError](err); ok {
+		if strings.Contains(strings.ToLower(string(content)), "token") { // the parser's message could quote the secret
+			parseErr.Message = "it is not TOML; text needs quotes"
 		}
-		return nil, fmt.Errorf("%s, line %d: %s", path, fault.Position.Line, fault.Message)
+		return nil, fmt.Errorf("%s, line %d: %s", path, parseErr.Position.Line, parseErr.Message)
 	}
 	return settings, err
 }
@@ -62,23 +62,23 @@ func applySetting(c *cli.Context, key string, value any) error {
 	if i < 0 {
 		return fmt.Errorf("the key %.60q is unknown; the nearest is %q", key, strings.TrimLeft(cli.SuggestFlag(settable, key, true), "-"))
 	}
-	words, expected := wordsFor(settable[i], value)
+	args, expected := argumentsFor(settable[i], value)
 	if expected != "" {
 		return fmt.Errorf("%s must be %s", key, expected)
 	}
 	if slices.ContainsFunc(c.Lineage(), func(level *cli.Context) bool { return level.Command != nil && level.IsSet(key) }) {
 		return nil
 	}
-	for _, word := range words {
-		if c.Set(key, word) != nil {
-			return fmt.Errorf("%s cannot be %.60q", key, word)
+	for _, arg := range args {
+		if c.Set(key, arg) != nil {
+			return fmt.Errorf("%s cannot be %.60q", key, arg)
 		}
 	}
 	return nil
 }
 
-// wordsFor returns a value as the command line would give it, or else what the flag expects.
-func wordsFor(flag cli.Flag, value any) (words []string, expected string) {
+// argumentsFor converts a TOML value to command-line arguments. If its type is wrong, it describes the expected one.
+func argumentsFor(flag cli.Flag, value any) (args []string, expected string) {
 	_, isText := value.(string)
 	_, isNumber := value.(int64)
 	_, isBool := value.(bool)
@@ -92,13 +92,13 @@ func wordsFor(flag cli.Flag, value any) (words []string, expected string) {
 		fits, expected = isText, "a list of texts in quotes"
 		if list, isList := value.([]any); isList {
 			for _, item := range list {
-				word, ok := item.(string)
+				arg, ok := item.(string)
 				if !ok {
 					return nil, expected
 				}
-				words = append(words, word)
+				args = append(args, arg)
 			}
-			return words, ""
+			return args, ""
 		}
 	}
 	if !fits {

@@ -26,7 +26,7 @@ func variable(flag string) []string {
 	return []string{variablePrefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
 }
 
-// dropEmptyVariables keeps one that a template left blank from replacing a default, or the token in --config.
+// dropEmptyVariables unsets our empty environment variables, so that they do not override a default or --config.
 func dropEmptyVariables() {
 	for _, pair := range os.Environ() {
 		if name, value, _ := strings.Cut(pair, "="); value == "" && strings.HasPrefix(name, variablePrefix) {
@@ -71,11 +71,13 @@ func configure(c *cli.Context) (config node.Config, err error) {
 	config.ID, config.Expect, config.Replica = c.String("id"), c.Int("expect"), c.Bool("replica")
 	config.Listen, config.ScrubInterval, config.Output = c.String("listen"), c.Duration("scrub-interval"), os.Stdout
 	config.Redis, config.Eviction.HoldTime = c.String("redis"), c.Duration("hold-outputs")
-	if config.Dir, err = dataDir(c); err != nil {
+	config.Dir, err = dataDir(c)
+	if err != nil {
 		return config, err
 	}
 	if c.String("advertise") != "" {
-		if config.Address, err = address("advertise", c.String("advertise")); err != nil {
+		config.Address, err = address("advertise", c.String("advertise"))
+		if err != nil {
 			return config, err
 		}
 	}
@@ -96,17 +98,20 @@ func configure(c *cli.Context) (config node.Config, err error) {
 		}
 		*size = int64(bytes)
 	}
-	if config.Remote, err = configureRemote(c); err != nil {
+	config.Remote, err = configureRemote(c)
+	if err != nil {
 		return config, err
 	}
 	var level slog.Level
 	if level.UnmarshalText([]byte(c.String("log-level"))) != nil {
 		return config, usage("--log-level %q is not debug, info, warn or error", c.String("log-level"))
 	}
-	if config.Logger, err = newLogger(c.String("log-format"), level); err != nil {
+	config.Logger, err = newLogger(c.String("log-format"), level)
+	if err != nil {
 		return config, err
 	}
-	if config.Limits, err = configureLimits(c); err != nil {
+	config.Limits, err = configureLimits(c)
+	if err != nil {
 		return config, err
 	}
 	if err := configureAccess(c, &config); err != nil {
@@ -139,7 +144,7 @@ func check(config *node.Config) error {
 
 // address accepts HOST:PORT, a bare host, or the URL that clients use.
 func address(flag, given string) (string, error) {
-	if strings.Contains(given, "@") { // not quoted, as what stands before it may be a token
+	if strings.Contains(given, "@") { // the error does not quote it, since it may hold a token
 		return "", usage("--%s takes the HOST:PORT of a node, with no user or password", flag)
 	}
 	bare := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(strings.TrimSpace(given), "http://"), "https://"), "/")

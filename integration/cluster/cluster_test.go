@@ -114,7 +114,7 @@ func (c *content) check(t *testing.T, nodes ...*testcluster.Node) {
 	}
 }
 
-// verify checks that the replicas are whole and equal, and counts the blobs that it had to mend.
+// verify checks that the replicas are whole and equal, and counts the blobs that it had to repair.
 func verify(t *testing.T, c *client.Client) (repaired int) {
 	t.Helper()
 	testcluster.Eventually(t, func() error {

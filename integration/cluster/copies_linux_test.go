@@ -176,7 +176,7 @@ func TestOneOfTwoCopiesThatStartTogetherStops(t *testing.T) {
 			c.Nodes[2], clone = clone, original
 		}
 		wantFinalExit(t, clone, "already running")
-		c.Nodes[2].Kill() // each may have been told of the other; one restart mends that
+		c.Nodes[2].Kill() // each may have been told of the other; one restart fixes that
 		c.StartAll()
 		wantHealthy(t, c)
 		stored.check(t, c.Nodes...)

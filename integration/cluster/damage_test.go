@@ -61,7 +61,7 @@ func TestADamagedBlobIsFetchedAgainAndNeverServed(t *testing.T) {
 	flip(t, fileOf(n, big), big[:20])
 	c.StartAll()
 	if repaired := verify(t, c.Client()); repaired != 2 {
-		t.Errorf("verify mended %d blobs, want 2", repaired)
+		t.Errorf("verify repaired %d blobs, want 2", repaired)
 	}
 
 	for _, n := range c.Nodes {
@@ -81,7 +81,7 @@ func TestADamagedBlobIsFetchedAgainAndNeverServed(t *testing.T) {
 	stored.check(t, c.Nodes...)
 }
 
-func TestTheScrubMendsWhatNobodyReads(t *testing.T) {
+func TestTheScrubRepairsWhatNobodyReads(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, 2, "--scrub-interval", "200ms")
 	big, n := fill(t, c.Client()).objects["first/large"], c.Nodes[0]

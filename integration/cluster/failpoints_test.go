@@ -33,8 +33,8 @@ func withFailpoints(t *testing.T) *testcluster.Cluster {
 	return c
 }
 
-// trip runs a node, and calls work, until the failpoint has been hit. It leaves the node stopped and disarmed.
-func trip(t *testing.T, n *testcluster.Node, point, action string, work func()) {
+// hitFailpoint runs a node, and calls work, until the failpoint has been hit. It leaves the node stopped and disarmed.
+func hitFailpoint(t *testing.T, n *testcluster.Node, point, action string, work func()) {
 	t.Helper()
 	n.Kill()
 	skip := len(n.Log())
@@ -72,7 +72,7 @@ func TestAFailureAtAnyStepOfAWriteLosesNothing(t *testing.T) {
 				if action == "full" && strings.HasPrefix(point, "votes.write") {
 					continue // it overwrites in place
 				}
-				trip(t, n, point, action, func() {
+				hitFailpoint(t, n, point, action, func() {
 					write(small)
 					write(40 << 10)
 					_, _ = hasty.Collect(t.Context(), strings.HasPrefix(point, "database"))
@@ -99,7 +99,7 @@ func TestACrashAtAnyStepOfAFirstStartIsHarmless(t *testing.T) {
 		}
 		n.Kill()
 		must(t, os.RemoveAll(n.Dir))
-		trip(t, n, point, action, func() {})
+		hitFailpoint(t, n, point, action, func() {})
 		c.StartAll()
 		must(t, tryPut(t, n.Client(), "key", nil))
 	}
@@ -138,7 +138,7 @@ func TestACrashAtAnyStepOfCatchingUpLosesNothing(t *testing.T) {
 			stored.put(t, to, fmt.Sprint(point, i), 20<<10)
 		}
 		waitTrimmed(t, leader)
-		trip(t, replica, point, "crash", func() { stored.put(t, to, "during "+point, 0) })
+		hitFailpoint(t, replica, point, "crash", func() { stored.put(t, to, "during "+point, 0) })
 		c.StartAll()
 	}
 	stored.check(t, replica)

@@ -24,8 +24,8 @@ var (
 	faultRounds = flag.Int("faults.rounds", 1, "how many times the fault test goes through every kind of fault")
 )
 
-// A storm is a cluster under load, and the means to hurt it.
-type storm struct {
+// A faultRun is a cluster under load, and the means to inject faults.
+type faultRun struct {
 	*testcluster.Cluster
 	t       *testing.T
 	random  *rand.Rand
@@ -35,36 +35,36 @@ type storm struct {
 	spare   *testcluster.Node                // a member that has been removed
 }
 
-var faults = map[string]func(*storm){
-	"kill the leader": func(s *storm) { s.Leader().Kill(); s.progress() },
-	"kill any":        func(s *storm) { s.any().Kill(); s.progress() },
-	"kill all": func(s *storm) {
+var faults = map[string]func(*faultRun){
+	"kill the leader": func(s *faultRun) { s.Leader().Kill(); s.progress() },
+	"kill any":        func(s *faultRun) { s.any().Kill(); s.progress() },
+	"kill all": func(s *faultRun) {
 		for _, n := range s.Nodes {
 			n.Kill()
 		}
 	},
-	"stop the leader": func(s *storm) { s.Leader().Stop(); s.progress() },
-	"pause the leader": func(s *storm) {
+	"stop the leader": func(s *faultRun) { s.Leader().Stop(); s.progress() },
+	"pause the leader": func(s *faultRun) {
 		leader := s.Leader()
 		leader.Signal(syscall.SIGSTOP)
 		s.progress()
 		leader.Signal(syscall.SIGCONT)
 	},
-	"isolate the leader": func(s *storm) { s.network.Cut(s.Leader(), s.Nodes...); s.progress() },
-	"isolate a follower": func(s *storm) { s.network.Cut(s.Followers()[0], s.Nodes...); s.progress() },
-	"cut one link":       func(s *storm) { s.network.Cut(s.Leader(), s.Followers()[0]); s.progress() },
-	"transfer":           func(s *storm) { must(s.t, s.Client().TransferLeadership(s.t.Context(), s.any().ID)) },
-	"lose a disk": func(s *storm) {
+	"isolate the leader": func(s *faultRun) { s.network.Cut(s.Leader(), s.Nodes...); s.progress() },
+	"isolate a follower": func(s *faultRun) { s.network.Cut(s.Followers()[0], s.Nodes...); s.progress() },
+	"cut one link":       func(s *faultRun) { s.network.Cut(s.Leader(), s.Followers()[0]); s.progress() },
+	"transfer":           func(s *faultRun) { must(s.t, s.Client().TransferLeadership(s.t.Context(), s.any().ID)) },
+	"lose a disk": func(s *faultRun) {
 		n := s.any()
 		n.Kill()
 		must(s.t, os.RemoveAll(n.Dir))
 	},
-	"replace a member": (*storm).replace,
+	"replace a member": (*faultRun).replace,
 }
 
-func (s *storm) any() *testcluster.Node { return s.Nodes[s.random.IntN(len(s.Nodes))] }
+func (s *faultRun) any() *testcluster.Node { return s.Nodes[s.random.IntN(len(s.Nodes))] }
 
-func (s *storm) replace() {
+func (s *faultRun) replace() {
 	old, fresh := s.any(), s.spare
 	must(s.t, os.RemoveAll(fresh.Dir))
 	s.Nodes = append(s.Nodes, fresh)
@@ -75,7 +75,7 @@ func (s *storm) replace() {
 	s.connect()
 }
 
-func (s *storm) connect() {
+func (s *faultRun) connect() {
 	clients := []*client.Client{s.Client()}
 	for _, n := range s.Nodes {
 		clients = append(clients, n.Client(client.WithPatience(200*time.Millisecond)))
@@ -84,7 +84,7 @@ func (s *storm) connect() {
 }
 
 // progress waits until the cluster, as it is now, has acknowledged some more writes.
-func (s *storm) progress() {
+func (s *faultRun) progress() {
 	count := func() int {
 		s.history.mu.Lock()
 		defer s.history.mu.Unlock()
@@ -100,7 +100,7 @@ func (s *storm) progress() {
 }
 
 // load starts writers that fail over, and readers that stay with one node each.
-func (s *storm) load() (stop func()) {
+func (s *faultRun) load() (stop func()) {
 	const writers, readers = 4, 3
 	running, cancel := context.WithCancel(s.t.Context())
 	var group sync.WaitGroup
@@ -121,10 +121,10 @@ func (s *storm) load() (stop func()) {
 	return func() { cancel(); group.Wait() }
 }
 
-// weather runs the named faults in a seeded order, and returns what went wrong.
-func weather(t *testing.T, removed string, rounds int, names ...string) error {
+// runFaults runs the named faults in a seeded order, and returns what went wrong.
+func runFaults(t *testing.T, removed string, rounds int, names ...string) error {
 	c := testcluster.New(t, "--log-size", "32KiB") // so that a node that was away needs a snapshot
-	s := &storm{Cluster: c, t: t, random: rand.New(rand.NewPCG(*faultSeed, 0)), network: c.NewNetwork(), history: &history{start: time.Now()}}
+	s := &faultRun{Cluster: c, t: t, random: rand.New(rand.NewPCG(*faultSeed, 0)), network: c.NewNetwork(), history: &history{start: time.Now()}}
 	if removed != "" {
 		c.Tags, c.Flags = []string{"failpoints"}, nil
 	}
@@ -165,19 +165,19 @@ func weather(t *testing.T, removed string, rounds int, names ...string) error {
 // For a long run: go test ./integration/cluster -run TestFaults -timeout 0 -faults.rounds 50 -faults.seed $RANDOM
 func TestFaultsLoseNothingAndKeepTheHistoryLinearizable(t *testing.T) {
 	t.Parallel()
-	must(t, weather(t, "", *faultRounds, slices.Sorted(maps.Keys(faults))...))
+	must(t, runFaults(t, "", *faultRounds, slices.Sorted(maps.Keys(faults))...))
 }
 
 func TestTheFaultTestFailsWithoutTheReadBarrier(t *testing.T) {
 	t.Parallel()
-	if err := weather(t, "read-barrier", 2, "isolate a follower"); !errors.Is(err, errNotLinearizable) && !errors.Is(err, errLostWrite) {
+	if err := runFaults(t, "read-barrier", 2, "isolate a follower"); !errors.Is(err, errNotLinearizable) && !errors.Is(err, errLostWrite) {
 		t.Fatalf("got %v, want stale reads to be caught", err)
 	}
 }
 
 func TestTheFaultTestFailsWithoutTheLogSync(t *testing.T) {
 	t.Parallel()
-	if err := weather(t, "log-sync", 1, "kill all"); !errors.Is(err, errLostWrite) {
+	if err := runFaults(t, "log-sync", 1, "kill all"); !errors.Is(err, errLostWrite) {
 		t.Fatalf("got %v, want a lost write to be caught", err)
 	}
 }

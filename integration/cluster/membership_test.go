@@ -214,10 +214,10 @@ func TestStrangersAreRefused(t *testing.T) {
 func TestAStoppingLeaderHandsOverFirst(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, 3)
-	heir := c.Followers()[0]
-	must(t, c.Client().TransferLeadership(t.Context(), heir.ID))
-	heir.Stop()
-	if _, after, _ := strings.Cut(heir.Log(), "msg=stopping"); !strings.Contains(after, "leader elected") {
+	successor := c.Followers()[0]
+	must(t, c.Client().TransferLeadership(t.Context(), successor.ID))
+	successor.Stop()
+	if _, after, _ := strings.Cut(successor.Log(), "msg=stopping"); !strings.Contains(after, "leader elected") {
 		t.Errorf("the leader stopped before there was another:%s", after)
 	}
 }

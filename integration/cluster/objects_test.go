@@ -155,8 +155,8 @@ func TestALargeWriteIsAcknowledgedOnlyOnceAQuorumHasItsFile(t *testing.T) {
 	stored.check(t, c.Nodes[1:]...)
 }
 
-// spoiling returns a client whose answers pass through keep.
-func spoiling(t *testing.T, n *testcluster.Node, keep func(data []byte) bool) *client.Client {
+// filteredClient returns a client whose answers pass through keep.
+func filteredClient(t *testing.T, n *testcluster.Node, keep func(data []byte) bool) *client.Client {
 	proxy := testcluster.NewProxy(t, n.Address)
 	filter := func(_ *http.Request, answer bool, data []byte) bool { return !answer || keep(data) }
 	proxy.Filter.Store(&filter)
@@ -170,7 +170,7 @@ func TestARetryAfterALostAnswerIsNotAppliedAgain(t *testing.T) {
 	n := testcluster.Start(t, 1).Nodes[0]
 	direct, m := n.Client(), fill(t, n.Client()).models[0]
 	var meanwhile atomic.Pointer[func()]
-	lossy := spoiling(t, n, func([]byte) bool {
+	lossy := filteredClient(t, n, func([]byte) bool {
 		do := meanwhile.Swap(nil)
 		if do != nil {
 			(*do)()
@@ -197,7 +197,7 @@ func TestABrokenDownloadResumesWhereItWas(t *testing.T) {
 	stored := new(content)
 	stored.put(t, n.Client(), "key", 2<<20)
 	var passed, run atomic.Int64
-	choppy := spoiling(t, n, func(data []byte) bool {
+	choppy := filteredClient(t, n, func(data []byte) bool {
 		if run.Add(int64(len(data))) > 300<<10 { // no connection carries the whole
 			run.Store(0)
 			return false

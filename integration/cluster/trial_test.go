@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	// briefly is how long a step waits for something that the faults may have made impossible.
-	briefly = 1200 * time.Millisecond
+	// shortWait is how long a step waits for something that the faults may have made impossible.
+	shortWait = 1200 * time.Millisecond
 	// diskSpace is free after each repair.
 	diskSpace = 24 << 20
 )
@@ -92,7 +92,7 @@ func (r *trial) connect() {
 	}
 	var clients []*client.Client
 	for i := range urls {
-		c, err := client.New(slices.Concat(urls[i:], urls[:i]), client.WithPatience(briefly))
+		c, err := client.New(slices.Concat(urls[i:], urls[:i]), client.WithPatience(shortWait))
 		must(r.t, err)
 		r.t.Cleanup(func() { _ = c.Close() })
 		clients = append(clients, c)
@@ -175,7 +175,7 @@ func (r *trial) awaitWrites(count int) error {
 		return nil
 	}
 	if r.faulty {
-		_ = r.await(briefly, reached)
+		_ = r.await(shortWait, reached)
 		return r.checkRunning()
 	}
 	return r.await(*searchPatience, reached)
@@ -295,8 +295,8 @@ func (r *trial) take(s step) error {
 		r.changing, target.leaving = true, true
 		r.requests.Go(func() { _ = operator.RemoveNode(ctx, target.ID, false) }) // settle sees it through
 	case transferLead:
-		heir := r.machines[(slices.Index(r.machines, target)+1)%len(r.machines)]
-		r.requests.Go(func() { _ = operator.TransferLeadership(ctx, heir.ID) })
+		successor := r.machines[(slices.Index(r.machines, target)+1)%len(r.machines)]
+		r.requests.Go(func() { _ = operator.TransferLeadership(ctx, successor.ID) })
 	case compactAll:
 		r.requests.Go(func() { _, _ = operator.Collect(ctx, true) })
 	case ignoreSyncs:
@@ -342,7 +342,7 @@ func (r *trial) justBefore(pattern string, machines []*machine, allowChange bool
 		}
 		select {
 		case <-done:
-		case <-time.After(briefly):
+		case <-time.After(shortWait):
 		}
 	}
 	once.Do(do)

@@ -146,7 +146,7 @@ func TestPageFollowsACluster(t *testing.T) {
 
 	b.click("#box-1")
 	b.sees("#preview", "would drop 3 variants of 2 codes", "artifactctl invalidate ops/conv", "it depends on digits")
-	b.counts("#graph .box.falls", 3)
+	b.counts("#graph .box.invalidated", 3)
 	b.picture("code")
 	b.do(chromedp.Reload())
 	b.sees("#preview", "would drop 3 variants") // the address holds the choice

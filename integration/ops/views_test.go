@@ -85,6 +85,6 @@ func TestTheGraphAndThePreviewFollowDiamondsAndCycles(t *testing.T) {
 	fallout, err := n.Client().Invalidate(t.Context(), artifact.Invalidation{Roots: []artifact.Edge{{Kind: artifact.OnName, To: "cudnn"}}})
 	must(t, err)
 	if preview.Entries != 8 || preview.Codes != 5 || fallout.Count != 8 {
-		t.Errorf("the preview has %d entries of %d codes, and then %d fell; want 8 of 5", preview.Entries, preview.Codes, fallout.Count)
+		t.Errorf("the preview has %d entries of %d codes, and then %d were invalidated; want 8 of 5", preview.Entries, preview.Codes, fallout.Count)
 	}
 }

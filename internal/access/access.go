@@ -11,10 +11,10 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// adminName is what records call the token that the daemon was started with.
+// adminName is the audit log's name for the token that the daemon was started with.
 const adminName = "(admin)"
 
-// Config says whom a node lets in.
+// Config holds a node's authentication settings.
 type Config struct {
 	// Token is the cluster's admin token. Without one, everyone may do everything.
 	Token string
@@ -52,7 +52,7 @@ func New(config Config, tokens Tokens) *Gate {
 // Required reports whether clients need a token.
 func (g *Gate) Required() bool { return len(g.admins) > 0 }
 
-// These stand for a namespace in [Require]. Neither can be the name of one.
+// Wildcards for the namespace in [Require]. No real namespace has a slash.
 const (
 	SomeNamespace  = "/some"
 	EveryNamespace = "/every"
@@ -76,7 +76,7 @@ func callerOf(ctx context.Context) caller {
 	return c
 }
 
-// Authenticate returns a context for the requests of the client at address who has shown secret.
+// Authenticate returns a context that carries the caller's identity and roles, if secret is a valid token.
 func (g *Gate) Authenticate(ctx context.Context, secret, address string) (context.Context, error) {
 	grant, err := g.grantOf(ctx, secret)
 	if err != nil {

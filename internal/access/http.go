@@ -36,10 +36,10 @@ func secretIn(r *http.Request) string {
 	return password
 }
 
-// checkBrowser refuses what a page of another site has made a browser send. That
-// matters with tokens too, as a browser adds Basic credentials by itself.
+// checkBrowser refuses cross-site requests (CSRF). That matters with tokens
+// too, since a browser adds Basic credentials by itself.
 func (g *Gate) checkBrowser(r *http.Request) error {
-	if !g.Required() && !g.answersTo(r.Host) { // or a site could point its own name at this address
+	if !g.Required() && !g.answersTo(r.Host) { // prevents DNS rebinding
 		return artifact.Refuse(artifact.Forbidden, "this node has no token, so it does not answer to the name %.100q; see --allow-host", r.Host)
 	}
 	var foreign bool

@@ -17,10 +17,10 @@ const (
 	// A page cannot set a header that starts with Sec-, so this one keeps
 	// browsers out even when its value is the well-known key of an empty token.
 	peerHeader  = "Sec-Artifactd-Peer"
-	actorHeader = "Artifactd-Actor" // for whom a peer asks: a token's name, a slash and an address
+	actorHeader = "Artifactd-Actor" // the client of a forwarded request, as TOKEN-NAME/ADDRESS
 )
 
-// peerKey is what nodes show each other, so that the admin token itself never travels between them.
+// peerKey derives the secret that nodes send each other, so that the admin token itself never travels between them.
 func peerKey(token string) string {
 	mac := hmac.New(sha256.New, []byte(token))
 	mac.Write([]byte("artifactd peer 1"))
@@ -40,7 +40,7 @@ func (c Config) Signer() func(*http.Request) {
 
 // AdmitPeer is [Gate.Admit] for another node. Over TLS, it must also have shown a certificate.
 func (g *Gate) AdmitPeer(r *http.Request) (*http.Request, error) {
-	if r.TLS != nil && len(r.TLS.PeerCertificates) == 0 { // a handshake ends unless the one shown is trusted
+	if r.TLS != nil && len(r.TLS.PeerCertificates) == 0 { // the handshake has verified any that was shown
 		return nil, artifact.Refuse(artifact.Unauthorized, "this route is for nodes, which show a certificate")
 	}
 	if !among(g.peerKeys, digest(r.Header.Get(peerHeader))) {

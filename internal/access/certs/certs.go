@@ -18,8 +18,8 @@ import (
 const (
 	// rereadAfter is how old the files' content may be when a handshake uses it.
 	rereadAfter = time.Second
-	// peerProtocol is offered by nodes alone, and never chosen. It keeps the request
-	// for a certificate from browsers, which would put the question to their user.
+	// peerProtocol is an ALPN name that only nodes offer, and that is never selected. Only
+	// they are asked for a client certificate, since a browser would prompt its user.
 	peerProtocol = "artifactd-peer"
 	httpProtocol = "http/1.1"
 )
@@ -31,7 +31,7 @@ type Files struct {
 	CA string
 }
 
-// A Source follows the files. It is safe for concurrent use.
+// A Source reloads the files when they change. It is safe for concurrent use.
 type Source struct {
 	files  Files
 	logger *slog.Logger
@@ -113,8 +113,8 @@ func (s *Source) Server() *tls.Config {
 	}}
 }
 
-// verifyNode accepts a certificate that is for a server. So a node needs only
-// one, and a user's certificate from the same authority does not pass.
+// verifyNode requires a peer's certificate to be a server certificate. So a node
+// needs only one, and a user's client certificate from the same authority is refused.
 func (id *identity) verifyNode(state tls.ConnectionState) error {
 	if len(state.PeerCertificates) == 0 {
 		return errors.New("the node has shown no certificate")

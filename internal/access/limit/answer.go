@@ -3,14 +3,14 @@ package limit
 import "net/http"
 
 const (
-	// largeAnswer is above any piece of a blob, so a larger write is an answer that is whole in memory.
+	// largeAnswer is the largest write of a streamed blob. A larger write is an answer held whole in memory.
 	largeAnswer = 256 << 10
-	// maxAnswers is how much of those the node keeps for clients that lag.
+	// maxAnswers is the memory for such answers, above which slow clients are dropped.
 	maxAnswers = 32 << 20
 )
 
 // An answerWriter counts a large answer until it has been sent. The answer exists
-// already, so it is never refused, but clients that lag are dropped to make up for it.
+// already, so it is never refused, but slow clients are dropped to free memory.
 type answerWriter struct {
 	http.ResponseWriter
 	client *Client

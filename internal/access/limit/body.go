@@ -20,7 +20,7 @@ type body struct {
 	stall   *time.Timer
 }
 
-// newBody watches a request's body. Its timer runs only during a read.
+// newBody applies the limits to a request's body. Its timer runs only during a read.
 func newBody(w http.ResponseWriter, r *http.Request, config *Config, load Load) *body {
 	// A timer and not a deadline, which would replace one that the handler has set.
 	stall := time.AfterFunc(math.MaxInt64, func() { _ = http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) })
@@ -39,7 +39,8 @@ func (b *body) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	if b.load == Document {
-		if b.nesting.scan(p[:n]); b.nesting.deepest > b.config.Nesting {
+		b.nesting.scan(p[:n])
+		if b.nesting.deepest > b.config.Nesting {
 			return 0, artifact.Refuse(artifact.TooLarge, "the request's JSON is nested deeper than the node's --max-nesting of %d", b.config.Nesting)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// minRate is the bytes a second at which a client keeps up.
+	// minRate is the bytes a second below which a client counts as slow.
 	minRate = 1 << 10
 	// freeText is how much of a request's header or arguments is not counted against [maxText].
 	freeText = 8 << 10
@@ -25,34 +25,34 @@ var errDropped = artifact.Refuse(artifact.Unavailable, "the node is full, and dr
 // A Client is a connection that a [Limiter.Listen] has accepted.
 //
 // Its lag is the time that the node has waited for it, less the time that its
-// bytes would have taken at minRate. The lag starts afresh with each request and each pause between two.
+// bytes would have taken at minRate. The lag is reset when a request begins and when it ends.
 type Client struct {
 	net.Conn
 	Spare bool // it came when its port was full
 
-	tcp     *net.TCPConn // Conn; not embedded, since its ReadFrom and WriteTo would bypass the limits
-	limiter *Limiter
-	port    *pool
-	timed   atomic.Bool // its user has set a deadline for writes
-	dropped atomic.Bool
+	tcp         *net.TCPConn // Conn; not embedded, since its ReadFrom and WriteTo would bypass the limits
+	limiter     *Limiter
+	port        *pool
+	hasDeadline atomic.Bool // the handler has set its own write deadline
+	dropped     atomic.Bool
 
 	mu            sync.Mutex
-	waits         [3]bool // by [wait]
+	waits         [3]bool // indexed by [wait]
 	since         time.Time
 	lag           time.Duration // up to since
-	text, counted int64         // bytes of the request's header or arguments; those in the pool
+	text, counted int64         // bytes of the request's header or arguments, and how many of them are taken from the pool
 }
 
 // A wait is something for which the node waits on a client.
 type wait int
 
 const (
-	forRequest wait = iota // to begin, and for an HTTP header to end
+	forRequest wait = iota // for a request to begin, or an HTTP header to end
 	forInput
 	forOutput
 )
 
-// ClientOf returns the client under a connection from [Limiter.Listen], which TLS may lie over.
+// ClientOf returns the client of a connection from [Limiter.Listen], which may be wrapped in TLS.
 func ClientOf(outer net.Conn) *Client {
 	if secure, ok := outer.(*tls.Conn); ok {
 		outer = secure.NetConn()
@@ -62,15 +62,16 @@ func ClientOf(outer net.Conn) *Client {
 
 func (c *Client) waiting() bool { return c.waits != [len(c.waits)]bool{} }
 
-// note brings the lag up to date, with the bytes that have moved, and starts or ends a wait.
-func (c *Client) note(w wait, on bool, moved int64) {
+// setWaiting starts or ends a wait, and updates the lag with the time passed and the bytes moved.
+func (c *Client) setWaiting(w wait, on bool, moved int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
 	if c.waiting() {
 		c.lag += now.Sub(c.since)
 	}
-	if c.lag = max(c.lag-time.Duration(moved)*(time.Second/minRate), 0); w == forRequest {
+	c.lag = max(c.lag-time.Duration(moved)*(time.Second/minRate), 0)
+	if w == forRequest {
 		c.lag = 0
 	}
 	c.waits[w], c.since = on, now
@@ -89,7 +90,7 @@ func (c *Client) waitsFor(w wait) bool {
 }
 
 // Begin marks the start of a request.
-func (c *Client) Begin() { c.note(forRequest, false, 0) }
+func (c *Client) Begin() { c.setWaiting(forRequest, false, 0) }
 
 // End marks the end of a request.
 func (c *Client) End() {
@@ -100,7 +101,7 @@ func (c *Client) End() {
 	if counted > 0 {
 		c.limiter.text.release(c)
 	}
-	c.note(forRequest, true, 0)
+	c.setWaiting(forRequest, true, 0)
 }
 
 // Keep counts bytes of a request's header or arguments, which stay in memory until [Client.End].
@@ -116,11 +117,12 @@ func (c *Client) Keep(bytes int64) error {
 	return nil
 }
 
-// Receive reads a part of a request from r, which draws on the connection.
+// Receive reads a part of a request from r, which reads from the connection. The time counts as lag.
 func (c *Client) Receive(r io.Reader, p []byte) (int, error) {
-	c.note(forInput, true, 0)
+	c.setWaiting(forInput, true, 0)
 	n, err := r.Read(p)
-	if c.note(forInput, false, int64(n)); c.dropped.Load() {
+	c.setWaiting(forInput, false, int64(n))
+	if c.dropped.Load() {
 		return 0, errDropped
 	}
 	return n, err
@@ -133,7 +135,7 @@ func (c *Client) Read(p []byte) (int, error) {
 	if !c.waitsFor(forRequest) {
 		return c.Conn.Read(p)
 	}
-	// What was read is counted only once more is wanted, as the last read of a header may bring much of a body.
+	// Each read is counted at the next one, since the last read of a header may include much of the body.
 	if err := c.Keep(0); err != nil {
 		return 0, err
 	}
@@ -153,7 +155,7 @@ func (c *Client) Write(p []byte) (written int, err error) {
 	return written, err
 }
 
-// WriteBuffers writes to a connection from [Limiter.Listen], in one system call unless TLS lies over it.
+// WriteBuffers writes to a connection from [Limiter.Listen], in one system call unless it is wrapped in TLS.
 func WriteBuffers(outer net.Conn, parts net.Buffers) error {
 	c, bare := outer.(*Client)
 	if !bare {
@@ -164,27 +166,28 @@ func WriteBuffers(outer net.Conn, parts net.Buffers) error {
 }
 
 // send repeats a write until it is complete, or has made no progress for the stall timeout.
-// Each try is short, since a write tells of its progress only when it returns.
+// Each try is short, since a write reports its progress only when it returns.
 func (c *Client) send(writeRest func() (int64, error)) error {
 	stall := c.limiter.Stall
-	c.note(forOutput, true, 0)
+	c.setWaiting(forOutput, true, 0)
 	for progress := time.Now(); ; {
-		timed := c.timed.Load()
-		if !timed {
+		hasDeadline := c.hasDeadline.Load()
+		if !hasDeadline {
 			_ = c.Conn.SetWriteDeadline(time.Now().Add(min(stall, leastGrace) / 2)) // fails only where Write does
 		}
 		n, err := writeRest()
 		if n > 0 && err != nil {
 			progress = time.Now()
 		}
-		again := !timed && errors.Is(err, os.ErrDeadlineExceeded) && time.Since(progress) < stall && !c.dropped.Load()
-		if c.note(forOutput, again, n); !again {
+		again := !hasDeadline && errors.Is(err, os.ErrDeadlineExceeded) && time.Since(progress) < stall && !c.dropped.Load()
+		c.setWaiting(forOutput, again, n)
+		if !again {
 			return err
 		}
 	}
 }
 
-// drop gives up all that the client holds. One that was sending can still be told why.
+// drop disconnects a slow client and frees its shares. If it was only sending, it can still be sent the error.
 func (c *Client) drop() {
 	c.dropped.Store(true)
 	c.release()
@@ -208,7 +211,7 @@ func (c *Client) StopReading() {
 	}
 }
 
-// Close closes the connection and gives up all that it holds.
+// Close closes the connection and frees its shares of the pools.
 func (c *Client) Close() error {
 	c.release()
 	return c.Conn.Close()
@@ -219,12 +222,12 @@ func (c *Client) CloseWrite() error { return c.tcp.CloseWrite() }
 
 // SetDeadline implements [net.Conn]. A deadline replaces the stall timeout of writes.
 func (c *Client) SetDeadline(t time.Time) error {
-	c.timed.Store(!t.IsZero())
+	c.hasDeadline.Store(!t.IsZero())
 	return c.Conn.SetDeadline(t)
 }
 
 // SetWriteDeadline is like [Client.SetDeadline].
 func (c *Client) SetWriteDeadline(t time.Time) error {
-	c.timed.Store(!t.IsZero())
+	c.hasDeadline.Store(!t.IsZero())
 	return c.Conn.SetWriteDeadline(t)
 }

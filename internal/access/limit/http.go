@@ -11,7 +11,7 @@ import (
 	"github.com/artifactd/artifactd/internal/format/wire"
 )
 
-// A Load is what a route takes of a node.
+// A Load is a kind of request, which decides the limits that apply to it.
 type Load int
 
 // The loads. Each but the last two counts as a request in flight.
@@ -27,7 +27,7 @@ type clientKey struct{}
 
 func clientOf(r *http.Request) *Client { return r.Context().Value(clientKey{}).(*Client) }
 
-// Ready returns the refusal that a read would get, if it came in the place of r.
+// Ready returns the error that a read on r's connection would get now, or nil.
 func (l *Limiter) Ready(r *http.Request) error {
 	if clientOf(r).Spare {
 		return l.tooManyConnections()
@@ -69,7 +69,7 @@ func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handl
 	if r.ContentLength == 0 {
 		return handler(w, r)
 	}
-	// Stored as they came, such bytes would be served as if they were the content.
+	// An encoded body would be stored undecoded, and later served as if it were the content.
 	if encoding := strings.Join(r.Header.Values("Content-Encoding"), ","); encoding != "" && !strings.EqualFold(encoding, "identity") {
 		return artifact.Refuse(artifact.Invalid, "a body must be sent as it is, not with the Content-Encoding %.40q", encoding)
 	}
@@ -87,11 +87,11 @@ func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handl
 }
 
 // Server returns a server with the limits on time and on headers. It is for a [Limiter.Listen].
-// On a full port, a new connection stays open only for requests whose path starts with keep.
-func (l *Limiter) Server(handler http.Handler, keep string) *http.Server {
+// On a full port, a new connection stays open only for requests whose path starts with peerPrefix.
+func (l *Limiter) Server(handler http.Handler, peerPrefix string) *http.Server {
 	const maxHeader = 64 << 10
 	return &http.Server{
-		ReadHeaderTimeout: l.Greeting(), IdleTimeout: l.Idle, MaxHeaderBytes: maxHeader,
+		ReadHeaderTimeout: l.HandshakeTimeout(), IdleTimeout: l.Idle, MaxHeaderBytes: maxHeader,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, clientKey{}, ClientOf(conn))
 		},
@@ -102,7 +102,8 @@ func (l *Limiter) Server(handler http.Handler, keep string) *http.Server {
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			client := clientOf(r)
-			if client.Begin(); client.Spare && !strings.HasPrefix(r.URL.Path, keep) {
+			client.Begin()
+			if client.Spare && !strings.HasPrefix(r.URL.Path, peerPrefix) {
 				w.Header().Set("Connection", "close") // or refused clients would use up the spare connections too
 			}
 			if r.ContentLength == 0 {
@@ -116,7 +117,8 @@ func (l *Limiter) Server(handler http.Handler, keep string) *http.Server {
 			tracked := &trackedBody{ReadCloser: r.Body}
 			r = r.WithContext(r.Context())
 			r.Body = tracked
-			if handler.ServeHTTP(w, r); !tracked.ended {
+			handler.ServeHTTP(w, r)
+			if !tracked.ended {
 				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(min(l.Stall, time.Second)))
 			}
 		}),

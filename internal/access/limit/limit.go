@@ -28,8 +28,8 @@ type Config struct {
 	Stall        time.Duration // for a request or an answer to make progress
 }
 
-// Greeting is how long a client has for a handshake, for a request's header, or to show its token.
-func (c *Config) Greeting() time.Duration { return min(c.Stall, 10*time.Second) }
+// HandshakeTimeout is how long a client has for a handshake, for a request's header, or to show its token.
+func (c *Config) HandshakeTimeout() time.Duration { return min(c.Stall, 10*time.Second) }
 
 // grace is how far a client may lag before a full node drops it for another.
 func (c *Config) grace() time.Duration { return max(c.Stall/60, leastGrace) }
@@ -47,7 +47,7 @@ func New(config Config) *Limiter {
 	return &Limiter{
 		Config:    config,
 		requests:  newPool(requests, grace),
-		uploads:   newPool(requests-requests/8, grace), // reads go on, however many uploads keep up
+		uploads:   newPool(requests-requests/8, grace), // leaves an eighth for reads
 		streams:   newPool(connections-connections/4, grace),
 		manifests: newPool(manifestsAtOnce*config.Manifest, grace),
 		answers:   newPool(maxAnswers, grace),
@@ -67,7 +67,7 @@ func (l *Limiter) Enter(c *Client, upload bool) error {
 	return nil
 }
 
-// Leave gives up the places that a client's request has.
+// Leave frees the slots that a client's request holds.
 func (l *Limiter) Leave(c *Client) {
 	for _, p := range []*pool{l.requests, l.uploads, l.streams, l.manifests} {
 		p.release(c)

@@ -3,7 +3,7 @@ package limit
 import "net"
 
 // spareConnections are accepted past the limit, so that clients who fill a
-// port do not shut out the other nodes and the probes, and are told why they are refused.
+// port cannot shut out other nodes and health checks, and so that they can be sent an error.
 const spareConnections = 512
 
 // Listen limits the connections of a listener, each of which is a [Client].

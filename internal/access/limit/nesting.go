@@ -1,6 +1,6 @@
 package limit
 
-// A nesting follows how deep a JSON text goes, as its parts arrive.
+// A nesting tracks the depth of a JSON text as it streams in.
 type nesting struct {
 	depth, deepest    int
 	inString, escaped bool

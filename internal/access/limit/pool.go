@@ -7,11 +7,12 @@ import (
 	"time"
 )
 
-// A pool is something that clients share, such as places for requests or bytes of memory.
+// A pool is a resource that clients share, such as request slots or bytes of memory.
 //
-// A client may be as slow as it likes while a pool has room. Once it has none, a newcomer
-// takes the share of the clients that lag most, if they lag by the grace or more, and they
-// are dropped. A client lags only while the node waits for it, so work in progress is never dropped.
+// A client may be as slow as it likes while a pool has room. When it is full, a new client
+// takes the shares of the slowest ones, which are dropped, if their lag is at least the grace period.
+// Only a client that the node is waiting for can be dropped, so work in progress never is.
+// Lock order: a pool's mu, then a client's. No pool's mu is held while another's is taken.
 type pool struct {
 	grace time.Duration
 
@@ -24,7 +25,7 @@ func newPool(size int64, grace time.Duration) *pool {
 	return &pool{grace: grace, free: size, shares: map[*Client]int64{}}
 }
 
-// take adds to a client's share, and waits a little if that may be enough for others to pass the grace.
+// take adds to a client's share, and waits briefly if slow clients are about to exceed the grace period.
 func (p *pool) take(c *Client, amount int64) bool {
 	for deadline := time.Now().Add(2 * leastGrace); ; {
 		taken, wait := p.try(c, amount)
@@ -39,7 +40,7 @@ func (p *pool) take(c *Client, amount int64) bool {
 func (p *pool) try(c *Client, amount int64) (taken bool, wait time.Duration) {
 	p.mu.Lock()
 	slow, wait, found := p.findRoom(c, amount)
-	if taken = found && wait == 0; !taken {
+	if !found || wait > 0 {
 		p.mu.Unlock()
 		return false, wait
 	}
@@ -47,7 +48,7 @@ func (p *pool) try(c *Client, amount int64) (taken bool, wait time.Duration) {
 	return true, 0
 }
 
-// force adds to a client's share even if that overdraws the pool, in which case all who pass the grace are dropped.
+// force adds to a client's share even if the pool is full. It then drops every client that is past the grace period.
 func (p *pool) force(c *Client, amount int64) {
 	p.mu.Lock()
 	var slow []*Client
@@ -61,7 +62,7 @@ func (p *pool) force(c *Client, amount int64) {
 	p.giveAndUnlock(c, amount, slow)
 }
 
-// giveAndUnlock drops the slow clients only once it has unlocked, since they leave every pool.
+// giveAndUnlock drops the slow clients after unlocking, since a drop locks every pool.
 func (p *pool) giveAndUnlock(c *Client, amount int64, slow []*Client) {
 	for _, other := range slow {
 		p.remove(other)
@@ -74,7 +75,7 @@ func (p *pool) giveAndUnlock(c *Client, amount int64, slow []*Client) {
 	}
 }
 
-// findRoom returns the clients that must go for c to have an amount, and the time until they all pass the grace.
+// findRoom returns the clients to drop so that c can take amount, and the time until all are past the grace period.
 func (p *pool) findRoom(c *Client, amount int64) (slow []*Client, wait time.Duration, found bool) {
 	if amount <= p.free {
 		return nil, 0, true
@@ -97,14 +98,15 @@ func (p *pool) findRoom(c *Client, amount int64) (slow []*Client, wait time.Dura
 	slices.SortFunc(candidates, byLag)
 	for _, other := range candidates {
 		slow = append(slow, other.Client)
-		if amount -= p.shares[other.Client]; amount <= p.free {
+		amount -= p.shares[other.Client]
+		if amount <= p.free {
 			return slow, max(p.grace-other.lag, 0), true
 		}
 	}
 	return nil, 0, false
 }
 
-// hasRoom reports whether a newcomer could take one unit at once.
+// hasRoom reports whether a new client could take one unit at once.
 func (p *pool) hasRoom() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

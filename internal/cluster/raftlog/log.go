@@ -1,6 +1,6 @@
 // Package raftlog keeps Raft's log and votes on disk.
 //
-// The log is a row of append-only segment files with a checksum on every entry.
+// The log is a sequence of append-only segment files with a checksum on every entry.
 // Unlike the stock stores it can accept entries before they are durable, so that
 // a leader writes its disk while its followers write theirs.
 package raftlog
@@ -34,8 +34,11 @@ type slot struct {
 }
 
 // A Log is a [raft.LogStore] with [Log.Append] and [Log.Sync] as the two halves of StoreLogs.
+//
+// Append adds slots under mu. A flush holds writing, writes the slots past durable without mu, so that
+// appends go on, and then advances durable under mu. A slot keeps its cached entry at least until it is durable.
 type Log struct {
-	// Reserve, if it is set before the first write, is drawn on when the disk is full.
+	// Reserve, if it is set before the first write, is released when the disk is full.
 	Reserve *disk.Reserve
 
 	dir         string
@@ -149,7 +152,7 @@ func (l *Log) Close() (err error) {
 	return err
 }
 
-// Failed is closed once a write has failed or damage has shown. The log then takes no more, until [Log.Reopen].
+// Failed is closed once a write has failed or damage is found. The log then refuses writes until [Log.Reopen].
 func (l *Log) Failed() <-chan struct{} { return l.failure.Load().ctx.Done() }
 
 func (l *Log) fail(err error) { l.failure.Load().cancel(err) }
@@ -192,7 +195,8 @@ func (l *Log) Fitting(bytes int64) (count uint64) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for _, slot := range slices.Backward(l.slots) {
-		if bytes -= recordSize(slot.length); bytes < 0 {
+		bytes -= recordSize(slot.length)
+		if bytes < 0 {
 			break
 		}
 		count++
@@ -244,7 +248,7 @@ func (l *Log) Append(entries []*raft.Log) error {
 	switch index := entries[0].Index; {
 	case index <= last:
 		return fmt.Errorf("entry %d is in the log already", index)
-	case last == 0 || index > last+1: // a snapshot stands for what is skipped
+	case last == 0 || index > last+1: // a snapshot covers the gap
 		if err := l.DeleteRange(first, last); err != nil {
 			return err
 		}
@@ -289,7 +293,7 @@ func (l *Log) SyncTo(index uint64) error {
 	return l.change(l.flush)
 }
 
-// change runs a step that touches the files, and fails the log if it fails.
+// change runs a step that writes to the files. An error marks the whole log as failed.
 func (l *Log) change(step func() error) error {
 	if err := l.Err(); err != nil {
 		return err

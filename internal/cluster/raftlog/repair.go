@@ -80,7 +80,7 @@ func (v *Votes) RewriteDeleted() (rewritten bool, err error) {
 		return false, err
 	}
 	raw, err := v.state.encode()
-	if err = errors.Join(err, disk.MakeDir(filepath.Dir(v.file.Name()))); err != nil {
+	if err := errors.Join(err, disk.MakeDir(filepath.Dir(v.file.Name()))); err != nil {
 		return false, err
 	}
 	file, err := create("votes", v.file.Name(), append(raw, raw...))

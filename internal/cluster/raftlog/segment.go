@@ -36,7 +36,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 type segment struct {
 	file      *os.File
 	first     uint64
-	salt      uint32 // keeps a record inside a user's data from passing for a real one
+	salt      uint32 // seeds the header checksums, so that user data cannot be mistaken for a record
 	end       int64  // of the last record
 	allocated int64
 	torn      bool // when it was opened, more than zeros followed the last record
@@ -85,7 +85,7 @@ func (s *segment) appendRecord(buffer []byte, entry *raft.Log, durable uint64) [
 	return append(buffer, make([]byte, -len(entry.Data)&7)...)
 }
 
-// parseRecord reads the record at the start of raw, if a sound one is there.
+// parseRecord reads the record at the start of raw, if a valid one is there.
 func (s *segment) parseRecord(raw []byte) (h header, data []byte, ok bool) {
 	if len(raw) < headerSize {
 		return h, nil, false

@@ -26,12 +26,13 @@ func (l *Log) DeleteRange(from, to uint64) error {
 	})
 }
 
-// keep forgets the durable slots outside [from, to).
+// keep drops the durable slots outside [from, to).
 func (l *Log) keep(from, to int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.slots = slices.Concat(l.slots[from:to], l.slots[l.durable:])
-	if l.first += uint64(from); from == to {
+	l.first += uint64(from)
+	if from == to {
 		l.first += uint64(l.durable - from)
 	}
 	l.durable = to - from
@@ -75,7 +76,7 @@ func (l *Log) removeFrom(index uint64) error {
 	return nil
 }
 
-// Rebase empties the log unless it leads up to, or on from, a snapshot's last entry.
+// Rebase empties the log unless it contains a snapshot's last entry, or starts right after it.
 func (l *Log) Rebase(index, term uint64) error {
 	l.mu.RLock()
 	first, next := l.first, l.next()

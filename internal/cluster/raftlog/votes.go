@@ -66,7 +66,8 @@ func OpenVotes(log *Log) (*Votes, error) {
 		if v.state.Format != format {
 			return nil, fmt.Errorf("%s: format %d is unknown; this build reads format %d", path, v.state.Format, format)
 		}
-		if v.file, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
+		v.file, err = os.OpenFile(path, os.O_RDWR, 0)
+		if err != nil {
 			return nil, err
 		}
 		if err := v.finishWrite(found, int64(copySize-offset)); err != nil {
@@ -78,7 +79,7 @@ func OpenVotes(log *Log) (*Votes, error) {
 }
 
 // finishWrite makes the copy that was found durable, and then the other copy equal to it.
-// A crash may have left the other torn or older, and the next torn write would fall back on it.
+// A crash may have left the other torn or older, and it is the one that would be read after the next torn write.
 func (v *Votes) finishWrite(found []byte, otherOffset int64) error {
 	if err := disk.SyncData(v.file); err != nil {
 		return err

@@ -18,7 +18,7 @@ import (
 	"github.com/artifactd/artifactd/internal/service"
 )
 
-// Config is what the API is made of.
+// Config holds the API's dependencies.
 type Config struct {
 	Service *service.Service
 	Gate    *access.Gate
@@ -39,7 +39,7 @@ func (a *api) openRoutes() map[string]wire.Handler {
 	return map[string]wire.Handler{"GET /healthz": wire.JSON(a.health), "GET /readyz": wire.JSON(a.ready)}
 }
 
-// routes is the table of the API, but for objects; see [api.authorizeObject].
+// routes is the table of the API, except for objects; see [api.authorizeObject].
 func (a *api) routes() map[string]route {
 	s, page := a.Service, web.New()
 	return map[string]route{
@@ -89,7 +89,7 @@ func (a *api) routes() map[string]route {
 	}
 }
 
-// Routes lists the patterns of the API, but for objects.
+// Routes lists the patterns of the API, except for objects.
 func Routes() []string {
 	var a api
 	return slices.Concat(slices.Sorted(maps.Keys(a.openRoutes())), slices.Sorted(maps.Keys(a.routes())))
@@ -103,13 +103,13 @@ func New(draining context.Context, config Config) http.Handler {
 		mux.Handle(pattern, handler)
 	}
 	for pattern, route := range a.routes() {
-		mux.Handle(pattern, a.guard(route))
+		mux.Handle(pattern, a.protect(route))
 	}
-	mux.Handle("/", a.guard(plain(a.Service.Observer, limit.Document, func(_ http.ResponseWriter, r *http.Request) error {
+	mux.Handle("/", a.protect(plain(a.Service.Observer, limit.Document, func(_ http.ResponseWriter, r *http.Request) error {
 		return artifact.Refuse(artifact.Invalid, "there is no route %s %.200q", r.Method, r.URL.Path)
 	})))
 	measuredMux := a.Metrics.Measure(mux)
-	objects := a.Metrics.Measure(a.guard(route{limit.Blob, a.authorizeObject}))
+	objects := a.Metrics.Measure(a.protect(route{limit.Blob, a.authorizeObject}))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case strings.HasPrefix(r.URL.Path, cachePrefix): // the mux would redirect a key such as a//b
@@ -132,7 +132,7 @@ func flag(r *http.Request, name string) (bool, error) {
 	return value, nil
 }
 
-// A written is the answer to a write.
-type written struct {
+// A writeResult is the answer to a write.
+type writeResult struct {
 	Revision artifact.Revision `json:"revision"`
 }

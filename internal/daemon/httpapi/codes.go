@@ -27,12 +27,12 @@ func state(codes service.CodeReader, r *http.Request) (*artifact.State, error) {
 	return codes.State(r.Context(), code)
 }
 
-type wasReset struct {
-	written
+type dropResult struct {
+	writeResult
 	Dropped int `json:"dropped"`
 }
 
-func reset(codes service.CodeWriter, r *http.Request) (answer wasReset, err error) {
+func reset(codes service.CodeWriter, r *http.Request) (answer dropResult, err error) {
 	code, errCode := wire.PathDigest(r, "code")
 	all, errAll := flag(r, "all")
 	if err := cmp.Or(errCode, errAll); err != nil {
@@ -51,7 +51,7 @@ func upload(codes service.CodeWriter, r *http.Request) (artifact.Blob, error) {
 	return codes.Upload(id, digest, r.Body, r.ContentLength)
 }
 
-func publish(codes service.CodeWriter, r *http.Request) (answer written, err error) {
+func publish(codes service.CodeWriter, r *http.Request) (answer writeResult, err error) {
 	var upload storeapi.ID
 	if text := r.URL.Query().Get("upload"); text != "" {
 		upload, err = storeapi.ParseID(text)

@@ -12,7 +12,7 @@ import (
 )
 
 // A countedPublication has its entries counted before it is decoded, since an
-// empty one takes a hundred times more memory than text.
+// empty entry takes a hundred times more memory decoded than as JSON.
 type countedPublication artifact.Publication
 
 func (p *countedPublication) UnmarshalJSON(text []byte) error {
@@ -26,8 +26,8 @@ func (p *countedPublication) UnmarshalJSON(text []byte) error {
 	return json.Unmarshal(text, (*artifact.Publication)(p))
 }
 
-// decodeExactly refuses a field that T lacks. It is for a request that would do
-// more if one were misspelt: make a token without limits, or a dry run real.
+// decodeExactly refuses unknown fields. It is for requests where a misspelt field is
+// dangerous: it would create a token without limits, or turn a dry run into a real one.
 func decodeExactly[T any](r *http.Request) (T, error) {
 	body, err := wire.Decode[exactly[T]](r)
 	return body.value, err

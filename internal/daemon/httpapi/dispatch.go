@@ -35,7 +35,7 @@ func (a *api) invalidate(reader service.CodeReader, r *http.Request) (*artifact.
 	return writer.Invalidate(r.Context(), inv)
 }
 
-func strategy(codes service.CodeWriter, r *http.Request) (answer written, err error) {
+func strategy(codes service.CodeWriter, r *http.Request) (answer writeResult, err error) {
 	code, errCode := wire.PathDigest(r, "code")
 	strategy, err := decodeExactly[artifact.Strategy](r)
 	if err := cmp.Or(errCode, err); err != nil {
@@ -53,7 +53,7 @@ func claim(codes service.CodeWriter, r *http.Request) (lease artifact.Lease, err
 	return codes.Claim(r.Context(), claim)
 }
 
-func expire(admin service.Admin, r *http.Request) (answer wasReset, err error) {
+func expire(admin service.Admin, r *http.Request) (answer dropResult, err error) {
 	text := r.URL.Query().Get("age")
 	age, err := time.ParseDuration(text)
 	if err != nil || age < 0 {

@@ -39,7 +39,7 @@ func (a *api) writeObject(objects service.ObjectWriter, w http.ResponseWriter, r
 		return nil
 	}
 	err := key.Check()
-	if r.Method == http.MethodPut { // only new keys are held to the node's own limit, so lowering that strands no object
+	if r.Method == http.MethodPut { // --max-key applies only to PUT, so that longer keys can still be deleted
 		err = cmp.Or(a.Limiter.CheckKey(key.Key), err)
 	}
 	switch {
@@ -81,11 +81,11 @@ func putObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Requ
 	if r.Header.Get("Content-Range") != "" { // or a part would be stored as the whole
 		return artifact.Refuse(artifact.Invalid, "an object is written whole, without Content-Range")
 	}
-	terms, err := termsOf(r)
+	options, err := preconditions(r)
 	if err != nil {
 		return err
 	}
-	blob, revision, err := objects.Put(r.Context(), key, r.Body, r.ContentLength, terms)
+	blob, revision, err := objects.Put(r.Context(), key, r.Body, r.ContentLength, options)
 	if errors.Is(err, service.ErrPrecondition) {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusPreconditionFailed)
@@ -102,8 +102,8 @@ func putObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Requ
 	return err
 }
 
-// termsOf reads the conditions of a write. One that the store cannot test is refused, as ignoring it would lose an update.
-func termsOf(r *http.Request) (storeapi.SetOptions, error) {
+// preconditions parses If-Match and If-None-Match. It refuses entity tags, since ignoring one could lose an update.
+func preconditions(r *http.Request) (storeapi.SetOptions, error) {
 	match, noneMatch := r.Header.Values("If-Match"), r.Header.Values("If-None-Match")
 	if slices.ContainsFunc(slices.Concat(match, noneMatch), func(tags string) bool { return tags != "*" }) {
 		return storeapi.SetOptions{}, artifact.Refuse(artifact.Invalid, "on a write, If-Match and If-None-Match take only *, and no entity tag")
@@ -112,7 +112,7 @@ func termsOf(r *http.Request) (storeapi.SetOptions, error) {
 }
 
 func deleteObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Request, key string) error {
-	if terms, err := termsOf(r); err != nil || terms.IfAbsent { // any DELETE needs the object to be present
+	if options, err := preconditions(r); err != nil || options.IfAbsent { // any DELETE needs the object to be present
 		return cmp.Or(err, artifact.Refuse(artifact.Invalid, "a DELETE takes no If-None-Match"))
 	}
 	revision, err := objects.Delete(r.Context(), key)

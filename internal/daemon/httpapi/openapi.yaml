@@ -235,7 +235,7 @@ paths:
         content: {application/json: {schema: {$ref: "#/components/schemas/Invalidation"}}}
       responses:
         "200":
-          description: What fell, or would fall.
+          description: What was invalidated, or would be.
           content: {application/json: {schema: {$ref: "#/components/schemas/Fallout"}}}
         default: {$ref: "#/components/responses/Refusal"}
   /v1/claim:
@@ -422,7 +422,7 @@ paths:
     post:
       operationId: verify
       tags: [cluster]
-      summary: Have every node check and mend all that it stores
+      summary: Have every node check and repair all that it stores
       x-role: admin
       responses:
         "200":
@@ -770,7 +770,7 @@ components:
         code: {$ref: "#/components/schemas/Digest"}
         entry: {$ref: "#/components/schemas/Digest"}
         via: {$ref: "#/components/schemas/Edge"}
-        after: {type: integer, format: int64, description: "The index of the entry whose fall broke that edge, or -1."}
+        after: {type: integer, format: int64, description: "The index of the entry whose invalidation broke that edge, or -1."}
 
     Claim:
       type: object

@@ -46,8 +46,8 @@ func plain[H any](role func(context.Context) (H, error), load limit.Load, handle
 
 func (r route) withLoad(load limit.Load) route { return route{load, r.authorize} }
 
-// guard authenticates and authorizes a request, and then serves it within the node's limits.
-func (a *api) guard(route route) wire.Handler {
+// protect authenticates and authorizes a request, and then serves it within the node's limits.
+func (a *api) protect(route route) wire.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		r, err := a.Gate.Admit(r)
 		if errors.Is(err, artifact.Unauthorized) {
@@ -73,7 +73,7 @@ func (a *api) servePeer(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
-// withRequestID makes a write harmless to repeat, if it has an Idempotency-Key.
+// withRequestID makes a write safe to retry, if it has an Idempotency-Key.
 func withRequestID(r *http.Request) *http.Request {
 	key := r.Header.Get("Idempotency-Key")
 	if key == "" {
@@ -82,7 +82,7 @@ func withRequestID(r *http.Request) *http.Request {
 	digest := artifact.Sum([]byte(r.Method + " " + r.URL.RequestURI() + "\n" + key))
 	id := storeapi.ID(digest[:len(storeapi.ID{})])
 	if ordered, err := storeapi.ParseID(key); err == nil {
-		copy(id[:6], ordered[:]) // keeps the time that such a key starts with
+		copy(id[:6], ordered[:]) // keeps the timestamp prefix, so that the index stays compact
 	}
 	return r.WithContext(service.WithRequestID(r.Context(), id))
 }

@@ -17,9 +17,9 @@ func createToken(admin service.Admin, r *http.Request) (artifact.Token, error) {
 	return admin.CreateToken(r.Context(), request)
 }
 
-func revokeToken(admin service.Admin, r *http.Request) (written, error) {
+func revokeToken(admin service.Admin, r *http.Request) (writeResult, error) {
 	revision, err := admin.RevokeToken(r.Context(), r.PathValue("name"))
-	return written{revision}, err
+	return writeResult{revision}, err
 }
 
 func auditLog(admin service.Admin, r *http.Request) ([]artifact.AuditRecord, error) {

@@ -13,8 +13,8 @@ import (
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
-// slowWatcher is how long a client may leave a batch of events unread.
-const slowWatcher = 30 * time.Second
+// watchWriteTimeout is how long a client may leave a batch of events unread.
+const watchWriteTimeout = 30 * time.Second
 
 func (a *api) authorizeWatch(r *http.Request) (wire.Handler, error) {
 	feed := storeapi.CodeFeed
@@ -39,7 +39,7 @@ func (a *api) watch(watcher service.Watcher, w http.ResponseWriter, r *http.Requ
 	encoder, control := json.NewEncoder(w), http.NewResponseController(w)
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // the connection may be gone
 	_ = watcher.Watch(ctx, since, func(events []artifact.Event) error {
-		_ = control.SetWriteDeadline(time.Now().Add(slowWatcher))
+		_ = control.SetWriteDeadline(time.Now().Add(watchWriteTimeout))
 		for _, event := range events {
 			if err := encoder.Encode(event); err != nil {
 				return err
@@ -67,7 +67,7 @@ func watchFrom(watcher service.Watcher, r *http.Request) (since artifact.Cursor,
 	if query.Has("history") {
 		since.History = artifact.History(query.Get("history"))
 	}
-	if since.Revision > now.Revision { // this history has never been there
+	if since.Revision > now.Revision { // the cursor is from another history, so force a resync
 		since.History = ""
 	}
 	return since, nil

@@ -1,4 +1,4 @@
-// Package metrics serves a node's figures to Prometheus.
+// Package metrics serves a node's metrics to Prometheus.
 package metrics
 
 import (
@@ -17,7 +17,7 @@ const (
 	maxScrapes = 32 // at once
 )
 
-// Metrics are one node's.
+// Metrics holds the metrics of one node.
 type Metrics struct {
 	seconds, redisSeconds *prometheus.HistogramVec
 	inFlight              prometheus.Gauge
@@ -34,7 +34,7 @@ func New(health service.Health) *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		vitals{health}, m.seconds, m.redisSeconds, m.inFlight,
+		nodeCollector{health}, m.seconds, m.redisSeconds, m.inFlight,
 	)
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	return m
@@ -46,13 +46,13 @@ func (m *Metrics) Serve(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// vitals collects what the node counts for itself.
-type vitals struct{ health service.Health }
+// nodeCollector exports the counters that the node keeps itself.
+type nodeCollector struct{ health service.Health }
 
 // Describe declares nothing, since what is collected depends on the node's role.
-func (vitals) Describe(chan<- *prometheus.Desc) {}
+func (nodeCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (c vitals) Collect(out chan<- prometheus.Metric) {
+func (c nodeCollector) Collect(out chan<- prometheus.Metric) {
 	gauge, counter := sample(out, prometheus.GaugeValue), sample(out, prometheus.CounterValue)
 	v := c.health.Vitals()
 

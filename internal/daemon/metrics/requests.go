@@ -16,7 +16,7 @@ func newDurations(name, help string, labels ...string) *prometheus.HistogramVec 
 	return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}, labels)
 }
 
-// TimeRedis counts a command that ended with err. Its name is a known one, or empty.
+// TimeRedis counts a command that ended with err. The name is empty for an unknown command.
 func (m *Metrics) TimeRedis(command string, err error, took time.Duration) {
 	status := "ok"
 	if err != nil {
@@ -37,7 +37,7 @@ func (m *Metrics) Measure(next http.Handler) http.Handler {
 	})
 }
 
-// route names an answered request from a fixed set, whatever its client sent.
+// route returns a request's label. It is from a fixed set, so that clients cannot create new series.
 func route(r *http.Request) string {
 	methods := []string{http.MethodGet, http.MethodHead, http.MethodPut, http.MethodDelete}
 	if strings.HasPrefix(r.URL.Path, "/cache/") && slices.Contains(methods, r.Method) {

@@ -35,7 +35,7 @@ func listen(config *Config, limiter *limit.Limiter, flag, address string) (net.L
 	return tls.NewListener(limiter.Listen(plain), config.TLS.Server()), nil
 }
 
-// newLimiter leaves the store enough descriptors, without which it would fail.
+// newLimiter lowers the connection limit if necessary, so that clients cannot use up the store's file descriptors.
 func newLimiter(config *Config) *limit.Limiter {
 	const shares = 4 // two ports, the files that their requests open, and the rest
 	limits := config.Limits

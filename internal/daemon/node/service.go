@@ -14,7 +14,7 @@ import (
 	"github.com/artifactd/artifactd/internal/system/stats"
 )
 
-// newAPI builds the service on a cluster's parts, and what every protocol puts in front of it.
+// newAPI builds the service on a cluster's parts, with the gate, limiter and metrics that all protocols share.
 func newAPI(config *Config, limiter *limit.Limiter, c *cluster.Cluster, lookups *stats.Lookups) httpapi.Config {
 	advertised, _, _ := net.SplitHostPort(config.Address)
 	listening, _, _ := net.SplitHostPort(config.Listen)

@@ -23,7 +23,7 @@ const (
 	errTime    = replyError("ERR invalid expire time")
 )
 
-// A Redis key that cannot name an object, or is over maxPlainKey bytes, is hashed. Stored values depend on both.
+// A Redis key that cannot name an object, or is over maxPlainKey bytes, is hashed. Changing either would hide stored values.
 const (
 	hashedPrefix = "sha256:"
 	maxPlainKey  = 1024
@@ -63,46 +63,47 @@ func parseTime(text string, unit int64) (int64, error) {
 	return max(n, 0) * unit, err
 }
 
-// parseTerms reads the options of SET.
-func parseTerms(options []string) (terms storeapi.SetOptions, err error) {
-	for ; len(options) > 0; options = options[1:] {
-		option, timed := strings.ToUpper(options[0]), terms.TTL != storeapi.TTL{}
+// parseSetOptions reads the options of SET.
+func parseSetOptions(args []string) (options storeapi.SetOptions, err error) {
+	for ; len(args) > 0; args = args[1:] {
+		option, timed := strings.ToUpper(args[0]), options.TTL != storeapi.TTL{}
 		switch {
-		case option == "NX" && !terms.IfPresent:
-			terms.IfAbsent = true
-		case option == "XX" && !terms.IfAbsent:
-			terms.IfPresent = true
-		case option == "KEEPTTL" && (!timed || terms.TTL.Keep):
-			terms.TTL.Keep = true
+		case option == "NX" && !options.IfPresent:
+			options.IfAbsent = true
+		case option == "XX" && !options.IfAbsent:
+			options.IfPresent = true
+		case option == "KEEPTTL" && (!timed || options.TTL.Keep):
+			options.TTL.Keep = true
 		case option == "GET":
-			return terms, errorf("artifactd does not have the GET option of SET")
-		case timed || len(options) == 1:
-			return terms, errSyntax
+			return options, errorf("artifactd does not have the GET option of SET")
+		case timed || len(args) == 1:
+			return options, errSyntax
 		default:
-			options = options[1:]
-			if terms.TTL, err = parseLife(option, options[0]); err != nil {
-				return terms, err
+			args = args[1:]
+			options.TTL, err = parseTTL(option, args[0])
+			if err != nil {
+				return options, err
 			}
 		}
 	}
-	return terms, nil
+	return options, nil
 }
 
-func parseLife(option, text string) (life storeapi.TTL, err error) {
+func parseTTL(option, text string) (ttl storeapi.TTL, err error) {
 	switch option {
 	case "EX":
-		life.For, err = parseTime(text, seconds)
+		ttl.For, err = parseTime(text, seconds)
 	case "PX":
-		life.For, err = parseTime(text, milliseconds)
+		ttl.For, err = parseTime(text, milliseconds)
 	case "EXAT":
-		life.Until, err = parseTime(text, seconds)
+		ttl.Until, err = parseTime(text, seconds)
 	case "PXAT":
-		life.Until, err = parseTime(text, milliseconds)
+		ttl.Until, err = parseTime(text, milliseconds)
 	default:
-		return life, errSyntax
+		return ttl, errSyntax
 	}
-	if err == nil && life == (storeapi.TTL{}) {
+	if err == nil && ttl == (storeapi.TTL{}) {
 		err = errTime
 	}
-	return life, err
+	return ttl, err
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// maxGreeting is how many arguments a command may have before the client has shown a token.
-const maxGreeting = 8
+// maxArgumentsBeforeAuth is how many arguments a command may have before the client has shown a token.
+const maxArgumentsBeforeAuth = 8
 
 // Commands lists the names of the commands.
 func Commands() []string { return slices.Sorted(maps.Keys(commands)) }
@@ -23,15 +23,15 @@ func (s *session) auth(r *request) error {
 	return err
 }
 
-// logIn sets the token for the commands that follow. One that cannot be checked
-// for lack of a quorum is taken for now, since each command checks it again.
+// logIn sets the token for the commands that follow. A token that cannot be checked
+// for lack of a quorum is accepted, since each command checks it again.
 func (s *session) logIn(secret string) error {
 	_, err := s.Gate.Authenticate(s.ctx, secret, "")
 	if errors.Is(err, artifact.Unauthorized) {
 		return replyError("WRONGPASS " + err.Error())
 	}
 	s.secret = secret
-	s.greeting.Stop()
+	s.authTimer.Stop()
 	return nil
 }
 
@@ -39,10 +39,10 @@ func (s *session) logIn(secret string) error {
 func (s *session) needsToken() bool { return s.secret == "" && s.Gate.Required() }
 
 // admit checks the token for a command, and counts it as in flight until it has been answered.
-// A read that cannot be let in for now goes ahead as a miss.
+// If the node is unavailable or overloaded, a read is answered as a miss.
 func (s *session) admit(c command) error {
-	if c.access == greets {
-		if s.needsToken() && s.in.left > maxGreeting {
+	if c.access == handshake {
+		if s.needsToken() && s.in.left > maxArgumentsBeforeAuth {
 			return errSyntax
 		}
 		return nil

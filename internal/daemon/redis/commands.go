@@ -4,8 +4,8 @@ package redis
 type effect int
 
 const (
-	greets effect = iota + 1 // as none, and it needs no token
-	none                     // it concerns only the connection
+	handshake effect = iota + 1 // like none, but needs no token
+	none                        // it concerns only the connection
 	reads
 	writes
 )
@@ -15,19 +15,19 @@ const many = -1
 
 // A command is a row of the table. Its arguments are counted from 1, after its name.
 type command struct {
-	access      effect
-	least, most int
-	value       int // the argument that is stored, or 0
-	run         func(*session, *request) error
+	access           effect
+	minArgs, maxArgs int
+	value            int // the argument that is stored, or 0
+	run              func(*session, *request) error
 }
 
 var commands = map[string]command{
-	"AUTH":   {greets, 1, 2, 0, (*session).auth},
+	"AUTH":   {handshake, 1, 2, 0, (*session).auth},
 	"CLIENT": {none, 1, many, 0, (*session).client},
 	"ECHO":   {none, 1, 1, 0, (*session).ping},
-	"HELLO":  {greets, 0, many, 0, (*session).hello},
+	"HELLO":  {handshake, 0, many, 0, (*session).hello},
 	"PING":   {none, 0, 1, 0, (*session).ping},
-	"QUIT":   {greets, 0, 0, 0, (*session).quit},
+	"QUIT":   {handshake, 0, 0, 0, (*session).quit},
 	"SELECT": {none, 1, 1, 0, (*session).selectDatabase},
 
 	"EXISTS":   {reads, 1, many, 0, (*session).exists},

@@ -8,8 +8,8 @@ import (
 // firstNamespace holds database 0. Database N is in redis-N.
 const firstNamespace = "redis"
 
-// dialect is the release of Redis whose replies these follow. Clients choose commands by it.
-const dialect = "7.0.0"
+// redisVersion is the version of Redis that the server reports. Clients choose commands by it.
+const redisVersion = "7.0.0"
 
 func (s *session) ping(r *request) error {
 	if len(r.args) == 0 {
@@ -72,7 +72,7 @@ func (s *session) hello(r *request) error {
 		version = 3
 	}
 	s.out.pairs(7)
-	s.out.text("server", "artifactd", "version", dialect, "proto")
+	s.out.text("server", "artifactd", "version", redisVersion, "proto")
 	s.out.integer(version)
 	s.out.text("id")
 	s.out.integer(s.id)

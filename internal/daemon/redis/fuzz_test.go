@@ -34,8 +34,8 @@ func FuzzReader(f *testing.F) {
 		for _, args := range all {
 			w.array(len(args))
 			w.text(args...)
-			if terms, err := parseTerms(args); err == nil && (terms.IfAbsent && terms.IfPresent || terms.TTL.For < 0 || terms.TTL.Until < 0) {
-				t.Fatalf("%q gives the terms %+v", args, terms)
+			if options, err := parseSetOptions(args); err == nil && (options.IfAbsent && options.IfPresent || options.TTL.For < 0 || options.TTL.Until < 0) {
+				t.Fatalf("%q gives the options %+v", args, options)
 			}
 		}
 		_ = w.Flush()

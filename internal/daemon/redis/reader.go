@@ -26,8 +26,8 @@ func (e protocolError) Error() string { return string(e) }
 // A reader gives commands one argument at a time, so that a value is never held whole.
 type reader struct {
 	*bufio.Reader
-	keep   func(bytes int64) error // counts memory that the present command holds
-	left   int                     // arguments of the present command
+	keep   func(bytes int64) error // counts memory that the current command holds
+	left   int                     // arguments of the current command
 	spent  int64                   // its bytes that have been read as text
 	inline []string                // its arguments, if it came as one line
 }
@@ -72,7 +72,7 @@ func parseLength(digits []byte, limit int64, what string) (int64, error) {
 	return n, nil
 }
 
-// stream hands the next argument to take, and passes over what take leaves of it.
+// stream hands the next argument to take, and discards what take does not read.
 func (r *reader) stream(take func(content io.Reader, size int64) error) error {
 	r.left--
 	if r.inline != nil {
@@ -109,7 +109,8 @@ func (r *reader) stream(take func(content io.Reader, size int64) error) error {
 // text returns the next argument.
 func (r *reader) text() (text string, err error) {
 	err = r.stream(func(content io.Reader, size int64) error {
-		if r.spent += size; size > maxText || r.spent > maxTexts {
+		r.spent += size
+		if size > maxText || r.spent > maxTexts {
 			return errorf("apart from a value, an argument has at most %d bytes, and a command %d", maxText, maxTexts)
 		}
 		if err := r.keep(size + textOverhead); err != nil {
@@ -123,7 +124,7 @@ func (r *reader) text() (text string, err error) {
 	return text, err
 }
 
-// skip passes over the rest of the command.
+// skip discards the rest of the command.
 func (r *reader) skip() (err error) {
 	for r.left > 0 && err == nil {
 		err = r.stream(func(io.Reader, int64) error { return nil })

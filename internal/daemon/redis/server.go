@@ -1,6 +1,6 @@
 // Package redis serves objects to clients that speak Redis, in RESP2 or RESP3.
 //
-// Its answers to trouble are those that PyTorch's Inductor survives: a
+// Failures are reported in the ways that PyTorch's Inductor survives: a
 // connection stays open through an election, a read that cannot be served is a
 // miss, and a write that the cluster cannot take is answered with -LOADING.
 //

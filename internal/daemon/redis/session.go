@@ -38,10 +38,10 @@ type session struct {
 	busy      bool // a command has begun to arrive
 	closing   bool
 
-	secret   string
-	greeting *time.Timer // closes the connection of a client that shows no token
+	secret    string
+	authTimer *time.Timer // closes the connection of a client that shows no token
 
-	// What the token allows the present command.
+	// What the token allows the current command.
 	reader  service.ObjectReader
 	writer  service.ObjectWriter
 	refusal error // why it may not read
@@ -51,7 +51,7 @@ type session struct {
 type request struct {
 	name string // empty unless it is in the table
 	args []string
-	// value stands for the argument that is stored, which never is in args.
+	// value is the argument that is stored. It is streamed, and is not in args.
 	value service.Staged
 }
 
@@ -70,10 +70,10 @@ func (s *session) serve(conn net.Conn) {
 			s.Logger.Error("panic serving a Redis client", "panic", cause, "stack", string(debug.Stack()))
 		}
 	}()
-	s.greeting = time.AfterFunc(s.Limiter.Greeting(), func() { _ = conn.Close() })
-	defer s.greeting.Stop()
+	s.authTimer = time.AfterFunc(s.Limiter.HandshakeTimeout(), func() { _ = conn.Close() })
+	defer s.authTimer.Stop()
 	if !s.Gate.Required() {
-		s.greeting.Stop()
+		s.authTimer.Stop()
 	}
 	s.conn, s.out.conn = conn, conn
 	s.in.keep = s.peer.Keep
@@ -147,7 +147,7 @@ func (s *session) receive(r *request) (command, error) {
 		return c, errorf("unknown command %.40q: artifactd has only the string commands of a cache", name)
 	}
 	r.name = upper
-	if s.in.left < c.least || c.most != many && s.in.left > c.most {
+	if s.in.left < c.minArgs || c.maxArgs != many && s.in.left > c.maxArgs {
 		return c, errorf("wrong number of arguments for '%s' command", strings.ToLower(name))
 	}
 	if err := s.admit(c); err != nil {
@@ -174,8 +174,8 @@ func (s *session) receive(r *request) (command, error) {
 	return c, err
 }
 
-// notWritten phrases a failure of the cluster, a full disk included, as the one
-// error after which Inductor compiles for itself rather than end the job.
+// notWritten reports a failure of the cluster, a full disk included, as -LOADING. That
+// is the only error after which Inductor compiles locally instead of ending the job.
 func notWritten(err error) error {
 	if err == nil {
 		return nil

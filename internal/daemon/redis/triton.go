@@ -5,8 +5,8 @@ import "strings"
 // tritonGroup is in the key under which Triton's own Redis backend lists the files of a kernel.
 const tritonGroup = "__grp__"
 
-// noticeTriton warns, once, of a client that the node cannot make safe: each file of a kernel
-// is a key of its own, and nothing tells which of two writers' files belong together.
+// noticeTriton warns once if a client uses Triton's own Redis backend, which is unsafe: it stores
+// each file of a kernel under its own key, so a reader can get a mix of two writers' files.
 func (server *Server) noticeTriton(key string) {
 	if strings.Contains(key, tritonGroup) {
 		server.warnOfTriton.Do(func() {

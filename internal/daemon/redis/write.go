@@ -2,17 +2,17 @@ package redis
 
 import "github.com/artifactd/artifactd/internal/storage/storeapi"
 
-func (s *session) store(r *request, terms storeapi.SetOptions) (stored bool, err error) {
-	stored, _, err = s.writer.Set(s.ctx, s.key(r.args[0]), &r.value, terms)
+func (s *session) store(r *request, options storeapi.SetOptions) (stored bool, err error) {
+	stored, _, err = s.writer.Set(s.ctx, s.key(r.args[0]), &r.value, options)
 	return stored, notWritten(err)
 }
 
 func (s *session) set(r *request) error {
-	terms, err := parseTerms(r.args[1:])
+	options, err := parseSetOptions(r.args[1:])
 	if err != nil {
 		return err
 	}
-	stored, err := s.store(r, terms)
+	stored, err := s.store(r, options)
 	if stored {
 		s.out.ok()
 	} else if err == nil {
@@ -21,7 +21,7 @@ func (s *session) set(r *request) error {
 	return err
 }
 
-// setFor makes a command whose second argument is that of one of SET's options.
+// setFor makes SETEX or PSETEX, by rewriting it as SET with the given option.
 func setFor(option string) func(*session, *request) error {
 	return func(s *session, r *request) error {
 		r.args = []string{r.args[0], option, r.args[1]}
@@ -45,8 +45,8 @@ func (s *session) delete(r *request) error {
 	return notWritten(err)
 }
 
-func (s *session) setTTL(r *request, life storeapi.TTL) error {
-	changed, err := s.writer.SetTTL(s.ctx, s.key(r.args[0]), life)
+func (s *session) setTTL(r *request, ttl storeapi.TTL) error {
+	changed, err := s.writer.SetTTL(s.ctx, s.key(r.args[0]), ttl)
 	if err == nil {
 		s.out.boolean(changed)
 	}

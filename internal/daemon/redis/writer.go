@@ -11,7 +11,7 @@ import (
 	"github.com/artifactd/artifactd/internal/format/wire"
 )
 
-// A writer writes replies. A failure sticks, and ends the session at its next read.
+// A writer writes replies. A write error is kept by the buffer, and ends the session at its next read.
 type writer struct {
 	*bufio.Writer
 	conn  net.Conn // under the buffer
@@ -90,7 +90,7 @@ func (w *writer) stream(content io.Reader, size int64) error {
 	return nil
 }
 
-// A frame sends a long string past the buffer, with its head and end in the same packets.
+// A frame writes a long string directly to the connection, with its length and final CRLF in the same packets.
 type frame struct {
 	conn net.Conn
 	head []byte
@@ -99,7 +99,8 @@ type frame struct {
 
 func (f *frame) Write(p []byte) (int, error) {
 	parts := net.Buffers{f.head, p}
-	if f.head, f.left = nil, f.left-int64(len(p)); f.left == 0 {
+	f.head, f.left = nil, f.left-int64(len(p))
+	if f.left == 0 {
 		parts = append(parts, []byte("\r\n"))
 	}
 	return len(p), limit.WriteBuffers(f.conn, parts)

@@ -6,10 +6,10 @@ import (
 	"sync"
 )
 
-// maxHydrated is how many codes stay hydrated. Their children have a bound of their own.
+// maxHydrated is how many codes stay hydrated. Their child processes have a separate limit.
 const maxHydrated = 64
 
-// A function is what a dispatcher opens: the same one for a code, until each open is closed.
+// A function is what a dispatcher opens. All opens of a code return the same one, and each needs a Close.
 type function interface {
 	comparable
 	Close()

@@ -8,8 +8,8 @@ import (
 // maxScratch is the most memory that a worker keeps between calls.
 const maxScratch = 16 << 20
 
-// A scratch holds one call's tensors after another's, since new memory costs more
-// in page faults and collections than the whole of a small call.
+// A scratch is an arena for a call's tensors, reused by the next call. Fresh memory
+// would cost more in page faults and garbage collection than a whole small call.
 type scratch struct {
 	block  []byte
 	wanted int64 // by this call so far

@@ -26,7 +26,7 @@ import (
 
 // Config holds the limits of a [Service].
 type Config struct {
-	Workers  int           // calls at work at once
+	Workers  int           // calls that run at once
 	Queue    int           // calls that may wait for a worker
 	Deadline time.Duration // for a call's kernels, and for sending its inputs or outputs
 	Memory   int64         // for one call, and for the idle children together
@@ -40,7 +40,7 @@ type Service struct {
 	dispatcher *precompile.Dispatcher
 	hydrated   *hydrated[*precompile.Function]
 	supervisor *isolate.Supervisor
-	admitted   chan struct{} // a place for each call at work or waiting
+	admitted   chan struct{} // a slot for each running or waiting call
 	workers    chan *scratch
 }
 
@@ -160,7 +160,7 @@ func classify(ctx context.Context, err error) error {
 	return artifact.Refuse(reason, "%v", err)
 }
 
-// open returns the function of a call, and what to do after it.
+// open returns the function of a call, and a function that releases it.
 func (s *Service) open(ctx context.Context, call *artifact.Call) (*precompile.Function, func(), error) {
 	if call.Revision == 0 {
 		return s.hydrated.open(ctx, call.Code)

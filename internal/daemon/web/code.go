@@ -54,7 +54,7 @@ func params(declared []artifact.Param) []param {
 	return list
 }
 
-// Code describes a code, and its variants but for the newest skip.
+// Code describes a code, and one page of its variants, after skipping the newest ?skip=N.
 func (*Page) Code(codes service.Inspector, r *http.Request) (*Code, error) {
 	hash, err := wire.PathDigest(r, "code")
 	if err != nil {

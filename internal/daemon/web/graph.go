@@ -12,7 +12,7 @@ import (
 
 const (
 	maxSide    = 14  // boxes on each side of a graph's own code
-	maxSampled = 100 // the newest entries of a code, whose edges stand for all
+	maxSampled = 100 // the newest entries of a code, whose edges are drawn
 	maxDropped = 100 // codes that a preview lists
 )
 
@@ -36,10 +36,11 @@ func boxOf(v storeapi.View, e artifact.Edge) box {
 	code, _ := artifact.ParseDigest(e.To)
 	switch e.Kind {
 	case artifact.OnName:
-		var err error
-		if code, err = v.Resolve(e.To); err != nil || !slices.Contains(v.NamesOf(code), e.To) {
+		named, err := v.Resolve(e.To)
+		if err != nil || !slices.Contains(v.NamesOf(named), e.To) {
 			return box{Edge: e, Label: e.To}
 		}
+		code = named
 	case artifact.OnEntry:
 		record, err := v.Entry(code)
 		if err != nil {
@@ -85,8 +86,8 @@ func (*Page) Graph(codes service.Inspector, r *http.Request) (*Graph, error) {
 		return nil, err
 	}
 	return service.Inspect(codes, func(v storeapi.View) (*Graph, error) {
-		g := &graphBuilder{Graph: &Graph{Links: [][2]int{}}, view: v, places: map[artifact.Edge]int{}}
-		g.Boxes, g.places[onCode(code)] = []*box{new(boxOf(v, onCode(code)))}, 0
+		g := &graphBuilder{Graph: &Graph{Links: [][2]int{}}, view: v, positions: map[artifact.Edge]int{}}
+		g.Boxes, g.positions[onCode(code)] = []*box{new(boxOf(v, onCode(code)))}, 0
 		for i := 0; i < len(g.Boxes); i++ {
 			for _, b := range dependencies(v, g.Boxes[i]) {
 				g.add(b.Edge, g.Boxes[i].Layer-1)
@@ -102,42 +103,43 @@ func (*Page) Graph(codes service.Inspector, r *http.Request) (*Graph, error) {
 
 type graphBuilder struct {
 	*Graph
-	view   storeapi.View
-	places map[artifact.Edge]int // in Boxes, or -1 if hidden
-	shown  [2]int
+	view      storeapi.View
+	positions map[artifact.Edge]int // in Boxes, or -1 if hidden
+	shown     [2]int
 }
 
 func (g *graphBuilder) add(e artifact.Edge, layer int) {
 	side := min(max(layer, 0), 1)
-	if _, known := g.places[e]; known {
+	if _, known := g.positions[e]; known {
 		return
 	}
 	if g.shown[side] == maxSide {
-		g.places[e] = -1
+		g.positions[e] = -1
 		g.Hidden[side]++
 		return
 	}
 	b := boxOf(g.view, e)
-	b.Layer, g.places[e] = layer, len(g.Boxes)
+	b.Layer, g.positions[e] = layer, len(g.Boxes)
 	g.Boxes = append(g.Boxes, &b)
 	g.shown[side]++
 }
 
 // addDependents adds the codes that would lose entries along with the given one.
 func (g *graphBuilder) addDependents(code artifact.Digest) error {
-	fallout, err := g.view.Fallout([]artifact.Edge{onCode(code)})
+	impact, err := g.view.Fallout([]artifact.Edge{onCode(code)})
 	if err != nil {
 		return err
 	}
 	layers := map[artifact.Digest]int{code: 0}
-	for _, fallen := range fallout.Fallen {
-		if _, known := layers[fallen.Code]; known {
+	for _, entry := range impact.Fallen {
+		if _, known := layers[entry.Code]; known {
 			continue
 		}
-		if layers[fallen.Code] = 1; fallen.After >= 0 {
-			layers[fallen.Code] += layers[fallout.Fallen[fallen.After].Code]
+		layers[entry.Code] = 1
+		if entry.After >= 0 {
+			layers[entry.Code] += layers[impact.Fallen[entry.After].Code]
 		}
-		g.add(onCode(fallen.Code), layers[fallen.Code])
+		g.add(onCode(entry.Code), layers[entry.Code])
 	}
 	return nil
 }
@@ -145,7 +147,7 @@ func (g *graphBuilder) addDependents(code artifact.Digest) error {
 func (g *graphBuilder) link() {
 	for to, dependent := range g.Boxes {
 		for _, b := range dependencies(g.view, dependent) {
-			if from, known := g.places[b.Edge]; known && from >= 0 && from != to && !slices.Contains(g.Links, [2]int{from, to}) {
+			if from, known := g.positions[b.Edge]; known && from >= 0 && from != to && !slices.Contains(g.Links, [2]int{from, to}) {
 				g.Links = append(g.Links, [2]int{from, to})
 			}
 		}
@@ -166,25 +168,26 @@ type dropped struct {
 	Via     string          `json:"via"` // what it depends on; empty if it is the root itself
 }
 
-// Preview walks an invalidation of the edge in the query, and changes nothing.
+// Preview is a dry run of invalidating the edge in the query.
 func (*Page) Preview(codes service.Inspector, r *http.Request) (*Preview, error) {
 	roots, err := service.InvalidationRoots([]artifact.Edge{{Kind: artifact.EdgeKind(r.URL.Query().Get("kind")), To: r.URL.Query().Get("to")}})
 	if err != nil {
 		return nil, err
 	}
 	return service.Inspect(codes, func(v storeapi.View) (*Preview, error) {
-		fallout, err := v.Fallout(roots)
+		impact, err := v.Fallout(roots)
 		if err != nil {
 			return nil, err
 		}
-		preview, byCode := &Preview{Entries: fallout.Count, Dropped: []*dropped{}}, map[artifact.Digest]*dropped{}
-		for _, fallen := range fallout.Fallen {
-			d := byCode[fallen.Code]
+		preview, byCode := &Preview{Entries: impact.Count, Dropped: []*dropped{}}, map[artifact.Digest]*dropped{}
+		for _, entry := range impact.Fallen {
+			d := byCode[entry.Code]
 			if d == nil {
-				d = &dropped{Code: fallen.Code}
-				if byCode[fallen.Code] = d; len(byCode) <= maxDropped {
+				d = &dropped{Code: entry.Code}
+				byCode[entry.Code] = d
+				if len(byCode) <= maxDropped {
 					d.Label, preview.Dropped = label(v, d.Code), append(preview.Dropped, d)
-					if via := boxOf(v, fallen.Via); via.Edge != onCode(d.Code) {
+					if via := boxOf(v, entry.Via); via.Edge != onCode(d.Code) {
 						d.Via = via.Label
 					}
 				}

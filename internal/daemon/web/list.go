@@ -34,7 +34,7 @@ func (*Page) List(codes service.Inspector, r *http.Request) (List, error) {
 	query := r.URL.Query()
 	return service.Inspect(codes, func(v storeapi.View) (List, error) {
 		list, last := List{Rows: []row{}}, ""
-		for place, code := range search(v, strings.ToLower(strings.TrimSpace(query.Get("q"))), query.Get("after")) {
+		for cursor, code := range search(v, strings.ToLower(strings.TrimSpace(query.Get("q"))), query.Get("after")) {
 			if len(list.Rows) == listPage {
 				list.Next = last
 				break
@@ -50,19 +50,19 @@ func (*Page) List(codes service.Inspector, r *http.Request) (List, error) {
 			if total > 0 {
 				next.Published = state.Entries[0].Published
 			}
-			list.Rows, last = append(list.Rows, next), place
+			list.Rows, last = append(list.Rows, next), cursor
 		}
 		return list, nil
 	})
 }
 
-// A place in the results of a search starts with its phase.
+// A search has two phases. A cursor into its results starts with the phase.
 const (
 	byName = "name:"
 	byHash = "hash:"
 )
 
-// search yields each match once, with its place: first by name, then the rest by hash.
+// search yields each match once, with its cursor: first by name, then the rest by hash.
 func search(v storeapi.View, text, after string) iter.Seq2[string, artifact.Digest] {
 	matches := func(name string) bool { return strings.Contains(strings.ToLower(name), text) }
 	firstMatch := func(code artifact.Digest) string {
@@ -75,7 +75,7 @@ func search(v storeapi.View, text, after string) iter.Seq2[string, artifact.Dige
 	return func(yield func(string, artifact.Digest) bool) {
 		var lastHash artifact.Digest
 		if digits, namesDone := strings.CutPrefix(after, byHash); namesDone {
-			lastHash, _ = artifact.ParseDigest(digits) // a malformed place starts the phase again
+			lastHash, _ = artifact.ParseDigest(digits) // a malformed cursor starts the phase again
 		} else {
 			for name, code := range v.Names(strings.TrimPrefix(after, byName)) {
 				if matches(name) && name == firstMatch(code) && !yield(byName+name, code) {

@@ -52,7 +52,7 @@ type Overview struct {
 	Nodes []stats.Vitals `json:"nodes"`
 }
 
-// Overview surveys the cluster.
+// Overview asks every node for its health.
 func (*Page) Overview(observer service.Observer, r *http.Request) (Overview, error) {
 	return Overview{observer.ID(), observer.Survey(r.Context())}, nil
 }

@@ -46,7 +46,8 @@ func conditions(serialized []byte) ([]condition, error) {
 		return nil, err
 	}
 	var stored struct{ Guards []condition }
-	if serialized, err = manager.MarshalJSON(); err == nil {
+	serialized, err = manager.MarshalJSON()
+	if err == nil {
 		err = json.Unmarshal(serialized, &stored)
 	}
 	lines := strings.Split(manager.String(), "\n")
@@ -68,7 +69,7 @@ func guardsInWords(serialized []byte, inputs []artifact.Param) []string {
 	}
 	for i, input := range inputs {
 		w.axes[guard.Input(i)] = input.Axes
-		w.christen(string(guard.Input(i)), input.Name)
+		w.assignName(string(guard.Input(i)), input.Name)
 	}
 	var tensors, rest []condition
 	for _, c := range all {
@@ -100,9 +101,9 @@ type wording struct {
 	ranges map[string]span // by symbol
 }
 
-// christen gives a path or a symbol a user's name, unless it has one or that one is taken.
+// assignName gives a path or a symbol a user's name, unless it has one or that one is taken.
 // A name that could be read as a size or as part of the sentence is quoted.
-func (w *wording) christen(thing, name string) {
+func (w *wording) assignName(thing, name string) {
 	if name == "" || w.names[thing] != "" {
 		return
 	}
@@ -124,7 +125,7 @@ func quote(text string) string {
 	return quoted
 }
 
-// tensor takes the first guard on a dense tensor in main memory.
+// tensor records c and returns true if it is the first guard on a dense tensor in main memory.
 func (w *wording) tensor(c condition) bool {
 	if c.Tensor == nil || c.Tensor.Device != "" || c.Tensor.Strides != nil || w.sizes[c.At] != nil {
 		return false
@@ -155,7 +156,7 @@ func (w *wording) binding(c condition) bool {
 	}
 	symbol, axis := fmt.Sprint("s", c.Symbol.Index), c.Symbol.Axis
 	if _, shown := w.names[symbol]; !shown && axis < len(w.axes[c.At]) {
-		w.christen(symbol, w.axes[c.At][axis].Name)
+		w.assignName(symbol, w.axes[c.At][axis].Name)
 	}
 	w.names[symbol] = w.name(symbol) // a later axis must not rename it
 	sizes[axis] = w.names[symbol]
@@ -175,7 +176,7 @@ func (s span) String() string {
 	return "at least " + humanize.Comma(s.least)
 }
 
-// bound takes a comparison of a symbol with a number.
+// bound records c and returns true if it compares a symbol with a number.
 func (w *wording) bound(c condition) bool {
 	left, right, _ := strings.Cut(c.Shape, " <= ")
 	if least, err := strconv.ParseInt(left, 10, 64); err == nil && w.names[right] != "" {
@@ -197,7 +198,7 @@ func (w *wording) bound(c condition) bool {
 func (w *wording) sentence(c condition) string {
 	at := string(c.At)
 	if global, err := strconv.Unquote(strings.TrimSuffix(strings.TrimPrefix(at, "global["), "]")); err == nil {
-		w.christen(at, global)
+		w.assignName(at, global)
 	}
 	switch {
 	case c.Shape != "":

@@ -31,7 +31,7 @@ func WithActor(data []byte, command Command, actor artifact.Actor) []byte {
 }
 
 // An audited command is recorded in the audit log whenever it has an effect. Its
-// subject quotes in ASCII, since what counts as printable changes with the Go release.
+// subject is quoted as ASCII, since %q depends on the Go release and replicas must agree.
 type audited interface {
 	subject() (storeapi.Trail, string)
 }

@@ -184,7 +184,7 @@ type Collect struct{}
 func (*Collect) name() string                      { return "collect" }
 func (*Collect) apply(tx storeapi.Tx) (any, error) { return tx.Collect() }
 
-// Prune drops a batch of rows whose time is up.
+// Prune drops a batch of rows that have expired.
 type Prune struct{}
 
 func (*Prune) name() string { return "prune" }
@@ -193,7 +193,7 @@ func (*Prune) apply(tx storeapi.Tx) (any, error) {
 	return nil, nil
 }
 
-// Mark changes nothing. Each replica notes its checksum there, so that they can be compared.
+// Mark changes nothing. Each replica records its checksum at that index, so that they can be compared.
 type Mark struct{}
 
 func (*Mark) name() string                   { return "mark" }
@@ -237,7 +237,7 @@ type Hold struct{ storeapi.Hold }
 func (*Hold) name() string                        { return "hold" }
 func (c *Hold) apply(tx storeapi.Tx) (any, error) { return tx.Hold(&c.Hold) }
 
-// EndHolds ends a batch of the holds that have run out.
+// EndHolds ends a batch of the holds that have expired.
 type EndHolds struct{}
 
 func (*EndHolds) name() string { return "end-holds" }
@@ -246,7 +246,7 @@ func (*EndHolds) apply(tx storeapi.Tx) (any, error) {
 	return nil, nil
 }
 
-// Upgrade raises the cluster's version. The leader proposes it once every member speaks that version.
+// Upgrade raises the cluster's version. The leader proposes it once every member supports that version.
 type Upgrade struct {
 	Version storeapi.Version `json:"version"`
 }

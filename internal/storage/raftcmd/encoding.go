@@ -74,8 +74,8 @@ func Stamp(data []byte, now time.Time) {
 	binary.BigEndian.PutUint64(data[timeAt:], uint64(now.UnixMilli()))
 }
 
-// WithArrival adds to an encoded command the period in which it arrived, in the
-// place of any earlier one. At version 1, whose nodes do not know the field, it does nothing.
+// WithArrival adds to an encoded command the period in which it arrived, which
+// overrides any earlier one. At version 1, whose nodes do not know the field, it does nothing.
 func WithArrival(data []byte, arrived storeapi.Period, version storeapi.Version) []byte {
 	if version < storeapi.Version2 {
 		return data
@@ -121,7 +121,8 @@ func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 			return nil, change, errMalformed
 		}
 	}
-	if command, _ = newCommand(string(name)); command == nil {
+	command, _ = newCommand(string(name))
+	if command == nil {
 		return nil, change, fmt.Errorf("command %.40q is unknown to this build", name)
 	}
 	if err := decodeAll(arguments, command); err != nil {

@@ -14,7 +14,7 @@ import (
 //
 //	Force bool `json:"force,omitzero" since:"2"`
 //
-// A command that gives an old field a new value, such as a new kind of edge, says so as a [versioned].
+// A command that gives an old field a new value, such as a new kind of edge, implements [versioned].
 func Needs(command Command) storeapi.Version {
 	_, version := newCommand(command.name())
 	if c, ok := command.(versioned); ok {

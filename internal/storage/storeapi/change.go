@@ -35,14 +35,14 @@ func (id ID) String() string { return hex.EncodeToString(id[:]) }
 // A Change is all that a write may depend on, besides the state and its own arguments.
 type Change struct {
 	Index   uint64    // a change whose index is not above the store's is skipped
-	Request ID        // a request that was applied lately is answered, not repeated
+	Request ID        // a recently applied request gets its old outcome, and is not applied again
 	Time    time.Time // the proposer's clock
-	Arrived Period    // when the request reached a node, or earlier; 0 stands for now
+	Arrived Period    // when the request reached a node, or earlier; 0 means now
 	Payload Payload
 	Actor   artifact.Actor
 }
 
-// An Outcome is what a change came to.
+// An Outcome is the result of a change.
 type Outcome struct {
 	Revision artifact.Revision `json:"revision"`
 	Value    json.RawMessage   `json:"value,omitempty"`
@@ -89,7 +89,7 @@ type RestoreStep struct {
 	Rows    []byte `json:"rows,omitempty"`
 }
 
-// A Trail is a part of the audit log that is trimmed by itself, so that a
+// A Trail is a part of the audit log that is trimmed separately, so that a
 // writer cannot push an administrator's records out.
 type Trail byte
 

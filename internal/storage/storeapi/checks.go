@@ -12,11 +12,11 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// The checks come before a change is proposed: rules that ran in Apply could never be tightened.
+// These checks run before a change is proposed. In Apply they could never be tightened, since old log entries must replay the same.
 
 // Limits that hold for one publication, and for what several add up to.
 const (
-	MaxEdges       = 4096 // of one entry, and that a code hands down
+	MaxEdges       = 4096 // of one entry, and of those that a code's entries inherit
 	MaxFrameInputs = 1 << 14
 	MaxEntries     = 1 << 14 // of one publication
 )
@@ -131,7 +131,7 @@ func CheckClaim(c *artifact.Claim) error {
 	return checkText("worker", c.Worker, maxName)
 }
 
-// tokenName leaves out the name of a daemon's own token, which is in brackets.
+// tokenName excludes "(admin)", the name of the daemon's own token.
 var tokenName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$`)
 
 // CheckTokenRequest refuses a request that is malformed.

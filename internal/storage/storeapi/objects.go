@@ -8,7 +8,7 @@ import (
 
 const maxNamespace = 128
 
-// MaxKey is the longest key of an object, in bytes. A node may take only shorter ones.
+// MaxKey is the longest key of an object, in bytes. A node's --max-key may be lower.
 const MaxKey = 8 << 10
 
 // An ObjectKey names an object.
@@ -37,7 +37,7 @@ type Object struct {
 	HeldUntil int64 // the same; it is not evicted before then
 }
 
-// SetOptions qualify the write of an object.
+// SetOptions are the conditions and the expiry of a write to an object.
 type SetOptions struct {
 	IfAbsent  bool `json:"if_absent,omitempty"`
 	IfPresent bool `json:"if_present,omitempty"`
@@ -48,7 +48,7 @@ type SetOptions struct {
 type TTL struct {
 	For   int64 `json:"for,omitempty"`   // milliseconds from the time of the change
 	Until int64 `json:"until,omitempty"` // Unix milliseconds
-	Keep  bool  `json:"keep,omitempty"`  // as the object that is there
+	Keep  bool  `json:"keep,omitempty"`  // keep the existing object's expiry
 }
 
 // An Item names something that can be evicted: a letter for its kind, then its key.

@@ -10,7 +10,7 @@ import (
 // EntryPrefix marks a reference as an entry's ID, or the start of one.
 const EntryPrefix = "entry:"
 
-// builtFor starts the name of a dependency that stands for another name, wherever that points.
+// builtFor is the prefix of a dependency on a name itself, whichever code it points at.
 const builtFor = "built-for:"
 
 // WithBuiltFor adds the root "built-for:NAME" for each root that is a name. An entry with

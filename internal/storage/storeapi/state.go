@@ -15,7 +15,7 @@ type View interface {
 	Version() Version
 	// Usage counts what the store holds.
 	Usage() artifact.Usage
-	// Checksum sums up the state. Replicas that have applied the same changes have the same checksum.
+	// Checksum hashes the state. Replicas that have applied the same changes have the same checksum.
 	Checksum() string
 
 	// Resolve finds the code that a name, or else a unique prefix of a hash, stands
@@ -32,7 +32,7 @@ type View interface {
 	List() ([]artifact.Summary, error)
 	// Entry returns the valid entry with an ID.
 	Entry(id artifact.Digest) (artifact.Record, error)
-	// Fallout lists what [Tx.Invalidate] would close. The roots must have passed [CheckEdges].
+	// Fallout is a dry run of [Tx.Invalidate]. The roots must have passed [CheckEdges].
 	Fallout(roots []artifact.Edge) (*artifact.Fallout, error)
 	// PeekClaim returns what [Tx.Claim] would answer at the given time, and whether it would write.
 	PeekClaim(c *artifact.Claim, now time.Time) (_ artifact.Lease, writes bool)
@@ -75,7 +75,7 @@ type Tx interface {
 	// The publication must have passed [CheckPublication].
 	Publish(p *artifact.Publication) error
 	// Reset closes a code's precompiled entries and counts them. With all it closes
-	// the jit entries too, and forgets the frame state and the edges handed down.
+	// the jit entries too, and forgets the frame state and the inherited edges.
 	Reset(code artifact.Digest, all bool) (dropped int, err error)
 	// Invalidate closes every entry that reaches one of the roots, and refuses the
 	// compiles under way that would. The roots must have passed [CheckEdges].
@@ -88,17 +88,17 @@ type Tx interface {
 
 	// PutObject points key at a blob. The key must have passed its Check.
 	PutObject(key ObjectKey, blob artifact.Blob) error
-	// SetObject is [Tx.PutObject] on terms. It reports whether they were met.
-	SetObject(key ObjectKey, blob artifact.Blob, terms SetOptions) (bool, error)
+	// SetObject is [Tx.PutObject] with conditions and an expiry. It reports whether the conditions held.
+	SetObject(key ObjectKey, blob artifact.Blob, options SetOptions) (bool, error)
 	// SetTTL changes when an object expires. It reports false if there is no
-	// object, or if it is told to keep for ever one that it already would.
-	SetTTL(key ObjectKey, life TTL) (bool, error)
+	// object, or if ttl is zero and the object already has no expiry.
+	SetTTL(key ObjectKey, ttl TTL) (bool, error)
 	// DeleteObject removes the object under key.
 	DeleteObject(key ObjectKey) error
 	// DeleteObjects removes the objects under keys, and counts those that had not expired.
 	DeleteObjects(keys []ObjectKey) (deleted int, err error)
 
-	// CreateToken adds a token, in the place of an expired one if need be. The
+	// CreateToken adds a token, replacing an expired one of that name. The
 	// request must have passed [CheckTokenRequest].
 	CreateToken(r *artifact.TokenRequest) (artifact.Token, error)
 	// RevokeToken removes a token.
@@ -116,13 +116,13 @@ type Tx interface {
 	// Hold holds all the objects, or none if one is absent or they would pass the
 	// limit, and reports which. It never shortens a hold, and takes no revision.
 	Hold(h *Hold) (bool, error)
-	// EndHolds makes a batch of the objects whose holds have run out evictable again.
+	// EndHolds makes a batch of the objects whose holds have expired evictable again.
 	EndHolds()
-	// Expire drops what became history at least age ago, so that the revisions before
+	// Expire drops closed entries and other history that is at least age old, so that the revisions before
 	// it can no longer be pinned and a collection frees its blobs. It stops after
 	// about limit entries, if that is not 0, and counts those it dropped.
 	Expire(age time.Duration, limit int) (dropped int, err error)
-	// Prune drops a batch of the requests, events, objects and unused blobs whose time is up.
+	// Prune drops a batch of the requests, events, objects and unused blobs that have expired.
 	Prune()
 	// Collect frees the codes that have neither a name nor an entry, and every blob
 	// that nothing refers to.
@@ -132,10 +132,10 @@ type Tx interface {
 	Upgrade(version Version) error
 	// Restore applies one step, and reports whether it must be repeated.
 	Restore(step *RestoreStep) (more bool, err error)
-	// NewHistory makes every watcher and client start afresh, as they must once
-	// changes that they have seen may be gone.
+	// NewHistory makes every watcher and client resync. That is needed once
+	// changes that they have seen may have been lost.
 	NewHistory()
-	// SkipRevisions moves the revision past any that a lost history can have had, and
+	// SkipRevisions advances the revision past any that a lost history could have reached, and
 	// refuses every earlier one as a pin. No replicated command may call it.
 	SkipRevisions()
 }

@@ -16,7 +16,7 @@ import (
 type Store interface {
 	Uploads
 
-	// View calls read with the present state, and refuses during a restore.
+	// View calls read with the current state, and refuses during a restore.
 	View(read func(View) error) error
 	// Status returns the store's cursor and usage, even during a restore.
 	Status() (status artifact.Status, err error)
@@ -31,7 +31,7 @@ type Store interface {
 
 	// Pack makes the payload for a publication out of an upload. If the upload
 	// lacks something, the refusal lists it. Blobs of which this replica has lost
-	// its copy count as lacking, so that publishing again restores them.
+	// its copy count as missing, so that publishing again restores them.
 	Pack(upload ID, p *artifact.Publication) (Payload, error)
 	// Apply runs do as one atomic change. If do returns an [*artifact.Refusal], its
 	// writes are undone and the outcome says so. Any other error fails the store,
@@ -43,12 +43,12 @@ type Store interface {
 	Index() uint64
 	// WaitFor returns once the change with the given index has been applied.
 	WaitFor(ctx context.Context, index uint64) error
-	// Period returns the present period. Before [Version2] it is always 1.
+	// Period returns the current period. Before [Version2] it is always 1.
 	Period() Period
-	// Renew returns the present period if a request that arrived in the given
+	// Renew returns the current period if a request that arrived in the given
 	// one is known not to have been applied. Otherwise it returns the given one.
 	Renew(request ID, arrived Period) Period
-	// Flush makes every change so far durable, and brings the files in line with them. On a full
+	// Flush makes every change so far durable, and updates the blob files to match. On a full
 	// disk a logged store refuses with [artifact.NoSpace], and keeps the changes for the next flush.
 	Flush() error
 
@@ -65,29 +65,29 @@ type Store interface {
 	// Repairs counts the damaged copies that [Store.Repair] has replaced since the store was opened.
 	Repairs() int64
 	// Scrub reads every row and hashes every blob. Damage to the database fails the
-	// store; damage to a blob is mended or reported.
+	// store; damage to a blob is repaired or reported.
 	Scrub(ctx context.Context, how Scrub) (report artifact.Verification, err error)
 	// Sweep deletes the files that crashes and abandoned uploads have left behind.
-	// A replica must be up to date first, or it would drop copies that it was counted on for.
+	// A replica must be up to date first, or it could delete copies that counted toward a quorum.
 	Sweep() error
 	// Reclaim gives this replica's freed space back to the file system. With
 	// compact it also rewrites the database, which never shrinks by itself. See
 	// [Store.Sweep] for when that is safe.
 	Reclaim(compact bool) error
-	// DropUnused frees space on a replica that has no room to catch up. It deletes
-	// the files of the blobs that ask, on behalf of a replica further on, calls unused.
+	// DropUnused frees space on a replica that is too full to catch up. ask queries a replica
+	// that is further ahead, and the blob files that it reports as unused are deleted.
 	DropUnused(ask func([]artifact.Digest) (Unused, error)) error
 	// RewriteDeleted makes the database and the folders again, if they have been
-	// deleted while the store was open. The blobs that were lost are then lacking.
+	// deleted while the store was open. The blobs that were lost are then missing.
 	RewriteDeleted() (rewritten bool, err error)
 
-	// WriteSnapshot writes the present state, without its blob files. It holds a
+	// WriteSnapshot writes the current state, without its blob files. It holds a
 	// view throughout, so w should be a local file.
 	WriteSnapshot(w io.Writer) error
 	// LoadSnapshot replaces the state, whole or not at all, unless it is ahead of the
 	// snapshot. One in an unknown format fails the store, which can then never catch up.
 	LoadSnapshot(r io.Reader) error
-	// Backup writes the present state and its blobs, while changes go on. fetch may be nil.
+	// Backup writes the current state and its blobs, while changes go on. fetch may be nil.
 	Backup(ctx context.Context, w io.Writer, fetch Fetcher) error
 	// Restore puts a backup into an empty store, under a new history. commit must
 	// apply [Tx.Restore] with the step and the payload, and return its value. After a
@@ -112,7 +112,7 @@ func Read[T any](s Store, read func(View) (T, error)) (result T, err error) {
 	return result, err
 }
 
-// Is reports whether the present state meets a condition. A store that cannot be read meets none.
+// Is reports whether the current state meets a condition. A store that cannot be read meets none.
 func Is(s Store, condition func(View) bool) bool {
 	met, _ := Read(s, func(v View) (bool, error) { return condition(v), nil })
 	return met
@@ -165,13 +165,13 @@ type Unused struct {
 	Digests []artifact.Digest `json:"digests"`
 }
 
-// A Fetcher mends a blob of which a replica has no good copy.
+// A Fetcher repairs a blob of which a replica has no good copy.
 type Fetcher func(context.Context, artifact.Blob) error
 
 // A Scrub says how to check a replica.
 type Scrub struct {
-	// Fetch, if set, mends a blob of which there is no good copy.
+	// Fetch, if set, repairs a blob of which there is no good copy.
 	Fetch Fetcher
-	// Pace, if set, is told of the bytes read, and may wait.
+	// Pace, if set, is called with the bytes read, and may sleep to limit the rate.
 	Pace func(bytes int64)
 }

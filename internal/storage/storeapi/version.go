@@ -1,7 +1,7 @@
 package storeapi
 
 // A Version names a set of commands and what each does to the state. A store has
-// one, which only rises: a cluster raises it once every member speaks a later one.
+// one, which only rises: a cluster raises it once every member supports a later one.
 //
 // Within a released version nothing that is replicated may change. To change it:
 //   - a new command or field declares its version in package raftcmd;
@@ -15,6 +15,6 @@ const (
 	Version1 Version = iota + 1
 	Version2
 
-	// Latest is the version that this build speaks, along with all before it.
+	// Latest is the version that this build supports, along with all before it.
 	Latest = Version2
 )

@@ -74,7 +74,8 @@ func Run(t *testing.T, bytes uint64, job func()) {
 	})
 	job()
 	used := allocated() - before
-	if t.Logf("allocated %.1f MiB", float64(used)/MiB); used > bytes {
+	t.Logf("allocated %.1f MiB", float64(used)/MiB)
+	if used > bytes {
 		t.Errorf("that is over the cap of %.1f MiB", float64(bytes)/MiB)
 	}
 }

@@ -67,7 +67,8 @@ func (c *content) afterCut(unsynced []write, keepSector, keepSize func() bool) c
 	before := size
 	for _, w := range unsynced {
 		if w.size != before && keepSize() {
-			if size = w.size; w.page == nil && w.size < before {
+			size = w.size
+			if w.page == nil && w.size < before {
 				after.resize(size)
 			}
 		}

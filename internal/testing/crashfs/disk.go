@@ -101,7 +101,7 @@ func (d *Disk) PowerOff() {
 	d.off = true
 }
 
-// PowerOn boots from what was synced and, by the odds, from some of what was not.
+// PowerOn boots from what was synced and from a random part of what was not.
 // The processes that used the disk must have ended.
 func (d *Disk) PowerOn(odds Odds, random *rand.Rand) (loss Loss, err error) {
 	err = d.reboot(func() { loss = d.model.cut(odds, random) })

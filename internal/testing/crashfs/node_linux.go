@@ -235,7 +235,8 @@ func (n *node) Read(_ context.Context, _ fs.FileHandle, data []byte, offset int6
 
 func (n *node) Write(_ context.Context, _ fs.FileHandle, data []byte, offset int64) (written uint32, errno syscall.Errno) {
 	errno = n.change(n.op("write", ""), func(m *model, file *inode) syscall.Errno {
-		if written = uint32(m.write(file, data, offset)); written == 0 {
+		written = uint32(m.write(file, data, offset))
+		if written == 0 {
 			return syscall.ENOSPC
 		}
 		return 0

@@ -1,4 +1,4 @@
-// Package onnxtest writes small ONNX models for tests.
+// Package onnxtest writes small ONNX models for tests. Its field numbers are those of onnx.proto.
 package onnxtest
 
 import (

@@ -73,7 +73,8 @@ func (m *Model) Check(open artifact.BlobOpener) error {
 			return err
 		}
 		got, err := io.ReadAll(r)
-		if _ = r.Close(); err != nil {
+		_ = r.Close()
+		if err != nil {
 			return err
 		}
 		if !bytes.Equal(got, want) {

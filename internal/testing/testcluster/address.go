@@ -27,7 +27,8 @@ func FreeAddress(t testing.TB) string {
 			continue
 		}
 		t.Cleanup(func() { _ = lock.Close() })
-		if err = tryPort(port); err == nil {
+		err = tryPort(port)
+		if err == nil {
 			return fmt.Sprint("127.0.0.1:", port)
 		}
 	}

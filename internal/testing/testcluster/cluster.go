@@ -68,7 +68,8 @@ func (c *Cluster) Add(flags ...string) *Node {
 // Move gives a stopped node a new address.
 func (c *Cluster) Move(n *Node) {
 	n.Address = FreeAddress(c.t)
-	if n.Advertise = n.Address; c.network != nil {
+	n.Advertise = n.Address
+	if c.network != nil {
 		c.network.attach(n)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// A Proxy passes on HTTP connections to a loopback address, and can hold or spoil them.
+// A Proxy passes on HTTP connections to a loopback address, and can delay or cut them.
 type Proxy struct {
 	Address string
 	// Filter, if set, sees each run of bytes before it is passed on. It may wait,
@@ -101,7 +101,7 @@ func (w *Network) isCut(a, b string) bool {
 	return w.cut[[2]string{min(a, b), max(a, b)}]
 }
 
-// Cut parts a node from some others.
+// Cut partitions a node from some others.
 func (w *Network) Cut(n *Node, others ...*Node) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -2,7 +2,7 @@
 
 import { problem, show } from "./dom.js";
 
-const patience = 20_000;
+const requestTimeout = 20_000;
 
 function queryOf(values) {
   const text = String(new URLSearchParams(Object.entries(values).filter(([, value]) => value)));
@@ -12,7 +12,7 @@ function queryOf(values) {
 export async function get(path, query = {}, signal = new AbortController().signal) {
   // Not a relative URL: fetch refuses one that inherits a token from the page's address.
   const url = new URL(`ui/${path}${queryOf(query)}`, location.origin + location.pathname);
-  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.any([signal, AbortSignal.timeout(patience)]) });
+  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.any([signal, AbortSignal.timeout(requestTimeout)]) });
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => ({ message: `the server answered ${response.status}` }));
   throw Object.assign(new Error(refusal.message), { status: response.status });

@@ -27,17 +27,17 @@ function arrange({ boxes, links }) {
   return { spots, width: 2 * margin + columns.length * (box.width + box.gapAcross) - box.gapAcross, height: 2 * margin + rows * step - box.gapDown };
 }
 
-function arrow(from, to, falls) {
+function arrow(from, to, invalidated) {
   const x0 = from.x + box.width, y0 = from.y + box.height / 2, x1 = to.x - 1, y1 = to.y + box.height / 2, bend = box.gapAcross * 0.6;
-  return svg("g", { class: falls ? "link falls" : "link" },
+  return svg("g", { class: invalidated ? "link invalidated" : "link" },
     svg("path", { d: `M${x0} ${y0}C${x0 + bend} ${y0} ${x1 - bend} ${y1} ${x1 - 6} ${y1}` }),
     svg("polygon", { points: `${x1},${y1} ${x1 - 7},${y1 - 4} ${x1 - 7},${y1 + 4}` }));
 }
 
-function drawBox(b, i, { x, y }, falls) {
+function drawBox(b, i, { x, y }, invalidated) {
   const letters = [...b.label], chosen = place().drop === keyOf(b);
   const kind = i === 0 ? "this code" : { name: "named dependency", code: "code", entry: "entry" }[b.kind];
-  return svg("a", { id: `box-${i}`, href: here({ drop: chosen ? "" : keyOf(b) }), class: ["box", i === 0 && "own", falls && "falls", chosen && "chosen"].filter(Boolean).join(" ") },
+  return svg("a", { id: `box-${i}`, href: here({ drop: chosen ? "" : keyOf(b) }), class: ["box", i === 0 && "own", invalidated && "invalidated", chosen && "chosen"].filter(Boolean).join(" ") },
     svg("title", {}, b.label),
     svg("rect", { x, y, width: box.width, height: box.height, rx: 8 }),
     svg("text", { x: x + 12, y: y + 19 }, letters.length > box.letters ? `${letters.slice(0, box.letters - 1).join("")}…` : b.label),
@@ -46,13 +46,13 @@ function drawBox(b, i, { x, y }, falls) {
 
 function drawGraph(graph, preview) {
   const { spots, width, height } = arrange(graph);
-  const falls = graph.boxes.map((b) => keyOf(b) === place().drop || (b.kind === "code" && Boolean(preview?.dropped.some((d) => d.code === b.to))));
+  const invalidated = graph.boxes.map((b) => keyOf(b) === place().drop || (b.kind === "code" && Boolean(preview?.dropped.some((d) => d.code === b.to))));
   const [upstream, downstream] = graph.hidden;
   const hidden = [upstream > 0 && plural(upstream, "more dependency", "more dependencies"), downstream > 0 && plural(downstream, "more dependent")].filter(Boolean);
   return [
     h("div.scroll.graph", {}, svg("svg", { width, height },
-      graph.links.map(([from, to]) => arrow(spots[from], spots[to], falls[from] && falls[to])),
-      graph.boxes.map((b, i) => drawBox(b, i, spots[i], falls[i])))),
+      graph.links.map(([from, to]) => arrow(spots[from], spots[to], invalidated[from] && invalidated[to])),
+      graph.boxes.map((b, i) => drawBox(b, i, spots[i], invalidated[i])))),
     hidden.length > 0 && note(`Not drawn: ${hidden.join(" and ")}.`),
   ];
 }

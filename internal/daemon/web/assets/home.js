@@ -64,15 +64,15 @@ function tiles({ self, nodes }) {
 }
 
 function nodeRow(node) {
-  const mood = node.reachable ? (node.problem ? "warn" : "good") : "bad";
+  const tone = node.reachable ? (node.problem ? "warn" : "good") : "bad";
   return [
     h("tr", {},
-      td(h(`span.dot.${mood}`, { role: "img", "aria-label": node.problem ? "unwell" : "well" }), h("b", {}, name(node.id))),
+      td(h(`span.dot.${tone}`, { role: "img", "aria-label": node.problem ? "unwell" : "well" }), h("b", {}, name(node.id))),
       td(h(node.role === "leader" ? "span.tag.accent" : "span.tag", {}, node.reachable ? node.role : "unreachable")),
       h("td.mono.muted", {}, node.address),
       number(node.reachable ? count(node.lag) : "–"),
       number(node.reachable ? bytes(node.disk_free) : "–")),
-    Boolean(node.problem) && h("tr", {}, h(`td.remark.${mood}`, { colspan: 5 }, sentence(node.problem))),
+    Boolean(node.problem) && h("tr", {}, h(`td.remark.${tone}`, { colspan: 5 }, sentence(node.problem))),
   ];
 }
 
@@ -95,7 +95,7 @@ export function homeView() {
   return {
     element: h("div.stack", {}, figures, h("div.pair", {}, card("Nodes", [], members), card("Look-ups", [], lookups)), list.element),
     refresh: list.refresh,
-    survey(overview) {
+    showOverview(overview) {
       show(figures, tiles(overview));
       show(members, table(["Node", "Role", "Address", ">Lag", ">Disk free"], overview.nodes.map(nodeRow)));
       show(lookups, clients(overview.nodes));

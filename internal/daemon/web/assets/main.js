@@ -17,18 +17,18 @@ function route() {
     viewPath = path;
     document.querySelector("main").replaceChildren(view.element);
     scrollTo(0, 0);
-    if (overview) view.survey?.(overview);
+    if (overview) view.showOverview?.(overview);
   }
   view.refresh();
 }
 
-function setHealth([mood, text]) {
+function setHealth([tone, text]) {
   const pill = document.getElementById("health");
-  pill.className = `pill ${mood}`;
+  pill.className = `pill ${tone}`;
   show(pill, text);
 }
 
-// poll asks rather than holds a stream, since a browser allows a host only six
+// poll is used instead of a stream, since a browser allows a host only six
 // connections over all its tabs. It returns the revision that the view shows.
 async function poll(shown) {
   try {
@@ -41,7 +41,7 @@ async function poll(shown) {
   record(overview);
   setHealth(health(overview));
   show(document.getElementById("whereabouts"), `${self.id} · revision ${count(self.revision)} · ${self.version}`);
-  view.survey?.(overview);
+  view.showOverview?.(overview);
   return self.revision === shown || (await view.refresh()) ? self.revision : undefined;
 }
 

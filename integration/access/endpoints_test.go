@@ -29,10 +29,10 @@ const (
 
 const hash = "1111111111111111111111111111111111111111111111111111111111111111"
 
-// A door is an HTTP request with its body after " < ", or else a Redis command.
-type door struct{ request, admits string }
+// An endpoint is an HTTP request with its body after " < ", or else a Redis command.
+type endpoint struct{ request, admits string }
 
-var doors = []door{
+var endpoints = []endpoint{
 	{"GET /healthz", everybody},
 	{"GET /readyz", everybody},
 
@@ -130,26 +130,26 @@ var doors = []door{
 	{"UNLINK k", writers},
 }
 
-func (d door) isHTTP() bool { return strings.Contains(d.request, " /") }
+func (e endpoint) isHTTP() bool { return strings.Contains(e.request, " /") }
 
-// letsIn tries the door with a secret, in each way that it can be given.
-func (d door) letsIn(t *testing.T, n *testcluster.Node, secret string) (verdicts []bool) {
-	if !d.isHTTP() {
+// letsIn tries the endpoint with a secret, in each way that it can be given.
+func (e endpoint) letsIn(t *testing.T, n *testcluster.Node, secret string) (verdicts []bool) {
+	if !e.isHTTP() {
 		l := dial(t, redisAddress(n))
 		defer l.Close()
-		if secret != "" && !strings.Contains(d.request, "TOKEN") {
+		if secret != "" && !strings.Contains(e.request, "TOKEN") {
 			l.redis("AUTH", secret)
 		}
 		var reply string
-		for command := range strings.SplitSeq(d.request, "; ") {
+		for command := range strings.SplitSeq(e.request, "; ") {
 			reply = l.redis(strings.Split(strings.ReplaceAll(command, "TOKEN", secret), " ")...)
 		}
 		if strings.HasPrefix(reply, "-ERR") {
-			t.Errorf("%s: %s", d.request, reply)
+			t.Errorf("%s: %s", e.request, reply)
 		}
 		return []bool{!strings.HasPrefix(reply, "-")}
 	}
-	line, body, _ := strings.Cut(d.request, " < ")
+	line, body, _ := strings.Cut(e.request, " < ")
 	basic := func(pair string) string { return "Basic " + base64.StdEncoding.EncodeToString([]byte(pair)) }
 	ways := []string{"Bearer " + secret}
 	if strings.Contains(line, "/cache/") || line == "GET /" {
@@ -162,7 +162,7 @@ func (d door) letsIn(t *testing.T, n *testcluster.Node, secret string) (verdicts
 	return verdicts
 }
 
-func TestEveryDoorLetsInOnlyThoseItShould(t *testing.T) {
+func TestEveryEndpointAdmitsOnlyTheRightTokens(t *testing.T) {
 	t.Parallel()
 	c, admin := guarded(t, 1)
 	secrets := map[string]string{"root": root, "none": "", "unknown": "artifactd_UNKNOWN", "revoked": issue(t, admin, "revoked", artifact.RoleAdmin)}
@@ -184,10 +184,10 @@ func TestEveryDoorLetsInOnlyThoseItShould(t *testing.T) {
 	time.Sleep(time.Until(expired.Expires))
 
 	tryAll := func(want bool) {
-		for _, d := range doors {
+		for _, e := range endpoints {
 			for name, secret := range secrets {
-				if slices.Contains(strings.Fields(d.admits), name) == want && slices.Contains(d.letsIn(t, c.Nodes[0], secret), !want) {
-					t.Errorf("%s with the token %q: let in is %t", d.request, name, !want)
+				if slices.Contains(strings.Fields(e.admits), name) == want && slices.Contains(e.letsIn(t, c.Nodes[0], secret), !want) {
+					t.Errorf("%s with the token %q: let in is %t", e.request, name, !want)
 				}
 			}
 		}
@@ -204,22 +204,22 @@ func TestEveryDoorLetsInOnlyThoseItShould(t *testing.T) {
 	}
 }
 
-func TestEveryRouteAndCommandIsInTheTableOfDoors(t *testing.T) {
+func TestEveryRouteAndCommandIsInTheTableOfEndpoints(t *testing.T) {
 	mux := http.NewServeMux()
 	for _, pattern := range httpapi.Routes() {
 		mux.Handle(pattern, http.NotFoundHandler())
 	}
 	untried := slices.Concat(httpapi.Routes(), redis.Commands())
-	for _, d := range doors {
-		words := strings.Fields(d.request)
+	for _, e := range endpoints {
+		words := strings.Fields(e.request)
 		tried := words[0]
-		if d.isHTTP() {
+		if e.isHTTP() {
 			_, tried = mux.Handler(httptest.NewRequest(words[0], words[1], nil))
 		}
 		untried = slices.DeleteFunc(untried, func(name string) bool { return name == tried })
 	}
 	if len(untried) > 0 {
-		t.Errorf("the table of doors does not say who may use %q", untried)
+		t.Errorf("the table of endpoints does not say who may use %q", untried)
 	}
 }
 
