@@ -3,28 +3,28 @@ package limit
 import "net"
 
 // spareConnections are accepted past the limit, so that clients who fill a
-// port do not shut out the other nodes and the probes, and are told why they are refused.
+// port cannot shut out other nodes and health checks, and so that they can be sent an error.
 const spareConnections = 512
 
 // Listen limits the connections of a listener, each of which is a [Client].
-func (l *Limiter) Listen(inner net.Listener) net.Listener {
+func (l *Limiter) Listen(inner *net.TCPListener) net.Listener {
 	return &listener{inner, l, newPool(int64(l.Connections), l.grace()), newPool(spareConnections, l.grace())}
 }
 
 type listener struct {
-	net.Listener
+	*net.TCPListener
 	limiter        *Limiter
 	regular, spare *pool
 }
 
 func (l *listener) Accept() (net.Conn, error) {
 	for {
-		raw, err := l.Listener.Accept()
+		raw, err := l.AcceptTCP()
 		if err != nil {
 			return nil, err
 		}
 		for _, port := range []*pool{l.regular, l.spare} {
-			c := &Client{Conn: raw, limiter: l.limiter, port: port, spare: port == l.spare}
+			c := &Client{Conn: raw, tcp: raw, limiter: l.limiter, port: port, Spare: port == l.spare}
 			c.End()
 			if taken, _ := port.try(c, 1); taken {
 				limitUnsent(raw)

@@ -8,12 +8,11 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
-const maxEntries = 1 << 14
-
 // A countedPublication has its entries counted before it is decoded, since an
-// empty one takes a hundred times more memory than text.
+// empty entry takes a hundred times more memory decoded than as JSON.
 type countedPublication artifact.Publication
 
 func (p *countedPublication) UnmarshalJSON(text []byte) error {
@@ -21,14 +20,14 @@ func (p *countedPublication) UnmarshalJSON(text []byte) error {
 	if err := json.Unmarshal(text, &outline); err != nil {
 		return err
 	}
-	if len(outline.Entries) > maxEntries {
-		return fmt.Errorf("a publication has at most %d entries, not %d", maxEntries, len(outline.Entries))
+	if len(outline.Entries) > storeapi.MaxEntries {
+		return fmt.Errorf("a publication has at most %d entries, not %d", storeapi.MaxEntries, len(outline.Entries))
 	}
 	return json.Unmarshal(text, (*artifact.Publication)(p))
 }
 
-// decodeExactly refuses a field that T lacks. It is for a request that would do
-// more if one were misspelt: make a token without limits, or a dry run real.
+// decodeExactly refuses unknown fields. It is for requests where a misspelt field is
+// dangerous: it would create a token without limits, or turn a dry run into a real one.
 func decodeExactly[T any](r *http.Request) (T, error) {
 	body, err := wire.Decode[exactly[T]](r)
 	return body.value, err

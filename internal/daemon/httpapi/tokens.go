@@ -17,13 +17,9 @@ func createToken(admin service.Admin, r *http.Request) (artifact.Token, error) {
 	return admin.CreateToken(r.Context(), request)
 }
 
-func listTokens(admin service.Admin, r *http.Request) ([]artifact.Token, error) {
-	return admin.Tokens(r.Context())
-}
-
-func revokeToken(admin service.Admin, r *http.Request) (written, error) {
+func revokeToken(admin service.Admin, r *http.Request) (writeResult, error) {
 	revision, err := admin.RevokeToken(r.Context(), r.PathValue("name"))
-	return written{revision}, err
+	return writeResult{revision}, err
 }
 
 func auditLog(admin service.Admin, r *http.Request) ([]artifact.AuditRecord, error) {

@@ -1,4 +1,4 @@
-// Package metrics serves a node's figures to Prometheus.
+// Package metrics serves a node's metrics to Prometheus.
 package metrics
 
 import (
@@ -17,19 +17,24 @@ const (
 	maxScrapes = 32 // at once
 )
 
-// Metrics are one node's.
+// Metrics holds the metrics of one node.
 type Metrics struct {
-	requests *requests
-	handler  http.Handler
+	seconds, redisSeconds *prometheus.HistogramVec
+	inFlight              prometheus.Gauge
+	handler               http.Handler
 }
 
 // New returns the metrics of a node.
 func New(health service.Health) *Metrics {
-	m := &Metrics{requests: newRequests()}
+	m := &Metrics{
+		seconds:      newDurations("request_duration_seconds", "The time to answer an HTTP request in full.", "route", "status"),
+		redisSeconds: newDurations("redis_command_duration_seconds", "The time to read and run a Redis command.", "command", "status"),
+		inFlight:     prometheus.NewGauge(prometheus.GaugeOpts{Name: prefix + "requests_in_flight", Help: "HTTP requests in progress, watches included."}),
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		vitals{health}, m.requests.seconds, m.requests.redisSeconds, m.requests.inFlight,
+		nodeCollector{health}, m.seconds, m.redisSeconds, m.inFlight,
 	)
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	return m
@@ -41,13 +46,13 @@ func (m *Metrics) Serve(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// vitals collects what the node counts for itself.
-type vitals struct{ health service.Health }
+// nodeCollector exports the counters that the node keeps itself.
+type nodeCollector struct{ health service.Health }
 
 // Describe declares nothing, since what is collected depends on the node's role.
-func (vitals) Describe(chan<- *prometheus.Desc) {}
+func (nodeCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (c vitals) Collect(out chan<- prometheus.Metric) {
+func (c nodeCollector) Collect(out chan<- prometheus.Metric) {
 	gauge, counter := sample(out, prometheus.GaugeValue), sample(out, prometheus.CounterValue)
 	v := c.health.Vitals()
 

@@ -1,6 +1,6 @@
 // Package redis serves objects to clients that speak Redis, in RESP2 or RESP3.
 //
-// Its answers to trouble are those that PyTorch's Inductor survives: a
+// Failures are reported in the ways that PyTorch's Inductor survives: a
 // connection stays open through an election, a read that cannot be served is a
 // miss, and a write that the cluster cannot take is answered with -LOADING.
 //
@@ -57,7 +57,7 @@ func (server *Server) Serve(ctx context.Context, listener net.Listener) {
 		sessions.Go(func() {
 			defer conn.Close()
 			client := limit.ClientOf(conn)
-			if client.Spare() {
+			if client.Spare {
 				_ = conn.SetDeadline(time.Now().Add(time.Second))
 				_, _ = io.WriteString(conn, "-ERR max number of clients reached\r\n") // clients match these words
 				return

@@ -27,7 +27,8 @@ const (
 type session struct {
 	*Server
 	ctx  context.Context
-	peer *limit.Client
+	conn net.Conn
+	peer *limit.Client // under conn, which may be TLS
 	in   reader
 	out  writer
 
@@ -37,10 +38,10 @@ type session struct {
 	busy      bool // a command has begun to arrive
 	closing   bool
 
-	secret   string
-	greeting *time.Timer // closes the connection of a client that shows no token
+	secret    string
+	authTimer *time.Timer // closes the connection of a client that shows no token
 
-	// What the token allows the present command.
+	// What the token allows the current command.
 	reader  service.ObjectReader
 	writer  service.ObjectWriter
 	refusal error // why it may not read
@@ -50,7 +51,7 @@ type session struct {
 type request struct {
 	name string // empty unless it is in the table
 	args []string
-	// value stands for the argument that is stored, which never is in args.
+	// value is the argument that is stored. It is streamed, and is not in args.
 	value service.Staged
 }
 
@@ -69,12 +70,12 @@ func (s *session) serve(conn net.Conn) {
 			s.Logger.Error("panic serving a Redis client", "panic", cause, "stack", string(debug.Stack()))
 		}
 	}()
-	s.greeting = time.AfterFunc(s.Limiter.Greeting(), func() { _ = conn.Close() })
-	defer s.greeting.Stop()
+	s.authTimer = time.AfterFunc(s.Limiter.HandshakeTimeout(), func() { _ = conn.Close() })
+	defer s.authTimer.Stop()
 	if !s.Gate.Required() {
-		s.greeting.Stop()
+		s.authTimer.Stop()
 	}
-	s.out.link = &link{Conn: conn, session: s}
+	s.conn, s.out.conn = conn, conn
 	s.in.keep = s.peer.Keep
 	for first := make([]byte, 1); ; {
 		_ = conn.SetReadDeadline(time.Time{}) // fails only where Read does
@@ -86,8 +87,8 @@ func (s *session) serve(conn net.Conn) {
 
 // answerUntilIdle answers the commands that start with the given bytes, and reports whether the session goes on.
 func (s *session) answerUntilIdle(start []byte) bool {
-	s.in.Reader = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), s.out.link), bufferSize)
-	s.out.Writer = bufio.NewWriterSize(s.out.link.Conn, bufferSize)
+	s.in.Reader = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), s), bufferSize)
+	s.out.Writer = bufio.NewWriterSize(s.conn, bufferSize)
 	defer func() {
 		_ = s.out.Flush()
 		s.in.Reader, s.out.Writer = nil, nil
@@ -146,16 +147,14 @@ func (s *session) receive(r *request) (command, error) {
 		return c, errorf("unknown command %.40q: artifactd has only the string commands of a cache", name)
 	}
 	r.name = upper
-	if s.in.left < c.least || c.most != many && s.in.left > c.most {
+	if s.in.left < c.minArgs || c.maxArgs != many && s.in.left > c.maxArgs {
 		return c, errorf("wrong number of arguments for '%s' command", strings.ToLower(name))
 	}
 	if err := s.admit(c); err != nil {
 		return c, err
 	}
 	if c.access == writes {
-		if err := s.writer.CheckLeader(); err != nil {
-			return c, notWritten(err)
-		}
+		err = notWritten(s.writer.CheckLeader())
 	}
 	for i := 1; s.in.left > 0 && err == nil; i++ {
 		if i == c.value {
@@ -175,8 +174,8 @@ func (s *session) receive(r *request) (command, error) {
 	return c, err
 }
 
-// notWritten phrases a failure of the cluster, a full disk included, as the one
-// error after which Inductor compiles for itself rather than end the job.
+// notWritten reports a failure of the cluster, a full disk included, as -LOADING. That
+// is the only error after which Inductor compiles locally instead of ending the job.
 func notWritten(err error) error {
 	if err == nil {
 		return nil
@@ -184,21 +183,16 @@ func notWritten(err error) error {
 	return replyError("LOADING " + err.Error())
 }
 
-// A link is the connection under a session's buffers.
-type link struct {
-	net.Conn
-	session *session
-}
-
-// Read sends the replies so far before it waits, so a pipeline's go out together.
-func (l *link) Read(p []byte) (int, error) {
-	if err := l.session.out.Flush(); err != nil {
+// Read fills the session's read buffer. It flushes the pending replies only now,
+// before it waits, so that the replies to a pipeline go out together.
+func (s *session) Read(p []byte) (int, error) {
+	if err := s.out.Flush(); err != nil {
 		return 0, err
 	}
-	if !l.session.busy {
-		_ = l.SetReadDeadline(time.Now().Add(keepBuffers)) // fails only where Read does
-		return l.Conn.Read(p)
+	if !s.busy {
+		_ = s.conn.SetReadDeadline(time.Now().Add(keepBuffers)) // fails only where Read does
+		return s.conn.Read(p)
 	}
-	_ = l.SetReadDeadline(time.Now().Add(l.session.Limiter.Stall))
-	return l.session.peer.Receive(l.Conn, p)
+	_ = s.conn.SetReadDeadline(time.Now().Add(s.Limiter.Stall))
+	return s.peer.Receive(s.conn, p)
 }

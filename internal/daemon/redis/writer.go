@@ -11,10 +11,10 @@ import (
 	"github.com/artifactd/artifactd/internal/format/wire"
 )
 
-// A writer writes replies. A failure sticks, and ends the session at its next read.
+// A writer writes replies. A write error is kept by the buffer, and ends the session at its next read.
 type writer struct {
 	*bufio.Writer
-	link  *link
+	conn  net.Conn // under the buffer
 	resp3 bool
 }
 
@@ -80,7 +80,7 @@ func (w *writer) stream(content io.Reader, size int64) error {
 		if err := w.Flush(); err != nil {
 			return err
 		}
-		return wire.Send(&frame{w.link, appendNumber(w.AvailableBuffer(), '$', size), size}, content, size)
+		return wire.Send(&frame{w.conn, appendNumber(w.AvailableBuffer(), '$', size), size}, content, size)
 	}
 	w.number('$', size)
 	if err := wire.Send(w.Writer, content, size); err != nil {
@@ -90,17 +90,18 @@ func (w *writer) stream(content io.Reader, size int64) error {
 	return nil
 }
 
-// A frame sends a long string past the buffer, with its head and end in the same packets.
+// A frame writes a long string directly to the connection, with its length and final CRLF in the same packets.
 type frame struct {
-	link *link
+	conn net.Conn
 	head []byte
 	left int64
 }
 
 func (f *frame) Write(p []byte) (int, error) {
 	parts := net.Buffers{f.head, p}
-	if f.head, f.left = nil, f.left-int64(len(p)); f.left == 0 {
+	f.head, f.left = nil, f.left-int64(len(p))
+	if f.left == 0 {
 		parts = append(parts, []byte("\r\n"))
 	}
-	return len(p), limit.WriteBuffers(f.link.Conn, parts)
+	return len(p), limit.WriteBuffers(f.conn, parts)
 }

@@ -12,17 +12,17 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// The checks come before a change is proposed: rules that ran in Apply could never be tightened.
+// These checks run before a change is proposed. In Apply they could never be tightened, since old log entries must replay the same.
 
 // Limits that hold for one publication, and for what several add up to.
 const (
-	MaxEdges       = 4096 // of one entry, and that a code hands down
+	MaxEdges       = 4096 // of one entry, and of those that a code's entries inherit
 	MaxFrameInputs = 1 << 14
+	MaxEntries     = 1 << 14 // of one publication
 )
 
 const (
 	maxName            = 255
-	maxEntries         = 1 << 14
 	maxPublication     = 16 << 20 // as JSON
 	maxFrameRank       = 64
 	maxFailure         = 16 << 10
@@ -35,8 +35,8 @@ func CheckPublication(p *artifact.Publication) error {
 	if p.Code.Hash.IsZero() {
 		return artifact.Refuse(artifact.Invalid, "the publication names no code")
 	}
-	if len(p.Entries) > maxEntries {
-		return artifact.Refuse(artifact.Invalid, "a publication has at most %d entries, not %d", maxEntries, len(p.Entries))
+	if len(p.Entries) > MaxEntries {
+		return artifact.Refuse(artifact.Invalid, "a publication has at most %d entries, not %d", MaxEntries, len(p.Entries))
 	}
 	if p.Name != "" {
 		if err := checkText("name", p.Name, maxName); err != nil {
@@ -131,7 +131,7 @@ func CheckClaim(c *artifact.Claim) error {
 	return checkText("worker", c.Worker, maxName)
 }
 
-// tokenName leaves out the name of a daemon's own token, which is in brackets.
+// tokenName excludes "(admin)", the name of the daemon's own token.
 var tokenName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$`)
 
 // CheckTokenRequest refuses a request that is malformed.

@@ -28,7 +28,7 @@ func NeedLarge(t *testing.T) {
 // SkipRace skips a test of memory use under the race detector.
 func SkipRace(t *testing.T) {
 	t.Helper()
-	if race {
+	if Race {
 		t.Skip("the race detector changes what a job allocates")
 	}
 }
@@ -74,7 +74,8 @@ func Run(t *testing.T, bytes uint64, job func()) {
 	})
 	job()
 	used := allocated() - before
-	if t.Logf("allocated %.1f MiB", float64(used)/MiB); used > bytes {
+	t.Logf("allocated %.1f MiB", float64(used)/MiB)
+	if used > bytes {
 		t.Errorf("that is over the cap of %.1f MiB", float64(bytes)/MiB)
 	}
 }

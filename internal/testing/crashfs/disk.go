@@ -13,9 +13,11 @@
 package crashfs
 
 import (
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -99,7 +101,7 @@ func (d *Disk) PowerOff() {
 	d.off = true
 }
 
-// PowerOn boots from what was synced and, by the odds, from some of what was not.
+// PowerOn boots from what was synced and from a random part of what was not.
 // The processes that used the disk must have ended.
 func (d *Disk) PowerOn(odds Odds, random *rand.Rand) (loss Loss, err error) {
 	err = d.reboot(func() { loss = d.model.cut(odds, random) })
@@ -111,10 +113,7 @@ func (d *Disk) Erase() error { return d.reboot(func() { d.model = newModel() }) 
 
 func (d *Disk) reboot(change func()) error {
 	d.mu.Lock()
-	var names []string
-	for name := range d.model.root.names {
-		names = append(names, name)
-	}
+	names := slices.Collect(maps.Keys(d.model.root.names))
 	change()
 	d.off = false
 	d.boot++
