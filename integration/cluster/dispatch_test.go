@@ -14,7 +14,7 @@ import (
 
 func TestEveryWayOfUsingACodeKeepsItFromEviction(t *testing.T) {
 	t.Parallel()
-	const limit = 5_500_000 // the three codes and seven objects
+	const limit = 5_500_000                                       // the three codes and seven objects
 	c := testcluster.Start(t, 1, "--max-size", fmt.Sprint(limit)) // a leader does not wait for a slow follower's reads
 	all, ctx := c.Client(), t.Context()
 	uses := map[string]func(artifact.Digest) error{
