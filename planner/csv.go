@@ -63,8 +63,13 @@ func (h header) buffers(body []byte) (Problem, error) {
 	var p Problem
 	var total tally
 	lineOf := map[string]int{}
-	add := func(line int, cells []string) error {
+	var sums columnSums
+	add := func(line int, cells []string, isLast bool) error {
+		if totals, err := h.holdsTotals(cells, sums, isLast); totals || err != nil {
+			return atLine(line, err)
+		}
 		b, err := h.buffer(cells)
+		sums.add(b)
 		if err == nil {
 			err = total.add(b)
 		}
@@ -82,18 +87,13 @@ func (h header) buffers(body []byte) (Problem, error) {
 	var lastLine int
 	err := h.eachRow(body, func(line int, cells []string) (err error) {
 		if last != nil {
-			err = add(lastLine, last)
+			err = add(lastLine, last, false)
 		}
 		last, lastLine = append(last[:0], cells...), line
 		return err
 	})
 	if err == nil && last != nil {
-		var totals bool
-		if totals, err = h.holdsTotals(last, p.Buffers); err != nil {
-			err = atLine(lastLine, err)
-		} else if !totals {
-			err = add(lastLine, last)
-		}
+		err = add(lastLine, last, true)
 	}
 	if err != nil {
 		return Problem{}, err

@@ -27,7 +27,7 @@ func (h header) number(cell string) (int64, error) {
 		} else if m := scientific.FindStringSubmatch(cell); m != nil {
 			exponent, _ := strconv.Atoi(m[3])
 			if mayBeRounded(len(m[2]), exponent) {
-				return 0, fmt.Errorf("%.40q may have been rounded by a spreadsheet; format the column as a number with all its digits", cell)
+				return 0, fmt.Errorf("%.40q may have been rounded; write the column with all its digits", cell)
 			}
 			if decimals := strings.TrimRight(m[2], "0"); len(decimals) <= exponent {
 				n, err = strconv.ParseInt(m[1]+decimals+strings.Repeat("0", exponent-len(decimals)), 10, 64)
@@ -45,9 +45,6 @@ func (h header) number(cell string) (int64, error) {
 	return n, nil
 }
 
-// mayBeRounded recognises the two forms in which a spreadsheet drops digits. Its
-// Scientific format saves 1048576 as 1.05E+06, and its General format keeps five
-// decimals of a number with twelve digits or more.
-func mayBeRounded(decimals, exponent int) bool {
-	return decimals == 2 && exponent > 2 || decimals == 5 && exponent >= 11
-}
+// mayBeRounded reports whether a number's digits stop before its units, as when 1048576 is saved
+// as 1.05E+06. Below a thousand it is taken as exact, since 1E+01 is also the shortest way to write ten.
+func mayBeRounded(decimals, exponent int) bool { return decimals < exponent && exponent >= 3 }

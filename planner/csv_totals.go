@@ -9,18 +9,23 @@ import (
 
 var totalLabel = regexp.MustCompile(`(?i)^(grand |sub-?)?totals?\b[^_./]*$`)
 
-// holdsTotals reports whether a file's last row is a spreadsheet's sum of the
-// buffers above it. A real buffer may be named "total", or be as large as all the
-// others together, so a row that could be either is an error.
-func (h header) holdsTotals(cells []string, above []Buffer) (bool, error) {
-	if len(above) == 0 {
+// columnSums are what a spreadsheet would show under the buffers so far.
+type columnSums struct {
+	lower, upper, size, largest int64
+	rows                        int
+}
+
+func (s *columnSums) add(b Buffer) {
+	s.lower, s.upper, s.size = s.lower+b.Lower, s.upper+b.Upper, s.size+b.Size
+	s.largest, s.rows = max(s.largest, b.Size), s.rows+1
+}
+
+// holdsTotals reports whether a row is a spreadsheet's sum of the buffers above it, which only the
+// last may be. A real buffer may be named "total", or be as large as all the others together,
+// so a row that could be either is an error.
+func (h header) holdsTotals(cells []string, sum columnSums, isLast bool) (bool, error) {
+	if sum.rows == 0 || !isLast && (sum.rows == 1 || !totalLabel.MatchString(cellAt(cells, slices.Index(h.names, "id")))) {
 		return false, nil
-	}
-	var sum Buffer
-	var largest int64
-	for _, b := range above {
-		sum.Lower, sum.Upper, sum.Size = sum.Lower+b.Lower, sum.Upper+b.Upper, sum.Size+b.Size
-		largest = max(largest, b.Size)
 	}
 	cell := func(name string) string { return cellAt(cells, slices.Index(h.names, name)) }
 	emptyOr := func(name string, want int64) bool {
@@ -29,15 +34,18 @@ func (h header) holdsTotals(cells []string, above []Buffer) (bool, error) {
 	}
 	size, err := h.number(cell("size"))
 	id := cell("id")
-	addsUp := err == nil && size == sum.Size && emptyOr("lower", sum.Lower) && emptyOr("upper", sum.Upper)
+	addsUp := err == nil && size == sum.size && emptyOr("lower", sum.lower) && emptyOr("upper", sum.upper)
 	labelled := totalLabel.MatchString(id)
 	noLifetime := cell("lower") == "" && cell("upper") == ""
-	// Under another label, as in another language, three sums of several rows are no coincidence.
-	otherLabel := strings.EqualFold(id, "sum") || len(above) > 2 && sum.Lower != 0
+	// Under another label, as in another language, the sums of several rows are hardly a coincidence.
+	otherLabel := strings.EqualFold(id, "sum") || sum.rows > 2
 	switch {
+	case !isLast && addsUp:
+		return false, fmt.Errorf("%.40q looks like a row of totals; delete it and any other summary rows, or rename it if it is a buffer", id)
+	case !isLast:
 	case addsUp && (labelled || id == ""), labelled && noLifetime:
 		return true, nil
-	case addsUp && otherLabel, labelled && size > largest:
+	case addsUp && otherLabel, labelled && size > sum.largest:
 		return false, fmt.Errorf("%.40q looks like a row of totals; delete it, or move it up if it is a buffer", id)
 	}
 	return false, nil
