@@ -17,6 +17,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
@@ -100,6 +101,27 @@ func TestABackupOfALiveClusterRestoresAnywhere(t *testing.T) {
 	var after artifact.Status
 	if must(t, ctl(t, &after, "cluster", "transfer", "n2", "--server", fresh.Servers())); len(after.Nodes) != 3 {
 		t.Errorf("cluster transfer printed %+v", after)
+	}
+}
+
+// A new cluster is at version 1 until its leader has raised it.
+func TestABackupRestoresIntoANodeThatHasJustStarted(t *testing.T) {
+	t.Parallel()
+	from := testcluster.Start(t, 1)
+	stored := fill(t, from.Client())
+	var backup bytes.Buffer
+	must(t, from.Client().Backup(t.Context(), &backup))
+	for range 5 {
+		to := testcluster.New(t).Add()
+		to.Start()
+		for deadline := time.Now().Add(testcluster.Patience); ; {
+			_, err := to.Client().Restore(t.Context(), bytes.NewReader(backup.Bytes()), int64(backup.Len()))
+			if !errors.Is(err, artifact.ErrUnavailable) || time.Now().After(deadline) {
+				must(t, err)
+				break
+			}
+		}
+		stored.check(t, to)
 	}
 }
 
