@@ -250,6 +250,18 @@ func TestTheReleaseIsRefusedByAnUpgradedCluster(t *testing.T) {
 	verify(t, target.Client())
 }
 
+func TestInvalidatingAFunctionOnAReleasedNodeReachesWhatWasBuiltForIt(t *testing.T) {
+	t.Parallel()
+	current, c := newCLI(t, testcluster.Binary(t, "artifactctl")), testcluster.New(t)
+	n := c.Add()
+	useReleased(t, n)
+	c.StartAll()
+	current.do(t, n, "load", "../../examples/digits/digits.onnx", "--shape", "batch=1", "--depends", "built-for:torch/f")
+	current.do(t, n, "invalidate", "torch/f")
+	_, err := current.try("run", "digits", "--run-only", "--input", "../../examples/digits/seven.npy", "--server", n.URL())
+	wantError(t, err, "exit status 3")
+}
+
 func TestAnEmbeddedStoreIsUpgradedByItsFirstWrite(t *testing.T) {
 	t.Parallel()
 	old, current, dir := newCLI(t, released(t, "artifactctl")), newCLI(t, testcluster.Binary(t, "artifactctl")), t.TempDir()

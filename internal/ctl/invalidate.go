@@ -6,6 +6,7 @@ import (
 	"regexp"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storeapi"
 )
 
 // bareEntryID matches what may be an entry's ID without "entry:". It is too long to start one by chance.
@@ -50,6 +51,7 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 			return nil, err
 		}
 	}
+	roots = storeapi.WithBuiltFor(roots) // a node of cluster version 1 does not add them
 	fallout, err := s.Store.Invalidate(ctx, artifact.Invalidation{Roots: roots, DryRun: dryRun})
 	if err != nil {
 		return nil, err

@@ -18,8 +18,10 @@ const builtFor = "built-for:"
 func WithBuiltFor(roots []artifact.Edge) []artifact.Edge {
 	all := slices.Clone(roots)
 	for _, root := range roots {
-		if name := builtFor + root.To; root.Kind == artifact.OnName {
-			all = append(all, artifact.Edge{Kind: artifact.OnName, To: strings.ToValidUTF8(name[:min(len(name), maxName)], "")})
+		name := builtFor + root.To
+		implied := artifact.Edge{Kind: artifact.OnName, To: strings.ToValidUTF8(name[:min(len(name), maxName)], "")}
+		if root.Kind == artifact.OnName && !strings.HasPrefix(root.To, builtFor) && !slices.Contains(roots, implied) {
+			all = append(all, implied)
 		}
 	}
 	return all
