@@ -90,14 +90,16 @@ class Frames:
             report.count("misses", "frame")
             return trace(False)[0]
         key = digest_of(name, code_digest(frame.origin))
+        verifying = _verify.is_sampled(self.sharing)
+        link = None if verifying else self._graphs.link  # a hit that is verified loads no graph
         with contextlib.closing(Search(cache, "torch-frame", key, name, name)) as search:
             hit = search.find(
-                lambda entries: self._pick(cache, name, frame, guards, entries),
+                lambda entries: self._pick(cache, name, frame, guards, entries, link),
                 "" if ranks.backend() else digest_of(guards),  # see Graphs.find
             )
             if hit is None:
                 report.count("misses", "frame")
-            elif not _verify.is_sampled(self.sharing):
+            elif not verifying:
                 report.count("hits", "frame", hit.artifact.seconds)
                 return hit.result
             began = time.monotonic() - self._graphs.seconds
@@ -121,7 +123,13 @@ class Frames:
             return result
 
     def _pick(
-        self, cache: Cache, name: str, frame: Frame, guards: Document, entries: list[Document]
+        self,
+        cache: Cache,
+        name: str,
+        frame: Frame,
+        guards: Document,
+        entries: list[Document],
+        link: Callable[[bytes], Any] | None,
     ) -> _Hit | None:
         report, mismatches = self.sharing.report, []
         entries = [entry for entry in entries if _may_hold(guards_of(entry), guards)]
@@ -131,7 +139,7 @@ class Frames:
                 continue
             with report.tolerating(f"loading {name}"):
                 try:
-                    return _Hit(_load(frame, artifact.payload, self._graphs.link), artifact)
+                    return _Hit(_load(frame, artifact.payload, link), artifact)
                 except _MismatchError as mismatch:
                     mismatches.append(mismatch)
         for mismatch_ in mismatches[:1]:
@@ -262,7 +270,7 @@ class _Scope(dict[str, Any]):
         return importlib.import_module(self._imports[alias])
 
 
-def _load(frame: Frame, payload: bytes, link: Callable[[bytes], Any]) -> Any:
+def _load(frame: Frame, payload: bytes, link: Callable[[bytes], Any] | None) -> Any:
     try:
         imports, witnesses, digests, resume_calls, body = _Unpickler(payload).load()
     except (ImportError, AttributeError) as error:

@@ -34,10 +34,13 @@ def make_resume(code: types.CodeType, line: int, key: tuple[Any, ...]) -> types.
     return resume
 
 
-def restore(frame: Frame, imports: dict[str, str], body: Body, link: Callable[[bytes], Any]) -> Any:
+def restore(
+    frame: Frame, imports: dict[str, str], body: Body, link: Callable[[bytes], Any] | None
+) -> Any:
     """Turn a trace whose witnesses agree into Dynamo's result, or else return the reason.
 
-    `link` unpickles an autograd entry and fetches its graphs, or returns None.
+    `link` unpickles an autograd entry and fetches its graphs, or returns None. Without it, the
+    guards are only checked, and the result is None.
     """
     if missing := [name for name in body.needs if name not in frame.globals]:
         return f"the global {missing[0]} is missing"
@@ -48,6 +51,8 @@ def restore(frame: Frame, imports: dict[str, str], body: Body, link: Callable[[b
         manager = _build_guards(frame, body)
         if not manager.check(frame.locals):
             return f"a guard fails: {manager.check_verbose(frame.locals).verbose_code_parts}"
+        if link is None:
+            return None
         values = {}
         for name, (how, value) in body.installs.items():
             if how == "graph" and (value := link(value)) is None:
