@@ -33,7 +33,7 @@ def test_relatives_of_a_program_get_eagers_results(workers, binaries, tmp_path, 
 
         # The first programs run again: half of their hits are used, and half are verified.
         runs = run(firsts) + run(relatives) + (again := run(firsts, ARTIFACT_VERIFY="0.5"))
-        # Where PyTorch goes wrong without any cache, it is no fault of ours.
+        # Where PyTorch goes wrong without the client and without any cache, it is no fault of ours.
         failed = [(program, report) for program, report in runs if report["error"]]
         uncached = run([program | {"uncached": True} for program, _ in failed]) if failed else []
 

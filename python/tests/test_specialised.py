@@ -18,7 +18,10 @@ def story(request, binaries, workers, tmp_path_factory):
     with Cluster(binaries, tmp_path_factory.mktemp("cluster")) as cluster:
         job = cluster.servers, "specialised.py", request.param
         return types.SimpleNamespace(
-            first=workers.run(*job), edited=workers.run(*job, edited=True), again=workers.run(*job)
+            mode=request.param,
+            first=workers.run(*job),
+            edited=workers.run(*job, edited=True),
+            again=workers.run(*job),
         )
 
 
@@ -35,4 +38,6 @@ def test_the_same_program_still_compiles_no_graph(story, name):
 
 
 def test_a_dynamic_graph_serves_the_size_that_its_publisher_ran_statically(story):
-    assert story.edited["size_that_another_worker_saw_first"]["published"]["graph"] == 1
+    # A worker that traces compiles its first size statically. A shared dynamic frame serves it too.
+    published = story.edited["size_that_another_worker_saw_first"]["published"]
+    assert published.get("graph", 0) == {"graphs": 1, "precompile": 0}[story.mode]

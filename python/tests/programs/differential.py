@@ -57,7 +57,8 @@ def execute(program, compile):
 
 
 for number, program in enumerate(json.loads(Path(sys.argv[1]).read_text())):
-    artifactd.torch.enable(precompile=program["precompile"], timeout=60)
+    if not program.get("uncached"):
+        artifactd.torch.enable(precompile=program["precompile"], timeout=60)
     margin = 0.05 if program["numbers"] == "autocast" else 1e-4
     with torch.compiler.config.patch(force_disable_caches=program.get("uncached", False)):
         run(lambda compile, p=program: execute(p, compile), str(number), rtol=margin, atol=margin)
