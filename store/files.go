@@ -27,7 +27,8 @@ type files struct {
 	settled  settled
 	lacking  map[artifact.Blob]struct{}
 	lacked   signal
-	retained int // backups in progress, during which no file is deleted
+	unlinked map[artifact.Digest]storeapi.ID // blobs that a full disk has left in their uploads
+	retained int                             // backups in progress, during which no file is deleted
 
 	surveying sync.Mutex
 	surveyed  int // the generation of the database for which lacking is complete
@@ -84,6 +85,9 @@ func (s *replica) settle(tx *txn) error {
 		} else if err != nil {
 			return err
 		}
+		if disk.IsFull(err) {
+			s.files.unlinked[blob.Digest] = payload.Upload
+		}
 	}
 	for _, blob := range payload.Inline {
 		// A blob that was here before may be damaged, and these bytes mend it.
@@ -123,6 +127,9 @@ func (s *replica) link(upload storeapi.ID, digest artifact.Digest) error {
 
 // tidy does the file work of changes that are now durable.
 func (s *replica) tidy(work settled) error {
+	s.files.mu.Lock()
+	maps.DeleteFunc(s.files.unlinked, func(_ artifact.Digest, upload storeapi.ID) bool { return slices.Contains(work.uploads, upload) })
+	s.files.mu.Unlock()
 	for _, upload := range work.uploads {
 		s.Abandon(upload)
 	}

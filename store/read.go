@@ -45,12 +45,25 @@ func (s *replica) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, er
 
 func (s *replica) openFile(blob artifact.Blob) (io.ReadSeekCloser, error) {
 	file, err := blobfile.Open(s.blobPath(blob.Digest), blob)
+	if errors.Is(err, os.ErrNotExist) {
+		file, err = s.openUnlinked(blob)
+	}
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, blobfile.ErrDamaged) {
 		return nil, s.setAside(blob, err, errors.Is(err, blobfile.ErrDamaged))
 	} else if err != nil {
 		return nil, err
 	}
 	return &fileReader{Reader: file, store: s, blob: blob}, nil
+}
+
+// openUnlinked opens a blob in its upload, or in the blob folder if a flush has just linked it.
+func (s *replica) openUnlinked(blob artifact.Blob) (*blobfile.Reader, error) {
+	s.files.mu.Lock() // which keeps the upload from being deleted
+	defer s.files.mu.Unlock()
+	if upload, unlinked := s.files.unlinked[blob.Digest]; unlinked {
+		return blobfile.Open(s.stagedPath(upload, blob.Digest), blob)
+	}
+	return blobfile.Open(s.blobPath(blob.Digest), blob)
 }
 
 // setAside notes that a blob's file is gone or, if move is set, moves it out of the way.

@@ -64,7 +64,7 @@ type replica struct {
 // Open opens the store in dir, and creates it if there is none.
 func Open(dir string, options Options) (storeapi.Store, error) {
 	s := &replica{staging: &staging{dir: dir, minFree: options.MinFree}, options: options, flushSoon: make(chan struct{}, 1)}
-	s.files.lacking = map[artifact.Blob]struct{}{}
+	s.files.lacking, s.files.unlinked = map[artifact.Blob]struct{}{}, map[artifact.Digest]storeapi.ID{}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	if !options.ReadOnly {
 		if err := s.makeFolders(); err != nil {
