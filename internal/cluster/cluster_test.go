@@ -1,13 +1,16 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/disk"
 	"github.com/artifactd/artifactd/internal/storeapi"
 )
@@ -27,6 +30,16 @@ func TestANodeThatHasNotJoinedCannotBeRecovered(t *testing.T) {
 	must(t, err)
 	if _, err := Recover(config.Dir); err == nil || !strings.Contains(err.Error(), "no state to recover") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// A new node has the state from a snapshot a moment before it has the snapshot's list of members.
+func TestANodeThatKnowsNoMembersCallsNoBlobLost(t *testing.T) {
+	c, err := Open(Config{Dir: t.TempDir(), ID: "n1", Replica: true, LogSize: 32 << 10, Logger: slog.New(slog.DiscardHandler)})
+	must(t, err)
+	defer c.Close()
+	if err := c.readFromPeers(artifact.BlobOf([]byte("blob"))).next(); !errors.Is(err, artifact.Unavailable) {
+		t.Errorf("got %v, want it to be unavailable", err)
 	}
 }
 

@@ -27,7 +27,11 @@ func (c *Cluster) fetch(ctx context.Context, blob artifact.Blob) error {
 }
 
 func (c *Cluster) readFromPeers(blob artifact.Blob) *peerReader {
-	source := &peerReader{cluster: c, blob: blob, peers: c.others(c.members()), index: c.store.Index()}
+	members := c.members()
+	source := &peerReader{cluster: c, blob: blob, peers: c.others(members), index: c.store.Index()}
+	if _, isMember := find(members, c.self().ID); !isMember { // so the list is outdated, and may lack those with a copy
+		source.failure = errors.New("this node has yet to learn who the members are")
+	}
 	if leader, known := c.leader(); known { // it is the one peer that has just been heard from
 		if i := slices.IndexFunc(source.peers, func(m member) bool { return m.ID == leader.ID }); i > 0 {
 			source.peers[0], source.peers[i] = source.peers[i], source.peers[0]
