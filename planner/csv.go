@@ -63,8 +63,13 @@ func (h header) buffers(body []byte) (Problem, error) {
 	var p Problem
 	var total sizeTotal
 	lineOf := map[string]int{}
-	add := func(line int, cells []string) error {
+	var sums columnSums
+	add := func(line int, cells []string, isLast bool) error {
+		if totals, err := h.holdsTotals(cells, sums, isLast); totals || err != nil {
+			return atLine(line, err)
+		}
 		b, err := h.buffer(cells)
+		sums.add(b)
 		if err == nil {
 			err = total.add(b)
 		}
@@ -82,17 +87,13 @@ func (h header) buffers(body []byte) (Problem, error) {
 	var lastLine int
 	err := h.eachRow(body, func(line int, cells []string) (err error) {
 		if last != nil {
-			err = add(lastLine, last)
+			err = add(lastLine, last, false)
 		}
 		last, lastLine = append(last[:0], cells...), line
 		return err
 	})
 	if err == nil && last != nil {
-		if totals, ambiguous := h.holdsTotals(last, p.Buffers); ambiguous != nil {
-			err = atLine(lastLine, ambiguous)
-		} else if !totals {
-			err = add(lastLine, last)
-		}
+		err = add(lastLine, last, true)
 	}
 	if err != nil {
 		return Problem{}, err

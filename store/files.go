@@ -3,7 +3,9 @@ package store
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -27,7 +29,8 @@ type files struct {
 	cleanup     cleanup
 	missing     map[artifact.Blob]struct{}
 	moreMissing broadcast
-	backups     int // in progress
+	unlinked    map[artifact.Digest]storeapi.ID // blobs that a full disk has left in their uploads
+	backups     int                             // in progress
 
 	scanning sync.Mutex
 	scanned  int // the generation of the database for which missing is complete
@@ -78,6 +81,9 @@ func (s *replica) installPayload(tx *txn) error {
 		} else if err != nil {
 			return err
 		}
+		if disk.IsFull(err) {
+			s.files.unlinked[blob.Digest] = payload.Upload
+		}
 	}
 	for _, blob := range payload.Inline {
 		// A blob that was here before may be damaged, and these bytes repair it.
@@ -118,6 +124,9 @@ func (s *replica) link(upload storeapi.ID, digest artifact.Digest) error {
 
 // cleanUp deletes the uploads and dropped files of changes that are now durable.
 func (s *replica) cleanUp(work cleanup) error {
+	s.files.mu.Lock()
+	maps.DeleteFunc(s.files.unlinked, func(_ artifact.Digest, upload storeapi.ID) bool { return slices.Contains(work.uploads, upload) })
+	s.files.mu.Unlock()
 	for _, upload := range work.uploads {
 		s.Abandon(upload)
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -110,6 +111,10 @@ func (o *Operations) Backup(ctx context.Context, w io.Writer) error {
 
 // Restore puts a backup into the cluster, which must be empty.
 func (o *Operations) Restore(ctx context.Context, backup io.Reader, limit int64) (artifact.Backup, error) {
+	// A new cluster is at version 1 for a moment. If an older member holds it there, the store decides by the backup's version.
+	if err := o.raft.RequireVersion(ctx, storeapi.Latest); errors.Is(err, artifact.Unavailable) {
+		return artifact.Backup{}, err
+	}
 	return o.dir.Store.Restore(backup, limit, func(step storeapi.RestoreStep, payload storeapi.Payload) (more bool, err error) {
 		// If the client goes, there is still cleaning up to do.
 		_, err = o.writer.Write(context.WithoutCancel(ctx), storeapi.NewID(), &raftcmd.Restore{RestoreStep: step}, payload, &more)

@@ -53,6 +53,7 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 			return nil, err
 		}
 	}
+	roots = storeapi.WithBuiltFor(roots) // a node of cluster version 1 does not add them
 	fallout, err := s.Store.Invalidate(ctx, artifact.Invalidation{Roots: roots, DryRun: dryRun})
 	if err != nil {
 		return nil, err

@@ -24,7 +24,11 @@ func (b *Replicator) Fetch(ctx context.Context, blob artifact.Blob) error {
 }
 
 func (b *Replicator) readFromPeers(blob artifact.Blob) *peerReader {
-	source := &peerReader{owner: b, blob: blob, peers: b.net.Others(b.raft.Members()), index: b.store.Index()}
+	members := b.raft.Members()
+	source := &peerReader{owner: b, blob: blob, peers: b.net.Others(members), index: b.store.Index()}
+	if _, isMember := peer.Find(members, b.net.Self().ID); !isMember { // so the list is outdated, and may lack those with a copy
+		source.failure = errors.New("this node has yet to learn who the members are")
+	}
 	if leader, known := b.raft.Leader(); known { // it is the one peer that has just been heard from
 		if i := slices.IndexFunc(source.peers, func(m peer.Member) bool { return m.ID == leader.ID }); i > 0 {
 			source.peers[0], source.peers[i] = source.peers[i], source.peers[0]
