@@ -8,8 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/bits"
 	"slices"
+
+	"github.com/google/btree"
 )
 
 // ErrInvalidPlan is wrapped by every error of the validators.
@@ -104,24 +105,27 @@ func eachNeighbour(lifetimes []Lifetime, visit func(low, high int, time int64) e
 	}
 	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.time, b.time) })
 
-	live := make(indexSet, len(lifetimes)+1)
+	live := btree.NewOrderedG[int](8)
 	for len(events) > 0 {
 		now, n := events[0].time, 0
 		for ; n < len(events) && events[n].time == now; n++ {
 			if i := events[n].buffer; lifetimes[i].Lower == now {
-				live.add(i, 1)
+				live.ReplaceOrInsert(i)
 			} else {
-				live.add(i, -1)
+				live.Delete(i)
 			}
 		}
-		count := live.countBelow(len(lifetimes))
 		for _, e := range events[:n] {
 			// A buffer that has ended makes one new pair of neighbours, and one that has begun makes two.
-			for k := live.countBelow(e.buffer); k <= live.countBelow(e.buffer+1); k++ {
-				if k == 0 || k == count {
-					continue
-				}
-				if err := visit(live.nth(k-1), live.nth(k), now); err != nil {
+			run := make([]int, 0, 3)
+			upToNeighbour := func(i int) bool {
+				run = append(run, i)
+				return i == e.buffer
+			}
+			live.DescendLessOrEqual(e.buffer-1, upToNeighbour)
+			live.AscendGreaterOrEqual(e.buffer, upToNeighbour)
+			for k := 1; k < len(run); k++ {
+				if err := visit(run[k-1], run[k], now); err != nil {
 					return err
 				}
 			}
@@ -129,31 +133,4 @@ func eachNeighbour(lifetimes []Lifetime, visit func(low, high int, time int64) e
 		events = events[n:]
 	}
 	return nil
-}
-
-// An indexSet is a set of small integers, kept as a Fenwick tree of counts.
-type indexSet []int
-
-func (s indexSet) add(i, delta int) {
-	for i++; i < len(s); i += i & -i {
-		s[i] += delta
-	}
-}
-
-func (s indexSet) countBelow(i int) (n int) {
-	for ; i > 0; i -= i & -i {
-		n += s[i]
-	}
-	return n
-}
-
-// nth returns the member that has n members below it.
-func (s indexSet) nth(n int) (i int) {
-	for step := 1 << bits.Len(uint(len(s))); step > 0; step /= 2 {
-		if i+step < len(s) && s[i+step] <= n {
-			i += step
-			n -= s[i]
-		}
-	}
-	return i
 }

@@ -2,9 +2,10 @@ package solver
 
 import (
 	"cmp"
-	"container/heap"
 	"math"
 	"slices"
+
+	"github.com/google/btree"
 )
 
 // skyline fills the arena from the bottom. It takes the lowest level stretch of
@@ -14,10 +15,13 @@ import (
 func (p *part) skyline(order []int) []int64 {
 	offsets := make([]int64, len(p.items))
 	waiting := newSpanTree(p.items, order)
-	var lowest stretchHeap
+	outline := btree.NewG(8, (*stretch).lowerThan)
 	// Each stretch is found from both of its ends.
 	starting, ending := make([]*stretch, p.sections+1), make([]*stretch, p.sections+1)
-	remove := func(s *stretch) { starting[s.lo], ending[s.hi] = nil, nil }
+	remove := func(s *stretch) {
+		starting[s.lo], ending[s.hi] = nil, nil
+		outline.Delete(s)
+	}
 	add := func(s stretch) {
 		if s.lo == s.hi {
 			return
@@ -31,14 +35,11 @@ func (p *part) skyline(order []int) []int64 {
 			s.hi = right.hi
 		}
 		starting[s.lo], ending[s.hi] = &s, &s
-		heap.Push(&lowest, &s)
+		outline.ReplaceOrInsert(&s)
 	}
 	add(stretch{hi: p.sections})
 	for left := len(order); left > 0; {
-		s := heap.Pop(&lowest).(*stretch)
-		if starting[s.lo] != s {
-			continue // it has merged into another
-		}
+		s, _ := outline.Min()
 		remove(s)
 		rank := waiting.take(s.lo, s.hi)
 		if rank == len(order) {
@@ -67,18 +68,8 @@ type stretch struct {
 	height int64
 }
 
-type stretchHeap []*stretch
-
-func (h stretchHeap) Len() int      { return len(h) }
-func (h stretchHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h stretchHeap) Less(i, j int) bool {
-	return h[i].height < h[j].height || h[i].height == h[j].height && h[i].lo < h[j].lo
-}
-func (h *stretchHeap) Push(s any) { *h = append(*h, s.(*stretch)) }
-func (h *stretchHeap) Pop() any {
-	s := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return s
+func (s *stretch) lowerThan(o *stretch) bool {
+	return s.height < o.height || s.height == o.height && s.lo < o.lo
 }
 
 // A spanTree finds the best-ranked span within a range. It is a k-d tree over the
