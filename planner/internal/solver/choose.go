@@ -72,7 +72,7 @@ func (s *search) choose(g group) choice {
 func (s *search) consider(c *choice, i int) {
 	it := &s.items[i]
 	switch {
-	case !c.valley.contains(it.span()):
+	case !c.valley.contains(it.zone):
 	case s.earliest[i] > c.height: // by its alignment, its windows or a floor in the valley
 		c.next = min(c.next, s.earliest[i])
 	case s.rest[i] == c.height && !s.outOfOrder(i):
@@ -97,7 +97,7 @@ func (s *search) outOfOrder(i int) bool {
 	}
 	other := &s.items[under]
 	loose := func(it *Item) bool { return it.Windows == nil && s.granularity%it.Align == 0 }
-	return other.span() == it.span() && loose(it) && loose(other) && other.padded-other.Size == it.padded-it.Size
+	return other.zone == it.zone && loose(it) && loose(other) && other.padded-other.Size == it.padded-it.Size
 }
 
 // priority adds to an item's score for keeping the outline simple: for each end of

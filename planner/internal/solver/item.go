@@ -15,7 +15,7 @@ type Item struct {
 	Size, Align  int64
 	Windows      []Window // if any, in rising order: it must lie within one
 
-	lo, hi int   // it is live in the sections from lo up to hi
+	zone         // the sections in which it is live
 	padded int64 // Size, rounded up to its part's granularity
 }
 

@@ -46,7 +46,7 @@ func (s *search) propagate(first, last int) (why zone, ok bool) {
 			}
 		}
 		if at+it.Size > s.capacity {
-			return it.span(), false
+			return it.zone, false
 		}
 	}
 
@@ -54,7 +54,7 @@ func (s *search) propagate(first, last int) (why zone, ok bool) {
 	for _, i := range s.waiting {
 		it := &s.items[i]
 		if end := s.rest[i] + it.padded; end <= s.earliest[i] && end <= slices.Min(s.level[it.lo:it.hi]) {
-			return s.explain(first, last, it.span(), end), false
+			return s.explain(first, last, it.zone, end), false
 		}
 	}
 	return zone{}, true
@@ -67,7 +67,7 @@ func (s *search) explain(first, last int, core zone, height int64) zone {
 	s.meter.steps += int64(last - first)
 	for i := first; i < last && s.items[i].lo < core.hi; i++ {
 		it := &s.items[i]
-		if s.offsets[i] >= 0 || !core.meets(it.span()) || why.contains(it.span()) {
+		if s.offsets[i] >= 0 || !core.meets(it.zone) || why.contains(it.zone) {
 			continue
 		}
 		s.meter.steps += int64(it.hi - it.lo)

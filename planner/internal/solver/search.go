@@ -57,8 +57,6 @@ func (z zone) meets(o zone) bool    { return z.lo < o.hi && o.lo < z.hi }
 func (z zone) contains(o zone) bool { return z.lo <= o.lo && o.hi <= z.hi }
 func (z zone) join(o zone) zone     { return zone{min(z.lo, o.lo), max(z.hi, o.hi)} }
 
-func (it *Item) span() zone { return zone{it.lo, it.hi} }
-
 // A change records what a section held before.
 type change struct {
 	section, owner   int
@@ -192,7 +190,7 @@ func (s *search) groups() (groups []group) {
 	for _, i := range s.waiting {
 		it := &s.items[i]
 		if len(groups) == 0 || it.lo >= groups[len(groups)-1].hi {
-			groups = append(groups, group{first: i, zone: it.span()})
+			groups = append(groups, group{first: i, zone: it.zone})
 		}
 		g := &groups[len(groups)-1]
 		g.last, g.hi = i+1, max(g.hi, it.hi)
@@ -222,7 +220,7 @@ func (s *search) branch(g group) (why zone, ok bool) {
 	}
 	for _, i := range c.items {
 		s.place(i, c.height)
-		if try(s.items[i].span()) {
+		if try(s.items[i].zone) {
 			return why, ok
 		}
 	}
