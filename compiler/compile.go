@@ -22,7 +22,7 @@ type job struct {
 	variant artifact.Variant
 	options Options
 	machine codegen.Machine
-	findCC  ccFinder
+	cc      cCompiler // nil until a kernel needs one
 
 	lowered   *lowered
 	graph     *fuse.Graph
@@ -55,17 +55,17 @@ var passes = []struct {
 // Narrowed then says why. If an operator fixes the size of an open axis, Compile fails,
 // unless the axis's range ends at the maximum, 2^31, which asks only for what the model allows.
 func (m *Model) Compile(ctx context.Context, v artifact.Variant, o Options) (*artifact.Build, error) {
-	return m.compile(ctx, v, o, installedCC)
+	return m.compile(ctx, v, o, nil)
 }
 
-func (m *Model) compile(ctx context.Context, v artifact.Variant, o Options, findCC ccFinder) (*artifact.Build, error) {
+func (m *Model) compile(ctx context.Context, v artifact.Variant, o Options, compiler cCompiler) (*artifact.Build, error) {
 	if o.OptLevel < 0 || o.OptLevel > DefaultOptLevel {
 		return nil, fmt.Errorf("there is no optimisation level %d; the levels are 0 to %d", o.OptLevel, DefaultOptLevel)
 	}
 	if v.Target.Arch == "" {
 		v.Target = artifact.Host()
 	}
-	j := &job{model: m, variant: v, options: o, machine: codegen.Best(v.Target), findCC: findCC}
+	j := &job{model: m, variant: v, options: o, machine: codegen.Best(v.Target), cc: compiler}
 	var checked []ir.Value
 	for _, pass := range passes {
 		err := ctx.Err()

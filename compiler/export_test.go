@@ -6,13 +6,13 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler/internal/cc"
+	"github.com/artifactd/artifactd/compiler/internal/codegen"
 )
 
 // Emit is Compile without a C compiler: each library holds the flags and the source that one would get.
 func (m *Model) Emit(ctx context.Context, v artifact.Variant, o Options) (*artifact.Build, error) {
-	return m.compile(ctx, v, o, func(_ context.Context, _ Options, target artifact.Target, flags []string) (cCompiler, error) {
-		return recordingCC(append(cc.Flags(target, flags), cc.Libraries)), nil
-	})
+	machine := codegen.Best(v.Target)
+	return m.compile(ctx, v, o, recordingCC(append(cc.Flags(machine.On(v.Target), machine.Flags), cc.Libraries)))
 }
 
 type recordingCC []string

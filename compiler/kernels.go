@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler/internal/cc"
 	"github.com/artifactd/artifactd/compiler/internal/codegen"
 	"github.com/artifactd/artifactd/compiler/internal/fuse"
@@ -92,19 +91,14 @@ type cCompiler interface {
 	Build(ctx context.Context, files []string) ([]byte, error)
 }
 
-// A ccFinder returns the C compiler for a target, with the flags of a family of CPUs.
-type ccFinder func(ctx context.Context, o Options, target artifact.Target, flags []string) (cCompiler, error)
-
-func installedCC(ctx context.Context, o Options, target artifact.Target, flags []string) (cCompiler, error) {
-	return cc.Find(ctx, o.CC, o.CacheDir, target, flags)
-}
-
-func (j *job) buildKernels(ctx context.Context) error {
+func (j *job) buildKernels(ctx context.Context) (err error) {
 	units := j.usedUnits()
 	if len(units) == 0 {
 		return nil
 	}
-	compiler, err := j.findCC(ctx, j.options, j.machine.On(j.variant.Target), j.machine.Flags)
+	if j.cc == nil {
+		j.cc, err = cc.Find(ctx, j.options.CC, j.options.CacheDir, j.machine.On(j.variant.Target), j.machine.Flags)
+	}
 	if err != nil {
 		return err
 	}
@@ -115,7 +109,7 @@ func (j *job) buildKernels(ctx context.Context) error {
 	for _, u := range units {
 		group.Go(func() (err error) {
 			u.compiled, err = u.spec.Kernel(ctx, u.args, func() (*kernel.Compiled, error) {
-				library, err := compiler.Build(ctx, u.source.Files)
+				library, err := j.cc.Build(ctx, u.source.Files)
 				return &kernel.Compiled{Library: library, Symbol: codegen.Symbol, Tiles: u.source.Tiles}, err
 			})
 			mu.Lock()

@@ -147,7 +147,7 @@ func (e Expr) DivExact(o Expr) (q Expr, ok bool) {
 	if len(divisor) == 0 {
 		return Expr{}, false
 	}
-	// Long division. SetOptions sort by degree, so each step removes the leading one.
+	// Long division. Terms sort by degree, so each step removes the leading one.
 	lead := divisor[0]
 	for rest := e; !rest.IsZero(); {
 		t := rest.withConstant()[0]

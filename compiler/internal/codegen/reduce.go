@@ -6,6 +6,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/index"
+	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -18,13 +19,7 @@ const columnWidth = 64
 // Extent returns how many elements a reduction merges into each result.
 func Extent(n *kernel.Node) dim.Expr { return dim.Product(reducedShape(n)...) }
 
-func reducedShape(n *kernel.Node) []dim.Expr {
-	shape := make([]dim.Expr, len(n.Axes))
-	for i, axis := range n.Axes {
-		shape[i] = n.Args[0].Shape[axis]
-	}
-	return shape
-}
+func reducedShape(n *kernel.Node) []dim.Expr { return ir.Pick(n.Args[0].Shape, n.Axes) }
 
 // Trailing reports whether the elements that a reduction merges are adjacent.
 func Trailing(n *kernel.Node) bool { return dim.Product(n.Shape[n.Axes[0]:]...).Is(1) }

@@ -143,8 +143,5 @@ func floatFunction(op kernel.Op, t artifact.DType, args []string) string {
 	default:
 		name = "__builtin_" + name + "f"
 	}
-	if len(args) == 2 {
-		return name + "(" + args[0] + ", " + args[1] + ")"
-	}
-	return name + "(" + args[0] + ")"
+	return name + "(" + strings.Join(args, ", ") + ")"
 }

@@ -1,6 +1,7 @@
 package fuse
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -47,7 +48,12 @@ func Steps(g *Graph) ([]Step, error) {
 	specs := map[artifact.Digest]*kernel.Spec{}
 	cut := func(n ir.Value) Step {
 		step, root := extract(n, isStored, g.Labels)
-		step.Spec = internSpec(root, specs)
+		spec, err := kernel.NewSpec(root)
+		if err != nil {
+			ir.Fail("%w", err)
+		}
+		step.Spec = cmp.Or(specs[spec.Key()], spec) // an earlier one, if that is equal
+		specs[spec.Key()] = step.Spec
 		return step
 	}
 	steps := make([]Step, len(results))
@@ -63,18 +69,6 @@ func Steps(g *Graph) ([]Step, error) {
 		}
 	}
 	return slices.DeleteFunc(steps, func(s Step) bool { return !isStored[s.Result] }), nil
-}
-
-// internSpec returns the spec of a graph, which is an earlier one if that is equal.
-func internSpec(root ir.Value, specs map[artifact.Digest]*kernel.Spec) *kernel.Spec {
-	spec, err := kernel.NewSpec(root)
-	if err != nil {
-		ir.Fail("%w", err)
-	}
-	if specs[spec.Key()] == nil {
-		specs[spec.Key()] = spec
-	}
-	return specs[spec.Key()]
 }
 
 // extract copies the nodes of one kernel into a graph that stands alone, with

@@ -16,7 +16,7 @@ func (b *Builder) Reduce(combine kernel.Op, x Value, axes ...int) Value {
 	}
 	if order := b.storedOrder(x); order != nil {
 		return b.inOrder(order, []Value{x}, func(moved []Value, place []int) Value {
-			return b.Reduce(combine, moved[0], permute(place, axes)...)
+			return b.Reduce(combine, moved[0], Pick(place, axes)...)
 		})
 	}
 	slices.Sort(axes)
@@ -67,7 +67,7 @@ func (b *Builder) TopK(combine kernel.Op, x Value, axis int, k dim.Expr) Value {
 func (b *Builder) Pad(x, fill Value, before, after []dim.Expr) Value {
 	if order := b.storedOrder(x); order != nil {
 		return b.inOrder(order, []Value{x}, func(moved []Value, _ []int) Value {
-			return b.Pad(moved[0], fill, permute(before, order), permute(after, order))
+			return b.Pad(moved[0], fill, Pick(before, order), Pick(after, order))
 		})
 	}
 	// An amount that is 0 in the example is guarded as >= 0, since other sizes more often pad than cut.
@@ -134,7 +134,7 @@ func (b *Builder) Concat(axis int, parts ...Value) Value {
 	// An axis of size 1 has no place in memory, so stacking keeps the order given.
 	if order := b.storedOrder(kept...); order != nil && !first.Shape[axis].Is(1) {
 		return b.inOrder(order, kept, func(moved []Value, place []int) Value {
-			return join(moved, place[axis], permute(shape, order))
+			return join(moved, place[axis], Pick(shape, order))
 		})
 	}
 	return join(kept, axis, shape)

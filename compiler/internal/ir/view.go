@@ -141,7 +141,7 @@ func (b *Builder) Transpose(x Value, order ...int) Value {
 	if !slices.Equal(slices.Sorted(slices.Values(order)), Axes(0, len(x.Shape))) {
 		Fail("%v is not an order of %d axes", order, len(x.Shape))
 	}
-	return b.View(x, nil, permute(Walks(x), order))
+	return b.View(x, nil, Pick(Walks(x), order))
 }
 
 // MoveAxis transposes x so that one axis comes to another place.
@@ -269,10 +269,11 @@ func (b *Builder) inOrder(order []int, operands []Value, build func(operands []V
 	return b.Transpose(build(moved, place), place...)
 }
 
-func permute[T any](list []T, order []int) []T {
-	permuted := make([]T, len(order))
-	for i, from := range order {
-		permuted[i] = list[from]
+// Pick returns the elements of list at the given indexes, in their order.
+func Pick[T any](list []T, indexes []int) []T {
+	picked := make([]T, len(indexes))
+	for i, from := range indexes {
+		picked[i] = list[from]
 	}
-	return permuted
+	return picked
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/fuse"
 	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
@@ -74,10 +73,7 @@ func Place(ctx context.Context, env *ir.Env, steps []Step, outputs []ir.Value, l
 		return nil, err
 	}
 	order, stacking := planner.Stack(problem, solution.Offsets)
-	stacked := make([]int, len(order))
-	for i, buffer := range order {
-		stacked[i] = roots[buffer]
-	}
+	stacked := ir.Pick(roots, order)
 	l = b.tasks(stacked)
 	for i, root := range stacked {
 		l.Plan = append(l.Plan, artifact.Buffer{Name: b.graph.Tensors[root].Name, Size: b.values[root].Bytes(), Below: stacking[i]})
@@ -184,7 +180,9 @@ func (b *builder) operand(t int, places map[int]artifact.Operand) artifact.Opera
 	case tied:
 		operand = b.operand(tie.Parent, places)
 		if op := b.graph.Ops[tie.Op]; op.Kind == planner.Cat {
-			operand.Offset = operand.Offset.Add(b.bytes(op.Inputs[:tie.Piece]))
+			for _, earlier := range op.Inputs[:tie.Piece] {
+				operand.Offset = operand.Offset.Add(b.values[earlier].Bytes())
+			}
 		}
 	case b.graph.Tensors[t].Input:
 		operand = artifact.Operand{Space: artifact.InputSpace, Index: b.values[t].Index}
@@ -194,13 +192,6 @@ func (b *builder) operand(t int, places map[int]artifact.Operand) artifact.Opera
 	operand.Size = b.values[t].Bytes()
 	places[t] = operand
 	return operand
-}
-
-func (b *builder) bytes(tensors []int) (total dim.Expr) {
-	for _, t := range tensors {
-		total = total.Add(b.values[t].Bytes())
-	}
-	return total
 }
 
 // uses restates tasks for the planner.

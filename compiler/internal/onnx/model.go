@@ -83,8 +83,8 @@ func Parse(data []byte, load Loader) (*Model, error) {
 		case modelGraph:
 			m.Graph = p.graph(f.bytes)
 		case modelOpsetImport:
-			if domain, version := p.opset(f.bytes); isDefault(domain) {
-				m.Opset = version
+			if isDefault(string(p.last(f.bytes, opsetDomain).bytes)) {
+				m.Opset = int64(p.last(f.bytes, opsetVersion).value)
 			}
 		case modelFunctions:
 			m.Functions = append(m.Functions, p.function(f.bytes))
@@ -99,18 +99,6 @@ func Parse(data []byte, load Loader) (*Model, error) {
 		return nil, errors.New("the model has no outputs")
 	}
 	return m, nil
-}
-
-func (p *parser) opset(data []byte) (domain string, version int64) {
-	p.fields(data, func(f field) {
-		switch f.number {
-		case opsetDomain:
-			domain = string(f.bytes)
-		case opsetVersion:
-			version = int64(f.value)
-		}
-	})
-	return domain, version
 }
 
 func isDefault(domain string) bool { return domain == "" || domain == "ai.onnx" }
@@ -248,17 +236,14 @@ func (p *parser) attribute(data []byte) *Attribute {
 }
 
 func (p *parser) param(data []byte) artifact.Param {
-	var param artifact.Param
-	var elementType uint64
 	p.item()
-	p.within(data, []int{valueInfoName}, func(f field) { param.Name = string(f.bytes) })
-	p.within(data, []int{valueInfoType, typeTensorType, tensorTypeElemType}, func(f field) { elementType = f.value })
+	param := artifact.Param{Name: string(p.last(data, valueInfoName).bytes)}
+	elementType := p.last(data, valueInfoType, typeTensorType, tensorTypeElemType).value
 	p.within(data, []int{valueInfoType, typeTensorType, tensorTypeShape}, func(shape field) {
 		param.Axes = []artifact.Axis{}
 		p.within(shape.bytes, []int{shapeDim}, func(d field) {
-			axis := artifact.Axis{Size: -1}
+			axis := artifact.Axis{Size: -1, Name: string(p.last(d.bytes, dimensionParam).bytes)}
 			p.within(d.bytes, []int{dimensionValue}, func(f field) { axis.Size = max(int64(f.value), -1) })
-			p.within(d.bytes, []int{dimensionParam}, func(f field) { axis.Name = string(f.bytes) })
 			if axis.Name == "?" { // says only that the size is unknown
 				axis.Name = ""
 			}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -48,14 +49,7 @@ func DType(code int64) (artifact.DType, error) {
 }
 
 // DTypeCode is the inverse of [DType].
-func DTypeCode(dtype artifact.DType) int64 {
-	for code, t := range dtypes {
-		if t == dtype {
-			return int64(code)
-		}
-	}
-	return 0
-}
+func DTypeCode(dtype artifact.DType) int64 { return int64(slices.Index(dtypes[:], dtype)) }
 
 // ParseTensor reads a TensorProto that holds its own data.
 func ParseTensor(data []byte) (*Tensor, error) {

@@ -115,6 +115,12 @@ func (p *parser) within(data []byte, path []int, visit func(field)) {
 	})
 }
 
+// last returns the last field at a path, which is the one that counts, or the zero field.
+func (p *parser) last(data []byte, path ...int) (last field) {
+	p.within(data, path, func(f field) { last = f })
+	return last
+}
+
 // varints visits a repeated field, packed or not.
 func (p *parser) varints(f field, visit func(uint64)) {
 	if f.kind != protowire.BytesType {
