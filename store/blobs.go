@@ -72,27 +72,20 @@ type payloadBlob struct {
 	inline bool
 }
 
-func (tx *txn) fromPayload(digest artifact.Digest) (payloadBlob, bool) {
-	if tx.payloadBlobs == nil {
-		tx.payloadBlobs = map[artifact.Digest]payloadBlob{}
-		for _, blob := range tx.change.Payload.Files {
-			tx.payloadBlobs[blob.Digest] = payloadBlob{size: blob.Size}
-		}
-		for _, blob := range tx.change.Payload.Inline {
-			tx.payloadBlobs[blob.Digest] = payloadBlob{size: blob.Size, stored: blob.Stored, inline: true}
-		}
-	}
-	b, found := tx.payloadBlobs[digest]
-	return b, found
-}
-
 // retain adds a reference to each blob, taking new ones from the payload.
 func (tx *txn) retain(blobs ...artifact.Blob) error {
+	payload := map[artifact.Digest]payloadBlob{}
+	for _, blob := range tx.change.Payload.Files {
+		payload[blob.Digest] = payloadBlob{size: blob.Size}
+	}
+	for _, blob := range tx.change.Payload.Inline {
+		payload[blob.Digest] = payloadBlob{size: blob.Size, stored: blob.Stored, inline: true}
+	}
 	var missing []artifact.Blob
 	for _, blob := range blobs {
 		record, found := tx.blob(blob.Digest)
 		if !found {
-			b, included := tx.fromPayload(blob.Digest)
+			b, included := payload[blob.Digest]
 			if !included {
 				missing = append(missing, blob)
 				continue

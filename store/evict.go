@@ -22,7 +22,10 @@ const entryKind, objectKind, codeKind = "e", "o", "c"
 
 func entryItem(id artifact.Digest) storeapi.Item { return storeapi.Item(entryKind + id.String()) }
 
-// itemAt parses a key that is a number and then an item.
+// itemRowKey is an item's key in a table that orders items by a number.
+func itemRowKey(n int64, item storeapi.Item) []byte { return append(ordered(n), item...) }
+
+// itemAt parses what itemRowKey returns.
 func itemAt(key []byte) storeapi.Item { return storeapi.Item(key[8:]) }
 
 func itemKey(i storeapi.Item) (key storeapi.ObjectKey) {
@@ -39,14 +42,19 @@ func itemDigest(i storeapi.Item) artifact.Digest {
 func writeStamp(revision int64) int64 { return 2 * revision }
 func readStamp(revision int64) int64  { return 2*revision + 1 }
 
-// setRecency moves an item from one stamp to another, which it returns. With stamp 0 it has no row, and is never evicted.
-func (tx *txn) setRecency(item storeapi.Item, from, to int64) int64 {
+// moveItem changes the number under which a table lists an item. Under 0 it has no row.
+func (tx *txn) moveItem(table kv.Table, item storeapi.Item, from, to int64) {
 	if from != 0 {
-		tx.kv.Delete(recencyTable, append(ordered(from), item...))
+		tx.kv.Delete(table, itemRowKey(from, item))
 	}
 	if to != 0 {
-		tx.kv.Put(recencyTable, append(ordered(to), item...), nil)
+		tx.kv.Put(table, itemRowKey(to, item), nil)
 	}
+}
+
+// setRecency moves an item from one stamp to another, which it returns. With stamp 0 it is never evicted.
+func (tx *txn) setRecency(item storeapi.Item, from, to int64) int64 {
+	tx.moveItem(recencyTable, item, from, to)
 	return to
 }
 

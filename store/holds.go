@@ -14,7 +14,7 @@ const (
 )
 
 func holdKey(key storeapi.ObjectKey, o objectRecord) []byte {
-	return append(ordered(o.HeldUntil), storeapi.ObjectItem(key)...)
+	return itemRowKey(o.HeldUntil, storeapi.ObjectItem(key))
 }
 
 func (v *view) heldBytes() int64 { return v.number(heldBytesTable, []byte(heldBytesTable)) }

@@ -54,10 +54,11 @@ func (tx *txn) PutObject(key storeapi.ObjectKey, blob artifact.Blob) error {
 	if err := tx.retain(blob); err != nil {
 		return err
 	}
+	item := storeapi.ObjectItem(key)
 	old, found := tx.object(key)
 	if found {
 		tx.release(freeNow, old.Blob)
-		tx.dropDeadline(key, old)
+		tx.moveItem(deadlinesTable, item, old.Expires, 0)
 	} else {
 		tx.head.usage.Objects++
 		tx.head.usage.Bytes += keyCost(key)
@@ -67,7 +68,7 @@ func (tx *txn) PutObject(key storeapi.ObjectKey, blob artifact.Blob) error {
 		written.HeldUntil = old.HeldUntil
 	} else {
 		tx.dropHold(key, old)
-		written.lastUsed = tx.setRecency(storeapi.ObjectItem(key), old.lastUsed, writeStamp(revision))
+		written.lastUsed = tx.setRecency(item, old.lastUsed, writeStamp(revision))
 	}
 	tx.writeObject(key, written)
 	tx.emitObject(artifact.EventPut, key)
@@ -100,8 +101,9 @@ func (tx *txn) DeleteObjects(keys []storeapi.ObjectKey) (deleted int, err error)
 func (tx *txn) dropObject(key storeapi.ObjectKey, why artifact.EventKind) {
 	o, _ := tx.object(key)
 	tx.kv.Delete(objectsTable, []byte(key.String()))
-	tx.setRecency(storeapi.ObjectItem(key), o.lastUsed, 0)
-	tx.dropDeadline(key, o)
+	item := storeapi.ObjectItem(key)
+	tx.setRecency(item, o.lastUsed, 0)
+	tx.moveItem(deadlinesTable, item, o.Expires, 0)
 	tx.dropHold(key, o)
 	tx.release(freeNow, o.Blob)
 	tx.head.usage.Objects--

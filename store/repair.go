@@ -81,7 +81,7 @@ func (s *replica) RewriteDeleted() (rewritten bool, err error) {
 	return rewritten || recreated, s.failIfDamaged(err)
 }
 
-// rescan makes [replica.Lacking] look for every record's file once more.
+// rescan makes [replica.MissingBlobs] look for every record's file once more.
 func (s *replica) rescan() {
 	s.files.scanning.Lock()
 	defer s.files.scanning.Unlock()

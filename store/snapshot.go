@@ -165,15 +165,11 @@ func (s *replica) LoadSnapshot(r io.Reader) error {
 		}
 		return err
 	}
-	s.wakeAll()
-	return s.Flush()
-}
-
-// wakeAll wakes everyone who waits on the state, after a snapshot has replaced it.
-func (s *replica) wakeAll() {
+	// Wake everyone who waits on the state that has been replaced.
 	s.files.moreMissing.wake()
 	s.advanced.wake()
 	for feed := range s.feeds {
 		s.feeds[feed].wake()
 	}
+	return s.Flush()
 }

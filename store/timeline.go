@@ -80,12 +80,9 @@ func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, erro
 	if err != nil {
 		return nil, err
 	}
-	if !v.hasCode(code) {
+	state, absent := v.stateWithoutEntries(code)
+	if absent != nil {
 		return &artifact.State{History: cursor.History, Revision: cursor.Revision, Invalidated: v.invalidatedAt(onCode(code))}, nil
-	}
-	state, err := v.stateWithoutEntries(code)
-	if err != nil {
-		return nil, err
 	}
 	for key, row := range v.kv.Scan(entriesTable, code[:], nil) {
 		r := decode[artifact.Record](row)

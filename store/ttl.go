@@ -60,21 +60,8 @@ func (tx *txn) SetTTL(key storeapi.ObjectKey, life storeapi.TTL) (bool, error) {
 
 func (tx *txn) setDeadline(key storeapi.ObjectKey, deadline int64) {
 	if o, _ := tx.object(key); o.Expires != deadline {
-		tx.dropDeadline(key, o)
+		tx.moveItem(deadlinesTable, storeapi.ObjectItem(key), o.Expires, deadline)
 		o.Expires = deadline
-		if deadline != 0 {
-			tx.kv.Put(deadlinesTable, deadlineKey(key, o), nil)
-		}
 		tx.writeObject(key, o)
 	}
-}
-
-func (tx *txn) dropDeadline(key storeapi.ObjectKey, o objectRecord) {
-	if o.Expires != 0 {
-		tx.kv.Delete(deadlinesTable, deadlineKey(key, o))
-	}
-}
-
-func deadlineKey(key storeapi.ObjectKey, o objectRecord) []byte {
-	return append(ordered(o.Expires), storeapi.ObjectItem(key)...)
 }

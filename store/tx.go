@@ -107,10 +107,9 @@ func (v *view) checkNotRestoring() error {
 // A txn implements [storeapi.Tx].
 type txn struct {
 	view
-	change       storeapi.Change
-	payloadBlobs map[artifact.Digest]payloadBlob // built on first use
-	dropped      []artifact.Digest               // files that lost their record
-	emitted      [len(feeds)]uint32              // events so far, by feed
+	change  storeapi.Change
+	dropped []artifact.Digest  // files that lost their record
+	emitted [len(feeds)]uint32 // events so far, by feed
 
 	firstSerial int64 // serials above it were given out by this change
 }

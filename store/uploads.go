@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -81,10 +82,7 @@ func (u *staging) CheckSpace(size int64) error {
 		if u.unflushed != nil {
 			free -= u.unflushed()
 		}
-		reserve := u.minFree
-		if reserve == 0 {
-			reserve = min(total/20, 1<<30)
-		}
+		reserve := cmp.Or(u.minFree, min(total/20, 1<<30))
 		u.measured, u.spare = time.Now(), free-reserve
 	}
 	if size > u.spare {
@@ -120,9 +118,7 @@ func (u *staging) receive(dir string, want artifact.Digest, r io.Reader) (temp s
 	if err == nil && !want.IsZero() && blob.Digest != want {
 		err = artifact.Refuse(artifact.Invalid, "the bytes given for blob %s have the digest %s", want.Short(), blob.Digest.Short())
 	}
-	if closeErr := file.Close(); err == nil {
-		err = closeErr
-	}
+	err = cmp.Or(err, file.Close())
 	if err != nil {
 		_ = os.Remove(file.Name())
 	}
