@@ -20,9 +20,12 @@ import (
 
 const parallelDownloads = 8
 
-// executable returns the resource that loads an entry.
-func (d *Dispatcher) executable(entry *artifact.Entry) *resource[Executable] {
-	return newResource(func(ctx context.Context) (Executable, error) { return d.load(ctx, entry, nil) })
+// executable returns the resource that loads an entry. built may hold its blobs, or be nil.
+func (d *Dispatcher) executable(entry *artifact.Entry, built map[artifact.Digest][]byte) *resource[Executable] {
+	return newResource(func(ctx context.Context) (Executable, error) {
+		defer func() { built = nil }() // from here on the blobs are mapped from the cache
+		return d.load(ctx, entry, built)
+	})
 }
 
 // load makes an entry ready to run. Blobs that the cache lacks come from built

@@ -168,11 +168,7 @@ func (c *call) loadBuild(ctx context.Context, build *artifact.Build) (*program, 
 	if failures, err := guards.Explain(&guard.Frame{Inputs: c.inputs}); len(failures) > 0 || err != nil {
 		return nil, errors.Join(fmt.Errorf("the compiler gave an entry that refuses its own inputs: %v", failures), err)
 	}
-	built := build.Blobs
-	p.resource = newResource(func(ctx context.Context) (Executable, error) {
-		defer func() { built = nil }() // from here on the blobs are mapped from the cache
-		return c.d.load(ctx, &p.entry, built)
-	})
+	p.resource = c.d.executable(&p.entry, build.Blobs)
 	if _, err := p.acquire(ctx); err != nil {
 		return nil, fmt.Errorf("load the compiled entry: %w", err)
 	}

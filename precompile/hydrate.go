@@ -113,7 +113,7 @@ func (f *Function) admit(programs ...*program) {
 			continue
 		}
 		if p.resource == nil {
-			p.resource = f.d.executable(&p.entry)
+			p.resource = f.d.executable(&p.entry, nil)
 		}
 		guards, err := parseEntry(&p.entry, f.hash)
 		if err != nil {

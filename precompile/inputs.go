@@ -2,6 +2,7 @@ package precompile
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
 )
@@ -43,13 +44,9 @@ func mismatch(param artifact.Param, t artifact.Tensor) string {
 	if t.DType != param.DType {
 		return "dtype"
 	}
-	if param.Axes != nil && len(param.Axes) != len(t.Shape) {
+	fits := func(axis artifact.Axis, size int64) bool { return axis.Size < 0 || axis.Size == size }
+	if param.Axes != nil && !slices.EqualFunc(param.Axes, t.Shape, fits) {
 		return "shape"
-	}
-	for a, axis := range param.Axes {
-		if axis.Size >= 0 && axis.Size != t.Shape[a] {
-			return "shape"
-		}
 	}
 	return ""
 }
