@@ -10,7 +10,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/x448/float16"
+
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/kernel"
 )
 
 const (
@@ -129,36 +132,22 @@ func text(t artifact.Tensor, i, digits int) Value {
 		return Value(strconv.FormatFloat(number(t, i), 'g', digits, 64))
 	case artifact.Float16, artifact.BFloat16, artifact.Float32:
 		return Value(strconv.FormatFloat(number(t, i), 'g', digits, 32))
-	case artifact.Int8, artifact.Int16, artifact.Int32, artifact.Int64:
-		unused := 64 - 8*t.DType.Size()
-		return Value(strconv.FormatInt(int64(bits(t, i))<<unused>>unused, 10))
+	case artifact.Uint64:
+		return Value(strconv.FormatUint(artifact.Values[uint64](t)[i], 10))
 	}
-	return Value(strconv.FormatUint(bits(t, i), 10))
+	element := artifact.Tensor{DType: t.DType, Data: t.Data[i*t.DType.Size():]}
+	return Value(strconv.FormatInt(kernel.Ints(element)[0], 10))
 }
 
-func bits(t artifact.Tensor, i int) (b uint64) {
-	size := t.DType.Size()
-	for _, part := range slices.Backward(t.Data[i*size : (i+1)*size]) {
-		b = b<<8 | uint64(part)
-	}
-	return b
-}
-
-// number returns element i of a float tensor.
+// number returns element i of a float tensor. Unlike [kernel.Floats], it does not allocate.
 func number(t artifact.Tensor, i int) float64 {
-	b := bits(t, i)
 	switch t.DType {
 	case artifact.Float64:
-		return math.Float64frombits(b)
+		return artifact.Values[float64](t)[i]
 	case artifact.Float32:
-		return float64(math.Float32frombits(uint32(b)))
+		return float64(artifact.Values[float32](t)[i])
 	case artifact.BFloat16:
-		return float64(math.Float32frombits(uint32(b) << 16))
+		return float64(math.Float32frombits(uint32(artifact.Values[uint16](t)[i]) << 16))
 	}
-	// Moved into a float32, a half differs only by the bias of its exponent.
-	wide := uint32(b&0x8000)<<16 | uint32(b&0x7fff)<<13
-	if b&0x7c00 == 0x7c00 {
-		wide |= 0x7f800000
-	}
-	return float64(math.Float32frombits(wide)) * 0x1p112
+	return float64(float16.Frombits(artifact.Values[uint16](t)[i]).Float32())
 }

@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -73,11 +72,16 @@ func Encode(header any, tensors []artifact.Tensor) (parts net.Buffers, size int6
 // from allocate. It allocates nothing unless the sizes add up. A line past its
 // limits, or tensors for which the process has no room, give an error that matches [artifact.TooLarge].
 func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte) ([]artifact.Tensor, error) {
-	r := bufio.NewReader(body)
-	line, err := readLine(r)
-	if err != nil {
-		return nil, err
+	limited := &io.LimitedReader{R: body, N: maxLineBytes + 1}
+	r := bufio.NewReader(limited)
+	line, err := r.ReadBytes('\n')
+	if len(line) > maxLineBytes {
+		return nil, artifact.Refuse(artifact.TooLarge, "the first line is longer than %d bytes", maxLineBytes)
 	}
+	if err != nil {
+		return nil, fmt.Errorf("read the first line: %w", err)
+	}
+	limited.N = size // the limit was only for the line
 	if bytes.Count(line, []byte(",")) >= maxValues {
 		return nil, artifact.Refuse(artifact.TooLarge, "the first line has over %d values", maxValues)
 	}
@@ -117,20 +121,4 @@ func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte)
 		}
 	}
 	return tensors, nil
-}
-
-func readLine(r *bufio.Reader) ([]byte, error) {
-	var line bytes.Buffer
-	for {
-		part, err := r.ReadSlice('\n')
-		line.Write(part)
-		switch {
-		case line.Len() > maxLineBytes:
-			return nil, artifact.Refuse(artifact.TooLarge, "the first line is longer than %d bytes", maxLineBytes)
-		case err == nil:
-			return line.Bytes(), nil
-		case !errors.Is(err, bufio.ErrBufferFull):
-			return nil, fmt.Errorf("read the first line: %w", err)
-		}
-	}
 }

@@ -3,6 +3,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,7 +26,7 @@ type Handler func(http.ResponseWriter, *http.Request) error
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := h(w, r); err != nil {
 		refusal := Refusal(err)
-		write(w, status(refusal.Reason), refusal)
+		write(w, cmp.Or(statuses[refusal.Reason], http.StatusInternalServerError), refusal)
 	}
 }
 
@@ -45,30 +46,22 @@ func Refusal(err error) *artifact.Refusal {
 	return &refusal
 }
 
-func status(reason artifact.Reason) int {
-	switch reason {
-	case artifact.NotFound:
-		return http.StatusNotFound
-	case artifact.Invalid:
-		return http.StatusBadRequest
-	case artifact.Conflict, artifact.MissingBlobs, artifact.Stale:
-		return http.StatusConflict
-	case artifact.TooLarge:
-		return http.StatusRequestEntityTooLarge
-	case artifact.NoSpace:
-		return http.StatusInsufficientStorage
-	case artifact.Unauthorized:
-		return http.StatusUnauthorized
-	case artifact.RemoteOff, artifact.Forbidden:
-		return http.StatusForbidden
-	case artifact.Overloaded:
-		return http.StatusTooManyRequests
-	case artifact.Miss, artifact.RunFailed:
-		return http.StatusUnprocessableEntity
-	case artifact.Unavailable:
-		return http.StatusServiceUnavailable
-	}
-	return http.StatusInternalServerError
+// statuses gives the HTTP status of each reason. That of any other is 500.
+var statuses = map[artifact.Reason]int{
+	artifact.NotFound:     http.StatusNotFound,
+	artifact.Invalid:      http.StatusBadRequest,
+	artifact.Conflict:     http.StatusConflict,
+	artifact.MissingBlobs: http.StatusConflict,
+	artifact.Stale:        http.StatusConflict,
+	artifact.TooLarge:     http.StatusRequestEntityTooLarge,
+	artifact.NoSpace:      http.StatusInsufficientStorage,
+	artifact.Unauthorized: http.StatusUnauthorized,
+	artifact.RemoteOff:    http.StatusForbidden,
+	artifact.Forbidden:    http.StatusForbidden,
+	artifact.Overloaded:   http.StatusTooManyRequests,
+	artifact.Miss:         http.StatusUnprocessableEntity,
+	artifact.RunFailed:    http.StatusUnprocessableEntity,
+	artifact.Unavailable:  http.StatusServiceUnavailable,
 }
 
 func write(w http.ResponseWriter, status int, value any) {

@@ -7,6 +7,7 @@
 package cache
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/rand"
@@ -171,17 +172,18 @@ func mismatch(blob artifact.Blob) error {
 
 // copyBlob copies exactly the blob, or fails.
 func copyBlob(ctx context.Context, w io.Writer, r io.Reader, blob artifact.Blob) error {
-	hash, buffer := sha256.New(), make([]byte, min(max(blob.Size, 0), writeSize-1)+1)
+	hash, buffer := sha256.New(), bufio.NewReaderSize(r, int(min(blob.Size, writeSize-1)+1))
 	for size := int64(0); ctx.Err() == nil; {
-		n, err := fill(r, buffer)
-		size += int64(n)
+		data, err := buffer.Peek(buffer.Size()) // unlike io.ReadFull, it passes on r's own error
+		size += int64(len(data))
 		if size > blob.Size {
 			return mismatch(blob)
 		}
-		hash.Write(buffer[:n])
-		if _, err := w.Write(buffer[:n]); err != nil {
+		hash.Write(data)
+		if _, err := w.Write(data); err != nil {
 			return err
 		}
+		_, _ = buffer.Discard(len(data))
 		switch {
 		case err == nil:
 		case !errors.Is(err, io.EOF):
@@ -193,16 +195,6 @@ func copyBlob(ctx context.Context, w io.Writer, r io.Reader, blob artifact.Blob)
 		}
 	}
 	return context.Cause(ctx)
-}
-
-// fill is like [io.ReadFull], but passes on r's own error.
-func fill(r io.Reader, buffer []byte) (n int, err error) {
-	for n < len(buffer) && err == nil {
-		var more int
-		more, err = r.Read(buffer[n:])
-		n += more
-	}
-	return n, err
 }
 
 // create fills a temporary file of about size bytes, gives it the name path and returns

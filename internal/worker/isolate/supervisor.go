@@ -61,18 +61,16 @@ func (s *Supervisor) Close() {
 	s.evict(func(*child) bool { return true })
 }
 
-// evict stops the idle children that match, trying the oldest first. match is
+// evict stops the idle children that match, trying the newest first. match is
 // called with the lock held.
 func (s *Supervisor) evict(match func(*child) bool) {
 	var victims []*child
 	s.mu.Lock()
-	s.idle = slices.DeleteFunc(s.idle, func(c *child) bool {
-		matched := match(c)
-		if matched {
-			victims = append(victims, c)
+	for i, c := range slices.Backward(s.idle) {
+		if match(c) {
+			victims, s.idle = append(victims, c), slices.Delete(s.idle, i, i+1)
 		}
-		return matched
-	})
+	}
 	s.mu.Unlock()
 	for _, c := range victims {
 		c.stop()
@@ -97,21 +95,12 @@ func (s *Supervisor) put(c *child) {
 	c.resident()
 	s.mu.Lock()
 	s.idle = append(s.idle, c)
-	var bytes int64
-	keep := 0
-	for _, c := range slices.Backward(s.idle) {
-		bytes += c.bytes
-		if keep == maxIdle || s.config.Memory > 0 && bytes > s.config.Memory || s.ctx.Err() != nil {
-			break
-		}
-		keep++
-	}
-	victims := slices.Clone(s.idle[:len(s.idle)-keep])
-	s.idle = slices.Delete(s.idle, 0, len(victims))
 	s.mu.Unlock()
-	for _, c := range victims {
-		c.stop()
-	}
+	var count, bytes int64
+	s.evict(func(c *child) bool {
+		count, bytes = count+1, bytes+c.bytes
+		return count > maxIdle || s.config.Memory > 0 && bytes > s.config.Memory || s.ctx.Err() != nil
+	})
 }
 
 // An Executable is an entry that runs in children. It is safe for concurrent use.
