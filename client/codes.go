@@ -56,7 +56,7 @@ func (c *Client) Publish(ctx context.Context, p artifact.Publication, open artif
 			r := request{method: http.MethodPost, path: "/v1/publish?upload=" + uploadID, id: id, body: bytes.NewReader(body), size: int64(len(body))}
 			return c.exchange(ctx, server, r, &answer)
 		}
-		return upload.Missing(ctx, publish, open, func(ctx context.Context, blob artifact.Blob, content io.Reader) error {
+		return upload.Publish(ctx, publish, open, func(ctx context.Context, blob artifact.Blob, content io.Reader) error {
 			path := "/v1/uploads/" + uploadID + "/" + blob.Digest.String()
 			return c.exchange(ctx, server, request{method: http.MethodPut, path: path, body: content, size: blob.Size}, nil)
 		})

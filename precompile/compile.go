@@ -16,8 +16,8 @@ import (
 // maxOpenSize is the largest size that an axis left open after a miss may take.
 const maxOpenSize = 1 << 31
 
-// miss serves a call that no hydrated entry matches. It reads the code's state once before it
-// decides. A call that expects to compile does so after its claim, when no other worker can publish.
+// miss serves a call that no hydrated entry matches. It reads the code's state once before it decides.
+// A call that expects to compile delays that read until it holds the lease, when no other worker can publish.
 func (c *call) miss(ctx context.Context) (choice, error) {
 	// A run-only call must not queue behind another call's compile.
 	if !c.runOnly {
@@ -29,7 +29,7 @@ func (c *call) miss(ctx context.Context) (choice, error) {
 	if chosen, err := c.lookUp(ctx); settled(chosen, err) { // the call ahead may have compiled it
 		return chosen, err
 	}
-	if !c.canPublish() || settled(c.withoutCompiling()) {
+	if mayCompile := !settled(c.withoutCompiling()); !mayCompile || !c.canPublish() {
 		if chosen, err := c.lookUpLatest(ctx); settled(chosen, err) {
 			return chosen, err
 		}
@@ -58,7 +58,7 @@ func (c *call) lookUpLatest(ctx context.Context) (choice, error) {
 	return c.withoutCompiling()
 }
 
-// withoutCompiling fails or interprets a call that may not compile, and misses for any other.
+// withoutCompiling returns an error or the interpreter if the call may not compile, and otherwise the zero choice.
 func (c *call) withoutCompiling() (choice, error) {
 	switch limit := c.d.config.RecompileLimit; {
 	case c.runOnly && c.offline() != nil && !c.d.config.AllowStale:

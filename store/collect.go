@@ -77,7 +77,7 @@ func (tx *txn) Prune() {
 		tx.kv.Delete(leasesTable, key)
 	}
 	for _, key := range tx.keysDue(deadlinesTable, tx.now(), pruneBatch) {
-		tx.dropObject(itemKey(itemAt(key)), artifact.EventEvict)
+		tx.dropObject(objectKeyOf(itemAt(key)), artifact.EventEvict)
 	}
 	_, _ = tx.Expire(artifact.Retention, pruneBatch) // fails only during a restore
 	tx.freeUnused(tx.now().Add(-unusedGrace), pruneBatch)

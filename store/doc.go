@@ -23,8 +23,5 @@
 //   - what is dropped, and when: evict.go (LRU), collect.go
 //   - blobs: blobs.go (records), files.go (their files), uploads.go, repair.go, sweep.go
 //
-// To add a replicated field, add it to its row: at the end of a list of varints, or
-// with omitzero in JSON (see row.go). Write it only from a new [storeapi.Version]
-// on, since replicas of two releases must write the same bytes; [head.fieldsAt] is
-// an example. Snapshots, backups and checksums cover a new field or table by themselves.
+// CONTRIBUTING.md says how to add a replicated field.
 package store

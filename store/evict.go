@@ -12,15 +12,15 @@ import (
 // in the order of this table, so the policy is which items get a row (see the callers of
 // setRecency) and with what stamp. The table is replicated, so it outlives a leader and takes
 // no memory; for the same reason, a change of policy needs a new [storeapi.Version].
+// An upgrade rewrites no rows, so a new kind of stamp needs a table of its own.
 const recencyTable kv.Table = "recency" // stamp, item → nothing
 
 // evictBatch bounds the items that one change evicts.
 const evictBatch = 512
 
-// An item starts with its kind. A code is only ever touched, which touches its entries.
-const entryKind, objectKind, codeKind = "e", "o", "c"
-
-func entryItem(id artifact.Digest) storeapi.Item { return storeapi.Item(entryKind + id.String()) }
+func entryItem(id artifact.Digest) storeapi.Item {
+	return storeapi.Item(storeapi.EntryKind + id.String())
+}
 
 // itemRowKey is an item's key in a table that orders items by a number.
 func itemRowKey(n int64, item storeapi.Item) []byte { return append(ordered(n), item...) }
@@ -28,7 +28,7 @@ func itemRowKey(n int64, item storeapi.Item) []byte { return append(ordered(n), 
 // itemAt parses what itemRowKey returns.
 func itemAt(key []byte) storeapi.Item { return storeapi.Item(key[8:]) }
 
-func itemKey(i storeapi.Item) (key storeapi.ObjectKey) {
+func objectKeyOf(i storeapi.Item) (key storeapi.ObjectKey) {
 	key.Namespace, key.Key, _ = strings.Cut(string(i[1:]), "/")
 	return key
 }
@@ -42,7 +42,7 @@ func itemDigest(i storeapi.Item) artifact.Digest {
 func writeStamp(revision int64) int64 { return 2 * revision }
 func readStamp(revision int64) int64  { return 2*revision + 1 }
 
-// moveItem changes the number under which a table lists an item. Under 0 it has no row.
+// moveItem changes the number under which a table lists an item. The number 0 means no row.
 func (tx *txn) moveItem(table kv.Table, item storeapi.Item, from, to int64) {
 	if from != 0 {
 		tx.kv.Delete(table, itemRowKey(from, item))
@@ -62,12 +62,12 @@ func (tx *txn) Touch(item storeapi.Item, revision artifact.Revision) {
 	stamp := readStamp(min(int64(revision), tx.head.revision))
 	switch {
 	case tx.checkNotRestoring() != nil:
-	case strings.HasPrefix(string(item), objectKind):
-		if o, found := tx.object(itemKey(item)); found && o.HeldUntil == 0 && o.lastUsed < stamp {
+	case strings.HasPrefix(string(item), storeapi.ObjectKind):
+		if o, found := tx.object(objectKeyOf(item)); found && o.HeldUntil == 0 && o.lastUsed < stamp {
 			o.lastUsed = tx.setRecency(item, o.lastUsed, stamp)
-			tx.writeObject(itemKey(item), o)
+			tx.writeObject(objectKeyOf(item), o)
 		}
-	case strings.HasPrefix(string(item), codeKind):
+	case strings.HasPrefix(string(item), storeapi.CodeKind): // a code has no row; its jit entries do
 		for _, id := range tx.validEntries(itemDigest(item)) {
 			if loc, _ := tx.locate(id); loc.lastUsed != 0 && loc.lastUsed < stamp {
 				loc.lastUsed = tx.setRecency(entryItem(id), loc.lastUsed, stamp)
@@ -92,10 +92,10 @@ func (tx *txn) Evict(limit int64) (evicted int, err error) {
 		if tx.head.usage.Bytes <= limit || evicted == evictBatch {
 			break
 		}
-		if item := itemAt(key); item[:1] == entryKind {
+		if item := itemAt(key); item[:1] == storeapi.EntryKind {
 			tx.evictEntry(itemDigest(item))
 		} else {
-			tx.dropObject(itemKey(item), artifact.EventEvict)
+			tx.dropObject(objectKeyOf(item), artifact.EventEvict)
 		}
 		evicted++
 	}

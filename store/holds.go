@@ -80,7 +80,7 @@ func (tx *txn) EndHolds() {
 		return
 	}
 	for _, due := range tx.keysDue(holdsTable, tx.now(), pruneBatch) {
-		key := itemKey(itemAt(due))
+		key := objectKeyOf(itemAt(due))
 		o, _ := tx.object(key)
 		tx.dropHold(key, o)
 		o.lastUsed, o.HeldUntil = tx.setRecency(storeapi.ObjectItem(key), 0, readStamp(tx.head.revision)), 0

@@ -21,6 +21,10 @@ type objectRecord struct {
 
 func keyCost(k storeapi.ObjectKey) int64 { return int64(len(k.Namespace)+len(k.Key)) + objectCost }
 
+// objectFieldsV1 is how many fields a row has at version 1. Trailing zeros after those
+// are left out, so that every release writes the same row until a later field is set.
+const objectFieldsV1 = 3
+
 func (o *objectRecord) fields() []*int64 {
 	return []*int64{&o.Blob.Size, &o.lastUsed, &o.Expires, &o.HeldUntil}
 }
@@ -33,7 +37,7 @@ func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
 
 func (tx *txn) writeObject(key storeapi.ObjectKey, o objectRecord) {
 	fields := o.fields()
-	if o.HeldUntil == 0 { // the row must be the same as a node of version 1 writes
+	for len(fields) > objectFieldsV1 && *fields[len(fields)-1] == 0 {
 		fields = fields[:len(fields)-1]
 	}
 	tx.kv.Put(objectsTable, []byte(key.String()), appendFields(slices.Clone(o.Blob.Digest[:]), fields...))

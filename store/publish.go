@@ -60,7 +60,7 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 // the invalidation, and the entries that they replace. It refuses a stale compile.
 func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artifact.Edge) (added []*artifact.Entry, replaced []closing, err error) {
 	if now := inv.Cursor().Revision; p.Began > now {
-		return nil, nil, artifact.Refuse(artifact.Stale, "the compile began at revision %d, which this store, at %d, has not had", p.Began, now)
+		return nil, nil, artifact.Refuse(artifact.Stale, "the compile began at revision %d, but this store is only at revision %d", p.Began, now)
 	}
 	addedIDs := map[artifact.Digest]bool{}
 	for i := range p.Entries {

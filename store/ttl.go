@@ -11,46 +11,46 @@ import (
 // An object may have a time to live. Reads miss it from its deadline on, and pruning drops it.
 const deadlinesTable kv.Table = "deadlines" // deadline, item → nothing
 
-func deadlineOf(l storeapi.TTL, now time.Time, old storeapi.Object) int64 {
+func deadlineOf(ttl storeapi.TTL, now time.Time, old storeapi.Object) int64 {
 	switch {
-	case l.Keep:
+	case ttl.Keep:
 		return old.Expires
-	case l.For != 0:
-		return now.UnixMilli() + l.For
+	case ttl.For != 0:
+		return now.UnixMilli() + ttl.For
 	}
-	return l.Until
+	return ttl.Until
 }
 
 func (v *view) LiveObject(key storeapi.ObjectKey, now time.Time) (storeapi.Object, error) {
 	o, err := v.Object(key)
-	if o.Expires != 0 && o.Expires <= now.UnixMilli() {
+	if o.Expired(now) {
 		return storeapi.Object{}, artifact.Refuse(artifact.NotFound, "object %q has expired", key)
 	}
 	return o, err
 }
 
-func (tx *txn) SetObject(key storeapi.ObjectKey, blob artifact.Blob, terms storeapi.SetOptions) (bool, error) {
+func (tx *txn) SetObject(key storeapi.ObjectKey, blob artifact.Blob, options storeapi.SetOptions) (bool, error) {
 	if err := tx.checkNotRestoring(); err != nil {
 		return false, err
 	}
-	old, absent := tx.LiveObject(key, tx.now())
-	if terms.IfAbsent && absent == nil || terms.IfPresent && absent != nil {
+	old, err := tx.LiveObject(key, tx.now())
+	if exists := err == nil; options.IfAbsent && exists || options.IfPresent && !exists {
 		return false, nil
 	}
 	if err := tx.PutObject(key, blob); err != nil {
 		return false, err
 	}
-	tx.setDeadline(key, deadlineOf(terms.TTL, tx.now(), old))
+	tx.setDeadline(key, deadlineOf(options.TTL, tx.now(), old))
 	return true, nil
 }
 
-func (tx *txn) SetTTL(key storeapi.ObjectKey, life storeapi.TTL) (bool, error) {
+func (tx *txn) SetTTL(key storeapi.ObjectKey, ttl storeapi.TTL) (bool, error) {
 	if err := tx.checkNotRestoring(); err != nil {
 		return false, err
 	}
-	old, absent := tx.LiveObject(key, tx.now())
-	deadline := deadlineOf(life, tx.now(), old)
-	if absent != nil || deadline == 0 && old.Expires == 0 {
+	old, err := tx.LiveObject(key, tx.now())
+	deadline := deadlineOf(ttl, tx.now(), old)
+	if exists := err == nil; !exists || deadline == 0 && old.Expires == 0 {
 		return false, nil
 	}
 	tx.takeRevision()

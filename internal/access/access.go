@@ -77,6 +77,7 @@ func callerOf(ctx context.Context) caller {
 }
 
 // Authenticate returns a context that carries the caller's identity and roles, if secret is a valid token.
+// The address is the client's, for the audit log, and may be empty.
 func (g *Gate) Authenticate(ctx context.Context, secret, address string) (context.Context, error) {
 	grant, err := g.grantOf(ctx, secret)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 
 // The store refuses a write that arrived too many periods ago (store/requests.go), so a node
 // must never date one later than it arrived. But a write can wait in a socket while the node is
-// frozen, and be read after the node has caught up. Nor need the node's clocks have run meanwhile.
+// frozen, and be read after the node has caught up. The node's clocks may have stopped too.
 // So a write is dated by the period that the replica had reached some seconds of running earlier,
 // counted in ticks: a freeze of any length is one tick.
 

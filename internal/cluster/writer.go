@@ -43,7 +43,7 @@ func (w *Writer) Do(ctx context.Context, command raftcmd.Command, result any) er
 }
 
 func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload) (done consensus.Applied, err error) {
-	arrived := w.arrivals.period()
+	arrived := w.arrivals.period() // dates the request, so that it is applied at most once
 	if err := w.space.Admit(command, payload); err != nil {
 		return done, storeapi.NotAppliedError{Err: err}
 	}
@@ -52,24 +52,24 @@ func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcm
 			return done, storeapi.NotAppliedError{Err: err}
 		}
 	}
-	entry, err := raftcmd.Encode(request, command, payload)
+	logEntry, err := raftcmd.Encode(request, command, payload)
 	if err != nil {
 		return done, err
 	}
-	entry = raftcmd.WithActor(entry, command, access.Actor(ctx))
+	logEntry = raftcmd.WithActor(logEntry, command, access.Actor(ctx))
 	if err := ctx.Err(); err != nil { // the client has gone, perhaps to another node
 		return done, storeapi.NotAppliedError{Err: err}
 	}
 	for {
 		holders, err := w.replicate(ctx, request, &arrived, payload)
-		if err != nil && done.Outvoted {
-			return done, err // a try before the one that was outvoted may have committed
+		if err != nil && done.BlobsLackQuorum {
+			return done, err // an earlier try may have committed
 		} else if err != nil {
 			return done, storeapi.NotAppliedError{Err: err}
 		}
-		entry = raftcmd.WithArrival(entry, arrived, w.store.Version())
-		done, err = w.raft.Commit(ctx, entry, holders)
-		if err != nil || !done.Outvoted {
+		logEntry = raftcmd.WithArrival(logEntry, arrived, w.store.Version())
+		done, err = w.raft.Commit(ctx, logEntry, holders)
+		if err != nil || !done.BlobsLackQuorum {
 			return done, err
 		}
 		if err := w.raft.Sync(ctx); err != nil { // to learn who the voters are

@@ -74,7 +74,7 @@ func (s *Service) openForBazel(ctx context.Context, key storeapi.ObjectKey, line
 // with a copy of its own. If so, that counts as a use.
 func (s *Service) hasContent(key storeapi.ObjectKey, digest artifact.Digest) bool {
 	var revision artifact.Revision
-	has := storeapi.Is(s.node.Store, func(v storeapi.View) bool {
+	has := storeapi.Satisfies(s.node.Store, func(v storeapi.View) bool {
 		o, _ := v.Object(key)
 		revision = v.Cursor().Revision
 		return o.Blob.Digest == digest && o.Expires == 0

@@ -114,12 +114,12 @@ func (c CodeWriter) Claim(ctx context.Context, claim artifact.Claim) (artifact.L
 
 // Expire drops the entries that were closed at least age ago, and counts them.
 func (c Codes) Expire(ctx context.Context, age time.Duration) (int, error) {
-	dropped, _, err := c.ExpireAt(ctx, age)
+	dropped, _, err := c.ExpireWithRevision(ctx, age)
 	return dropped, err
 }
 
-// ExpireAt is [Codes.Expire], and also returns the revision of the change.
-func (c Codes) ExpireAt(ctx context.Context, age time.Duration) (dropped int, revision artifact.Revision, err error) {
+// ExpireWithRevision is [Codes.Expire], and also returns the revision of the change.
+func (c Codes) ExpireWithRevision(ctx context.Context, age time.Duration) (dropped int, revision artifact.Revision, err error) {
 	revision, err = c.backend.write(ctx, &raftcmd.Expire{Age: age}, &dropped)
 	return dropped, revision, err
 }

@@ -38,7 +38,7 @@ type hotObject struct {
 
 // current reports whether o is still what a store at index would give.
 func (o *hotObject) current(index uint64) bool {
-	return o != nil && o.index == index && (o.Expires == 0 || o.Expires > time.Now().UnixMilli())
+	return o != nil && o.index == index && !o.Expired(time.Now())
 }
 
 func (o *hotObject) open() io.ReadSeekCloser { return inMemory{bytes.NewReader(o.data)} }

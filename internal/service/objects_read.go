@@ -40,6 +40,9 @@ func (o ObjectReader) keys(names []string) []storeapi.ObjectKey {
 
 // Open opens an object, and counts that as a use.
 func (o ObjectReader) Open(ctx context.Context, key string, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
+	if err := o.key(key).Check(); err != nil {
+		return artifact.Blob{}, nil, err
+	}
 	open := o.service.openObject
 	if options.Bazel {
 		open = o.service.openForBazel

@@ -14,7 +14,10 @@ import (
 )
 
 // An ObjectWriter changes the objects of one namespace.
-type ObjectWriter struct{ ObjectReader }
+type ObjectWriter struct {
+	ObjectReader
+	backend *Backend
+}
 
 // A Staged is the content of an object that is yet to be written. Its owner must call Discard.
 type Staged struct {
@@ -56,28 +59,34 @@ func checkFits(size, limit int64) error {
 	return nil
 }
 
-// Set points a key at staged content if the terms hold, and reports whether they did.
-func (o ObjectWriter) Set(ctx context.Context, key string, content *Staged, terms storeapi.SetOptions) (stored bool, revision artifact.Revision, err error) {
-	revision, err = o.writeStaged(ctx, &raftcmd.SetObject{ObjectKey: o.key(key), SetOptions: terms, Blob: content.Blob}, content, &stored)
+// Set points a key at staged content if the conditions in options hold, and reports whether they did.
+func (o ObjectWriter) Set(ctx context.Context, key string, content *Staged, options storeapi.SetOptions) (stored bool, revision artifact.Revision, err error) {
+	if err := o.key(key).Check(); err != nil {
+		return false, 0, err
+	}
+	revision, err = o.writeStaged(ctx, &raftcmd.SetObject{ObjectKey: o.key(key), SetOptions: options, Blob: content.Blob}, content, &stored)
 	return stored, revision, err
 }
 
 func (o ObjectWriter) writeStaged(ctx context.Context, command raftcmd.Command, content *Staged, result any) (artifact.Revision, error) {
-	revision, err := o.service.node.Writer.Write(ctx, requestID(ctx), command, content.payload, result)
+	revision, err := o.backend.Writer.Write(ctx, requestID(ctx), command, content.payload, result)
 	if mayCommit(err) {
 		content.blobs = nil
 	}
 	return revision, err
 }
 
-// ErrPrecondition ends a [ObjectWriter.Put] whose terms do not hold.
+// ErrPrecondition ends a [ObjectWriter.Put] whose conditions do not hold.
 var ErrPrecondition = errors.New("the precondition does not hold, so nothing was written")
 
 // Put stores body, whose length is size or -1, under a key. It applies Bazel's rule that content
 // has the digest in its path. Such content that is here already is not written again, and has no revision.
-func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size int64, terms storeapi.SetOptions) (artifact.Blob, artifact.Revision, error) {
+func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size int64, options storeapi.SetOptions) (artifact.Blob, artifact.Revision, error) {
+	if err := o.key(key).Check(); err != nil {
+		return artifact.Blob{}, 0, err
+	}
 	p, isBazel := parseBazelPath(o.key(key))
-	isContent, conditional := isBazel && p.folder == contentFolder, terms != storeapi.SetOptions{}
+	isContent, conditional := isBazel && p.folder == contentFolder, options != storeapi.SetOptions{}
 	if isContent && !conditional && o.service.hasContent(o.key(key), p.digest) {
 		blob, err := measure(body)
 		return blob, 0, cmp.Or(err, p.check(blob))
@@ -98,7 +107,7 @@ func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size 
 		revision, err := o.writeStaged(ctx, &raftcmd.PutObject{ObjectKey: o.key(key), Blob: content.Blob}, &content, nil)
 		return content.Blob, revision, err
 	}
-	stored, revision, err := o.Set(ctx, key, &content, terms)
+	stored, revision, err := o.Set(ctx, key, &content, options)
 	if err == nil && !stored {
 		err = ErrPrecondition
 	}
@@ -106,18 +115,21 @@ func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size 
 }
 
 // SetTTL changes when an object expires, and reports whether it did.
-func (o ObjectWriter) SetTTL(ctx context.Context, key string, life storeapi.TTL) (changed bool, err error) {
-	_, err = o.service.codes.backend.write(ctx, &raftcmd.SetTTL{ObjectKey: o.key(key), TTL: life}, &changed)
+func (o ObjectWriter) SetTTL(ctx context.Context, key string, ttl storeapi.TTL) (changed bool, err error) {
+	_, err = o.backend.write(ctx, &raftcmd.SetTTL{ObjectKey: o.key(key), TTL: ttl}, &changed)
 	return changed, err
 }
 
 // Delete removes an object, which must exist.
 func (o ObjectWriter) Delete(ctx context.Context, key string) (artifact.Revision, error) {
-	return o.service.codes.backend.write(ctx, &raftcmd.DeleteObject{ObjectKey: o.key(key)}, nil)
+	if err := o.key(key).Check(); err != nil {
+		return 0, err
+	}
+	return o.backend.write(ctx, &raftcmd.DeleteObject{ObjectKey: o.key(key)}, nil)
 }
 
 // DeleteAll removes several objects at once, and counts those that there were.
 func (o ObjectWriter) DeleteAll(ctx context.Context, keys []string) (deleted int64, err error) {
-	_, err = o.service.codes.backend.write(ctx, &raftcmd.DeleteObjects{Keys: o.keys(keys)}, &deleted)
+	_, err = o.backend.write(ctx, &raftcmd.DeleteObjects{Keys: o.keys(keys)}, &deleted)
 	return deleted, err
 }

@@ -25,21 +25,22 @@ func CheckPublication(p *artifact.Publication) error {
 }
 
 // Publish applies a publication whole or not at all. It opens only the blobs that the store lacks.
+// It is for a publisher in this process; one over HTTP calls Upload and PublishUpload.
 func (c CodeWriter) Publish(ctx context.Context, p artifact.Publication, open artifact.BlobOpener) (revision artifact.Revision, err error) {
-	id, needed := storeapi.NewID(), false
+	id, keepUpload := storeapi.NewID(), false
 	publish := func() (err error) {
 		revision, err = c.PublishUpload(ctx, id, &p)
-		needed = mayCommit(err)
+		keepUpload = mayCommit(err)
 		return err
 	}
-	err = upload.Missing(ctx, publish, open, func(_ context.Context, blob artifact.Blob, content io.Reader) error {
+	err = upload.Publish(ctx, publish, open, func(_ context.Context, blob artifact.Blob, content io.Reader) error {
 		staged, err := c.Upload(id, blob.Digest, content, blob.Size)
 		if err == nil && staged != blob {
 			return artifact.Refuse(artifact.Invalid, "blob %s has %d bytes, not %d", blob.Digest.Short(), staged.Size, blob.Size)
 		}
 		return err
 	})
-	if !needed {
+	if !keepUpload {
 		c.backend.Blobs.Abandon(id)
 	}
 	return revision, err

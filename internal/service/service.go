@@ -5,7 +5,8 @@
 // only to a caller whose token allows it, and every operation is a method of a handle. So a
 // protocol cannot leave out an access check, and can refuse a request before it reads the body.
 //
-// The state is kept by a [Backend]. Package cluster is one, and package embedded the other.
+// A daemon keeps the state in the parts of a cluster, which [Node] lists. Package embedded keeps it
+// in a local folder, and serves only codes, through [NewCodes].
 package service
 
 import (
@@ -77,7 +78,7 @@ func (s *Service) ObjectReader(ctx context.Context, namespace string) (ObjectRea
 
 // ObjectWriter needs the write role for the namespace.
 func (s *Service) ObjectWriter(ctx context.Context, namespace string) (ObjectWriter, error) {
-	objects, err := require(ctx, artifact.RoleWrite, namespace, ObjectWriter{ObjectReader{s, namespace}})
+	objects, err := require(ctx, artifact.RoleWrite, namespace, ObjectWriter{ObjectReader{s, namespace}, s.codes.backend})
 	return objects, cmp.Or(err, checkNamespace(namespace))
 }
 
@@ -88,7 +89,7 @@ func checkNamespace(namespace string) error {
 	return nil
 }
 
-// Watcher needs a token that reaches all that the feed tells of.
+// Watcher needs a token that can read every namespace in the feed.
 func (s *Service) Watcher(ctx context.Context, feed storeapi.Feed) (Watcher, error) {
 	namespace := artifact.CodesNamespace
 	if feed == storeapi.ObjectFeed {

@@ -28,7 +28,7 @@ var errDropped = artifact.Refuse(artifact.Unavailable, "the node is full, and dr
 // bytes would have taken at minRate. The lag is reset when a request begins and when it ends.
 type Client struct {
 	net.Conn
-	Spare bool // it came when its port was full
+	OverLimit bool // it arrived when its port had no free connection
 
 	tcp         *net.TCPConn // Conn; not embedded, since its ReadFrom and WriteTo would bypass the limits
 	limiter     *Limiter

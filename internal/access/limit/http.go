@@ -29,7 +29,7 @@ func clientOf(r *http.Request) *Client { return r.Context().Value(clientKey{}).(
 
 // Ready returns the error that a read on r's connection would get now, or nil.
 func (l *Limiter) Ready(r *http.Request) error {
-	if clientOf(r).Spare {
+	if clientOf(r).OverLimit {
 		return l.tooManyConnections()
 	}
 	if !l.requests.hasRoom() {
@@ -45,7 +45,7 @@ func (l *Limiter) tooManyConnections() error {
 // Serve runs handler within the limits for its load. r must be the caller's own copy of the request.
 func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handler wire.Handler) error {
 	client := clientOf(r)
-	if client.Spare {
+	if client.OverLimit {
 		return l.tooManyConnections()
 	}
 	if err := l.CheckSize(load, r.ContentLength); err != nil {
@@ -103,7 +103,7 @@ func (l *Limiter) Server(handler http.Handler, peerPrefix string) *http.Server {
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			client := clientOf(r)
 			client.Begin()
-			if client.Spare && !strings.HasPrefix(r.URL.Path, peerPrefix) {
+			if client.OverLimit && !strings.HasPrefix(r.URL.Path, peerPrefix) {
 				w.Header().Set("Connection", "close") // or refused clients would use up the spare connections too
 			}
 			if r.ContentLength == 0 {

@@ -24,7 +24,7 @@ func (l *listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		for _, port := range []*pool{l.regular, l.spare} {
-			c := &Client{Conn: raw, tcp: raw, limiter: l.limiter, port: port, Spare: port == l.spare}
+			c := &Client{Conn: raw, tcp: raw, limiter: l.limiter, port: port, OverLimit: port == l.spare}
 			c.End()
 			if taken, _ := port.try(c, 1); taken {
 				limitUnsent(raw)

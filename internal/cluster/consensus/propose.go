@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// commitWait bounds one write, well inside the two minutes after which the store may refuse it as too old.
+	// commitWait bounds one write, well before the store may refuse it as too old; see [storeapi.Period].
 	commitWait = 30 * time.Second
 	// maxShared is the largest command that shares its trip to the leader with others.
 	maxShared = 64 << 10
@@ -57,8 +57,8 @@ func (p *proposal) UnmarshalBinary(raw []byte) error {
 type Applied struct {
 	storeapi.Outcome
 	Index uint64 `json:"index"`
-	// Outvoted means that nothing was proposed: the holders are no quorum of the present voters.
-	Outvoted bool `json:"outvoted,omitempty"`
+	// BlobsLackQuorum means that nothing was proposed: the holders are no quorum of the present voters.
+	BlobsLackQuorum bool `json:"outvoted,omitempty"`
 }
 
 // Commit takes an encoded command through the log. holders are the members that have its files, if it has any.
@@ -106,7 +106,7 @@ func (n *Node) propose(ctx context.Context, p proposal) ([]Applied, error) {
 		voters := n.Voters()
 		holding := slices.DeleteFunc(slices.Clone(voters), func(m peer.Member) bool { return !slices.Contains(p.holders, string(m.ID)) })
 		if len(holding) < peer.Majority(voters) {
-			return slices.Repeat([]Applied{{Outvoted: true}}, len(results)), nil
+			return slices.Repeat([]Applied{{BlobsLackQuorum: true}}, len(results)), nil
 		}
 	}
 	run, futures := n.current(), make([]raft.ApplyFuture, len(p.entries))

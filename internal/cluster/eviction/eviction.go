@@ -1,5 +1,5 @@
 // Package eviction keeps a cluster within its --max-size. It decides when to evict, and
-// tells the store what has been used. The store picks what goes: see [storeapi.Tx.Evict].
+// tells the store what has been used. What goes is picked in store/evict.go.
 package eviction
 
 import (
@@ -56,9 +56,9 @@ type Evictor struct {
 	writer  Writer
 	maxSize int64
 
-	mu       sync.Mutex
-	uses     map[storeapi.Item]artifact.Revision // since the leader last took them
-	takeUses peer.Call[peer.None, map[storeapi.Item]artifact.Revision]
+	mu          sync.Mutex
+	uses        map[storeapi.Item]artifact.Revision // since the leader last collected them
+	collectUses peer.Call[peer.None, map[storeapi.Item]artifact.Revision]
 
 	askPolicy peer.Call[peer.None, holdPolicy]
 	policy    atomic.Pointer[knownPolicy]
@@ -68,7 +68,7 @@ type Evictor struct {
 // New returns an evictor, which does nothing until it is run.
 func New(group *tasks.Group, net *peer.Network, store storeapi.Store, raft Raft, writer Writer, config Config) *Evictor {
 	e := &Evictor{group: group, net: net, store: store, raft: raft, writer: writer, maxSize: config.MaxSize}
-	e.takeUses = peer.NewCall(net, "reads", e.giveUses)
+	e.collectUses = peer.NewCall(net, "reads", e.serveCollectUses)
 	var own holdPolicy
 	if size := config.MaxSize; size > 0 {
 		own = holdPolicy{Time: config.HoldTime, Limit: size - size/10} // the rest is for new uploads and other clients
@@ -93,7 +93,7 @@ func (e *Evictor) NoteUse(item storeapi.Item, revision artifact.Revision) {
 	}
 }
 
-func (e *Evictor) giveUses(context.Context, peer.None) (items map[storeapi.Item]artifact.Revision, _ error) {
+func (e *Evictor) serveCollectUses(context.Context, peer.None) (items map[storeapi.Item]artifact.Revision, _ error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	items, e.uses = e.uses, nil
@@ -110,7 +110,7 @@ func (e *Evictor) Run() {
 		e.repeat(&raftcmd.EndHolds{}, func(v storeapi.View) bool { return v.HoldsEnded(time.Now()) })
 		limit := e.maxSize
 		evictable := func(v storeapi.View) bool { return limit > 0 && v.Evictable(limit) }
-		if limit > 0 && (storeapi.Is(e.store, evictable) || time.Since(touched) > touchEvery) {
+		if limit > 0 && (storeapi.Satisfies(e.store, evictable) || time.Since(touched) > touchEvery) {
 			e.touch() // always first, or what was read recently would be evicted as unused
 			touched = time.Now()
 			e.Evicted.Add(e.repeat(&raftcmd.Evict{Limit: limit}, evictable))
@@ -121,7 +121,7 @@ func (e *Evictor) Run() {
 
 // repeat writes a command a few times, or until it is no longer needed. It sums the counts that come back.
 func (e *Evictor) repeat(command raftcmd.Command, needed func(storeapi.View) bool) (total int64) {
-	for i := 0; i < 16 && e.raft.IsLeader() && storeapi.Is(e.store, needed); i++ {
+	for i := 0; i < 16 && e.raft.IsLeader() && storeapi.Satisfies(e.store, needed); i++ {
 		var count int64
 		if err := e.writer.Do(e.group.Ctx, command, &count); err != nil {
 			e.group.Logger.Debug("maintenance failed", "error", err)
@@ -137,7 +137,7 @@ func (e *Evictor) touch() {
 	ctx, cancel := context.WithTimeout(e.group.Ctx, peer.ElectionTimeout)
 	defer cancel()
 	latest := map[storeapi.Item]artifact.Revision{}
-	for _, r := range e.takeUses.AtEach(ctx, e.raft.Members(), peer.None{}) {
+	for _, r := range e.collectUses.AtEach(ctx, e.raft.Members(), peer.None{}) {
 		for item, revision := range r.Out {
 			latest[item] = max(latest[item], revision)
 		}

@@ -59,6 +59,6 @@ func expire(admin service.Admin, r *http.Request) (answer dropResult, err error)
 	if err != nil || age < 0 {
 		return answer, artifact.Refuse(artifact.Invalid, "age must be a duration such as 1h or 0s, not %.40q", text)
 	}
-	answer.Dropped, answer.Revision, err = admin.ExpireAt(r.Context(), age)
+	answer.Dropped, answer.Revision, err = admin.ExpireWithRevision(r.Context(), age)
 	return answer, err
 }

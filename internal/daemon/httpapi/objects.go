@@ -34,33 +34,26 @@ func (a *api) authorizeObject(r *http.Request) (wire.Handler, error) {
 }
 
 func (a *api) writeObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
-	if r.Method == methodMkcol { // folders are not stored
-		w.WriteHeader(http.StatusCreated)
-		return nil
-	}
-	err := key.Check()
-	if r.Method == http.MethodPut { // --max-key applies only to PUT, so that longer keys can still be deleted
-		err = cmp.Or(a.Limiter.CheckKey(key.Key), err)
-	}
-	switch {
-	case err != nil:
-		return err
-	case r.Method == http.MethodPut:
+	switch r.Method {
+	case http.MethodPut: // --max-key applies only to PUT, so that longer keys can still be deleted
+		if err := a.Limiter.CheckKey(key.Key); err != nil {
+			return err
+		}
 		return putObject(objects, w, r, key.Key)
-	case r.Method == http.MethodDelete:
+	case http.MethodDelete:
 		return deleteObject(objects, w, r, key.Key)
+	case methodMkcol: // folders are not stored
+		w.WriteHeader(http.StatusCreated)
+	default:
+		w.Header().Set("Allow", "GET, HEAD, PUT, DELETE, PROPFIND, MKCOL")
+		w.WriteHeader(http.StatusMethodNotAllowed)
 	}
-	w.Header().Set("Allow", "GET, HEAD, PUT, DELETE, PROPFIND, MKCOL")
-	w.WriteHeader(http.StatusMethodNotAllowed)
 	return nil
 }
 
 func readObject(objects service.ObjectReader, w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
 	if r.Method == methodPropfind { // which may name a folder
 		return propfind(objects, w, r, key)
-	}
-	if err := key.Check(); err != nil {
-		return err
 	}
 	consistency := r.URL.Query().Get("consistency")
 	if consistency != "" && consistency != "local" && consistency != "linearizable" {

@@ -22,11 +22,11 @@ func newAPI(config *Config, limiter *limit.Limiter, c *cluster.Cluster, lookups 
 	rules := config.Access
 	rules.Hosts = slices.Concat(rules.Hosts, []string{advertised, listening, machine})
 	gate := access.New(rules, c.Tokens)
-	backend := service.Node{
+	parts := service.Node{
 		Store: c.Dir.Store, Replica: c.Raft, Writer: c.Writer, Blobs: c.Blobs, Eviction: c.Eviction,
 		Tokens: c.Tokens, Health: c.Health, Membership: c.Membership, Operations: c.Operations,
 	}
 	return httpapi.Config{
-		Service: service.New(backend, gate, lookups), Gate: gate, Limiter: limiter, Metrics: metrics.New(c.Health), Peers: c.Net.Handler(),
+		Service: service.New(parts, gate, lookups), Gate: gate, Limiter: limiter, Metrics: metrics.New(c.Health), Peers: c.Net.Handler(),
 	}
 }

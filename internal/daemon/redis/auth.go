@@ -54,7 +54,7 @@ func (s *session) admit(c command) error {
 		s.writer, err = s.Service.ObjectWriter(ctx, s.namespace)
 	}
 	if err == nil && c.access != none {
-		err = s.Limiter.Enter(s.peer, c.value != 0)
+		err = s.Limiter.Enter(s.tcp, c.value != 0)
 	}
 	s.refusal = err
 	switch {

@@ -67,10 +67,10 @@ func (s *session) send(name string) error {
 func (s *session) getMany(r *request) error {
 	s.noticeTriton(r.args[0])
 	s.out.array(len(r.args))
-	objects, unsure := s.statWithError(r.args) // confirms all the misses at once
+	objects, statErr := s.statWithError(r.args) // confirms all the misses at once
 	for i, o := range objects {
 		if !present(o) {
-			s.Service.CountMiss(clientKind, cmp.Or(unsure, artifact.ErrNotFound))
+			s.Service.CountMiss(clientKind, cmp.Or(statErr, artifact.ErrNotFound))
 			s.out.null()
 		} else if err := s.send(r.args[i]); err != nil {
 			return err

@@ -57,14 +57,14 @@ func (server *Server) Serve(ctx context.Context, listener net.Listener) {
 		sessions.Go(func() {
 			defer conn.Close()
 			client := limit.ClientOf(conn)
-			if client.Spare {
+			if client.OverLimit {
 				_ = conn.SetDeadline(time.Now().Add(time.Second))
 				_, _ = io.WriteString(conn, "-ERR max number of clients reached\r\n") // clients match these words
 				return
 			}
 			defer context.AfterFunc(ctx, client.StopReading)()
 			defer context.AfterFunc(working, func() { _ = conn.Close() })()
-			s := &session{Server: server, ctx: working, peer: client, id: id, namespace: firstNamespace}
+			s := &session{Server: server, ctx: working, tcp: client, id: id, namespace: firstNamespace}
 			s.serve(conn)
 		})
 	}

@@ -28,7 +28,7 @@ type session struct {
 	*Server
 	ctx  context.Context
 	conn net.Conn
-	peer *limit.Client // under conn, which may be TLS
+	tcp  *limit.Client // the connection beneath any TLS
 	in   reader
 	out  writer
 
@@ -76,7 +76,7 @@ func (s *session) serve(conn net.Conn) {
 		s.authTimer.Stop()
 	}
 	s.conn, s.out.conn = conn, conn
-	s.in.keep = s.peer.Keep
+	s.in.keep = s.tcp.Keep
 	for first := make([]byte, 1); ; {
 		_ = conn.SetReadDeadline(time.Time{}) // fails only where Read does
 		if _, err := io.ReadFull(conn, first); err != nil || !s.answerUntilIdle(first) {
@@ -99,9 +99,9 @@ func (s *session) answerUntilIdle(start []byte) bool {
 			return errors.Is(err, os.ErrDeadlineExceeded) && s.out.Flush() == nil
 		}
 		s.busy = true
-		s.peer.Begin()
+		s.tcp.Begin()
 		err := s.answer()
-		s.peer.End()
+		s.tcp.End()
 		if reply, ok := errors.AsType[replyError](err); ok {
 			s.out.error(string(reply))
 		} else if fault, ok := errors.AsType[protocolError](err); ok {
@@ -120,7 +120,7 @@ func (s *session) answer() error {
 		return err
 	}
 	var r request
-	defer s.Limiter.Leave(s.peer)
+	defer s.Limiter.Leave(s.tcp)
 	began := time.Now()
 	c, err := s.receive(&r)
 	if err == nil {
@@ -194,5 +194,5 @@ func (s *session) Read(p []byte) (int, error) {
 		return s.conn.Read(p)
 	}
 	_ = s.conn.SetReadDeadline(time.Now().Add(s.Limiter.Stall))
-	return s.peer.Receive(s.conn, p)
+	return s.tcp.Receive(s.conn, p)
 }

@@ -19,9 +19,9 @@ const (
 	rounds = 8
 )
 
-// Missing calls publish until the store lacks no blob, and passes each one that it lacks from open to put.
+// Publish calls publish until the store lacks no blob, and passes each one that it lacks from open to put.
 // If open is nil, the refusal that lists them is returned.
-func Missing(ctx context.Context, publish func() error, open artifact.BlobOpener, put func(context.Context, artifact.Blob, io.Reader) error) (err error) {
+func Publish(ctx context.Context, publish func() error, open artifact.BlobOpener, put func(context.Context, artifact.Blob, io.Reader) error) (err error) {
 	for range rounds {
 		err = publish()
 		refusal, _ := errors.AsType[*artifact.Refusal](err)

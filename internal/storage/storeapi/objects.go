@@ -2,6 +2,7 @@ package storeapi
 
 import (
 	"strings"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 )
@@ -34,8 +35,11 @@ func (k ObjectKey) String() string { return k.Namespace + "/" + k.Key }
 type Object struct {
 	Blob      artifact.Blob
 	Expires   int64 // in Unix milliseconds, or 0
-	HeldUntil int64 // the same; it is not evicted before then
+	HeldUntil int64 // in Unix milliseconds, or 0; it is not evicted before then
 }
+
+// Expired reports whether the object's time to live has run out.
+func (o Object) Expired(now time.Time) bool { return o.Expires != 0 && o.Expires <= now.UnixMilli() }
 
 // SetOptions are the conditions and the expiry of a write to an object.
 type SetOptions struct {
@@ -54,8 +58,11 @@ type TTL struct {
 // An Item names something that can be evicted: a letter for its kind, then its key.
 type Item string
 
+// The kinds of items.
+const EntryKind, ObjectKind, CodeKind = "e", "o", "c"
+
 // ObjectItem names an object.
-func ObjectItem(key ObjectKey) Item { return Item("o" + key.String()) }
+func ObjectItem(key ObjectKey) Item { return Item(ObjectKind + key.String()) }
 
 // CodeItem names all the jit entries of a code.
-func CodeItem(code artifact.Digest) Item { return Item("c" + code.String()) }
+func CodeItem(code artifact.Digest) Item { return Item(CodeKind + code.String()) }

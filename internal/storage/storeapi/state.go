@@ -113,8 +113,8 @@ type Tx interface {
 	// Evict works towards a usage of limit bytes: it frees unused blobs, and then
 	// the least recently used objects and jit entries. It counts what it evicted.
 	Evict(limit int64) (evicted int, err error)
-	// Hold holds all the objects, or none if one is absent or they would pass the
-	// limit, and reports which. It never shortens a hold, and takes no revision.
+	// Hold keeps all the objects from eviction and returns true. It holds none if one is absent
+	// or they would exceed the limit. It never shortens a hold, and takes no revision.
 	Hold(h *Hold) (bool, error)
 	// EndHolds makes a batch of the objects whose holds have expired evictable again.
 	EndHolds()

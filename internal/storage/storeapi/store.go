@@ -112,8 +112,8 @@ func Read[T any](s Store, read func(View) (T, error)) (result T, err error) {
 	return result, err
 }
 
-// Is reports whether the current state meets a condition. A store that cannot be read meets none.
-func Is(s Store, condition func(View) bool) bool {
+// Satisfies reports whether the current state meets a condition. A store that cannot be read meets none.
+func Satisfies(s Store, condition func(View) bool) bool {
 	met, _ := Read(s, func(v View) (bool, error) { return condition(v), nil })
 	return met
 }

@@ -18,7 +18,7 @@ const (
 
 const other = "other"
 
-// The last of each list stands for all that it lacks.
+// A value that is not listed counts as the last one, so keep other last.
 var (
 	clients = [...]string{"worker", "remote", "torch", "bazel", "sccache", "ccache", "go", "redis", other}
 	causes  = [...]artifact.MissCause{
