@@ -60,6 +60,10 @@ func TestALoneNodeLosesOnlyBlobsWhenItsFilesAreDeleted(t *testing.T) {
 		removeLive(t, path)
 		stored.put(t, to, "without "+name, small)
 		testcluster.Eventually(t, func() error {
+			if filepath.Ext(name) == ".json" { // replaced whole, by a repair or by the node's next update, which logs nothing
+				_, err := os.Stat(path)
+				return err
+			}
 			if strings.Count(n.Log(), sign) == repairs {
 				return errors.New(name + " has not been written again")
 			}
