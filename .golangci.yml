@@ -156,6 +156,7 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/internal/access
+            - github.com/artifactd/artifactd/internal/format/textfile
             - github.com/artifactd/artifactd/internal/format/wire
         worker:
           list-mode: lax

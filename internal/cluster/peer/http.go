@@ -34,7 +34,7 @@ func (n *Network) Handler() http.Handler { return n.mux }
 
 type callerKey struct{}
 
-// caller returns the peer that ctx's request came from, if it came from one.
+// Caller returns the peer that ctx's request came from, if it came from one.
 func Caller(ctx context.Context) (Member, bool) {
 	m, remote := ctx.Value(callerKey{}).(Member)
 	return m, remote

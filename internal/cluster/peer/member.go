@@ -20,7 +20,7 @@ func (m Member) Name() string {
 	return name
 }
 
-// target is the member's address in Raft's configuration. With the ID in it,
+// Target is the member's address in Raft's configuration. With the ID in it,
 // two nodes can swap addresses, and a dial can tell whom it has reached.
 func (m Member) Target() raft.ServerAddress {
 	return raft.ServerAddress(string(m.ID) + "@" + m.Address)

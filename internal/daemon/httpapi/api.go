@@ -92,7 +92,9 @@ func (a *api) routes() map[string]route {
 // Routes lists the patterns of the API, except for objects.
 func Routes() []string {
 	var a api
-	return slices.Concat(slices.Sorted(maps.Keys(a.openRoutes())), slices.Sorted(maps.Keys(a.routes())))
+	patterns := slices.AppendSeq(slices.Collect(maps.Keys(a.openRoutes())), maps.Keys(a.routes()))
+	slices.Sort(patterns)
+	return patterns
 }
 
 // New returns the handler of everything on a node's port. Once draining ends,

@@ -59,7 +59,11 @@ type TTL struct {
 type Item string
 
 // The kinds of items.
-const EntryKind, ObjectKind, CodeKind = "e", "o", "c"
+const (
+	EntryKind  = "e"
+	ObjectKind = "o"
+	CodeKind   = "c"
+)
 
 // ObjectItem names an object.
 func ObjectItem(key ObjectKey) Item { return Item(ObjectKind + key.String()) }
