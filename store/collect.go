@@ -85,6 +85,11 @@ func (s *replica) Reclaim(compact bool) error {
 	if err := s.Sweep(); err != nil {
 		return err
 	}
+	if s.Room(s.db.Size()) != nil { // a compaction may not fit, and this needs no room
+		if err := s.check(s.db.ReleaseFreePages()); err != nil {
+			return err
+		}
+	}
 	if err := os.RemoveAll(s.path(damagedDir)); err != nil || !compact {
 		return err
 	}

@@ -22,6 +22,9 @@ const (
 	flushBytes   = 16 << 20
 	flushChanges = 2048
 	stallFactor  = 3
+	// flushGrowth is the disk that a flush may need for each unflushed byte: bbolt copies a whole leaf to
+	// add a value, and a leaf holds up to four large ones. Without that room, the log could not be trimmed either.
+	flushGrowth = 5
 
 	serverMap = 256 << 30
 )
@@ -86,7 +89,7 @@ func Open(dir string, options Options) (storeapi.Store, error) {
 	}
 	s.unflushed = func() int64 {
 		_, bytes := s.db.Head()
-		return int64(bytes)
+		return flushGrowth * int64(bytes)
 	}
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())

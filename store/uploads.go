@@ -32,7 +32,7 @@ type staging struct {
 	dir     string
 	minFree int64
 
-	unflushed func() int64 // bytes that the database has yet to write; nil if it is not open
+	unflushed func() int64 // bytes that the next flush may need; nil if it is not open
 	full      atomic.Bool  // the last flush found the disk full
 	emptied   atomic.Bool  // the blob folder had to be made again
 

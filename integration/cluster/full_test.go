@@ -194,8 +194,13 @@ func TestSpaceComesBackWhenThereIsNoRoomToCompact(t *testing.T) {
 	c.StartAll()
 	to := n.Client()
 	stored := fill(t, to)
-	count := stored.putUntilRefused(t, to, "inline", 30<<10) // they are all in the database
-	for i := 0; i < count; i += 3 {
+	// These are all in the database, and those that stay take more than the disk has left for a copy of it.
+	const count, inline = 320, 30 << 10
+	for i := range count {
+		stored.putOnceThereIsRoom(t, to, fmt.Sprint("inline", i), inline) // a burst fills the disk with log for a while
+	}
+	stored.putUntilRefused(t, to, "last", inline)
+	for i := 0; i < count; i += 4 {
 		stored.delete(t, to, fmt.Sprint("inline", i))
 	}
 	freed, err := to.Collect(t.Context(), true)
