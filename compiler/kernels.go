@@ -9,9 +9,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/cc"
 	"github.com/artifactd/artifactd/compiler/internal/codegen"
 	"github.com/artifactd/artifactd/compiler/internal/fuse"
+	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -64,12 +66,8 @@ func (j *job) source(step fuse.Step) codegen.Source {
 	stages := make([]codegen.Stage, len(step.Stages))
 	for i, part := range step.Stages {
 		stages[i] = codegen.Stage{Spec: part.Spec, Args: j.argSpec(part)}
-		for _, input := range part.Inputs {
-			stages[i].Inputs = append(stages[i].Inputs, slices.Index(step.Inputs, input))
-		}
-		for _, symbol := range part.Dims {
-			stages[i].Symbols = append(stages[i].Symbols, slices.IndexFunc(step.Dims, symbol.Equal))
-		}
+		stages[i].Inputs = ir.Each(part.Inputs, func(input ir.Value) int { return slices.Index(step.Inputs, input) })
+		stages[i].Symbols = ir.Each(part.Dims, func(symbol dim.Expr) int { return slices.IndexFunc(step.Dims, symbol.Equal) })
 	}
 	return codegen.GenerateAttention(step.Spec, stages, step.Keys, j.machine)
 }

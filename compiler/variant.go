@@ -58,12 +58,8 @@ func (m *Model) lower(ctx context.Context, v artifact.Variant) (*lowered, error)
 		inputs := make([]ir.Value, len(v.Inputs))
 		err := ir.Try(func() {
 			for i, example := range v.Inputs {
-				shape := slices.Clone(l.shapes[i])
-				for axis := range shape {
-					shape[axis] = env.Simplest(shape[axis])
-				}
 				l.Label = l.params[i].Name
-				inputs[i] = l.Input(i, example.DType, shape)
+				inputs[i] = l.Input(i, example.DType, ir.Each(l.shapes[i], env.Simplest))
 			}
 		})
 		if err == nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/index"
+	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -86,11 +87,7 @@ func flat(variables []*index.Atom) index.Index {
 }
 
 func extent(variables []*index.Atom) dim.Expr {
-	product := dim.Const(1)
-	for _, v := range variables {
-		product = product.Mul(v.Extent)
-	}
-	return product
+	return dim.Product(ir.Each(variables, func(v *index.Atom) dim.Expr { return v.Extent })...)
 }
 
 // use returns x in C. Where x divides a loop variable, it splits that loop for the next attempt.

@@ -8,6 +8,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/compiler/internal/index"
+	"github.com/artifactd/artifactd/compiler/internal/ir"
 	"github.com/artifactd/artifactd/kernel"
 )
 
@@ -62,10 +63,7 @@ func (e *emitter) compute(n *kernel.Node, at []index.Index, flat index.Index) va
 	case kernel.Const:
 		return value{text: literal(artifact.Tensor{DType: n.DType, Data: n.Data})}
 	case kernel.Sizes:
-		sizes := make([]string, len(n.Dims))
-		for i, size := range n.Dims {
-			sizes[i] = size.String()
-		}
+		sizes := ir.Each(n.Dims, dim.Expr.String)
 		return e.define(n.DType, flat.Depth(), "(const int64_t[]){%s}[%s]", strings.Join(sizes, ", "), e.use(flat))
 	case kernel.Iota:
 		return e.define(n.DType, flat.Depth(), "%s", e.use(flat))
@@ -100,10 +98,7 @@ func (e *emitter) compute(n *kernel.Node, at []index.Index, flat index.Index) va
 
 // viewed returns the position in a view's argument.
 func viewed(view *kernel.Node, at []index.Index) []index.Index {
-	inner := make([]index.Index, len(view.Dims))
-	for axis, start := range view.Dims {
-		inner[axis] = index.Const(start)
-	}
+	inner := ir.Each(view.Dims, index.Const)
 	for i, axis := range view.Axes {
 		if axis >= 0 {
 			inner[axis] = inner[axis].Add(at[i].Times(dim.Const(view.Steps[i])))

@@ -53,11 +53,12 @@ func Fold(ctx context.Context, g *Graph) error {
 		return err
 	}
 	folded := map[ir.Value]ir.Value{}
+	rewritten := func(n ir.Value) ir.Value { return folded[n] }
 	for _, n := range order {
 		next, core := *n, cores[n]
 		folded[n], g.Labels[&next] = &next, g.Labels[n]
 		if core == nil {
-			next.Args = rewritten(n.Args, folded)
+			next.Args = ir.Each(n.Args, rewritten)
 			continue
 		}
 		value := &kernel.Node{Op: kernel.Const, DType: n.DType, Shape: core.Shape, Data: values[0].Data}
@@ -74,7 +75,7 @@ func Fold(ctx context.Context, g *Graph) error {
 			}
 		}
 	}
-	g.Outputs = rewritten(g.Outputs, folded)
+	g.Outputs = ir.Each(g.Outputs, rewritten)
 	return nil
 }
 
@@ -94,12 +95,4 @@ func unbroadcast(n ir.Value) ir.Value {
 		return n
 	}
 	return &core
-}
-
-func rewritten(nodes []ir.Value, to map[ir.Value]ir.Value) []ir.Value {
-	result := make([]ir.Value, len(nodes))
-	for i, n := range nodes {
-		result[i] = to[n]
-	}
-	return result
 }

@@ -56,10 +56,7 @@ func Steps(g *Graph) ([]Step, error) {
 		specs[spec.Key()] = step.Spec
 		return step
 	}
-	steps := make([]Step, len(results))
-	for i, n := range results {
-		steps[i] = cut(n)
-	}
+	steps := ir.Each(results, cut)
 	staged := attentions(steps, isOutput, g)
 	for i, n := range results {
 		if stages := staged[n]; stages != nil {
@@ -75,17 +72,14 @@ func Steps(g *Graph) ([]Step, error) {
 // inputs and symbols numbered as they appear.
 func extract(result ir.Value, isStored map[ir.Value]bool, labels map[ir.Value]string) (step Step, root ir.Value) {
 	step = Step{Name: labels[result], Result: result}
-	local := func(exprs []dim.Expr) []dim.Expr {
-		renumbered := make([]dim.Expr, len(exprs))
-		for i, e := range exprs {
-			renumbered[i] = e.Substitute(func(symbol int) dim.Expr {
-				if !slices.ContainsFunc(step.Dims, dim.Symbol(symbol).Equal) {
-					step.Dims = append(step.Dims, dim.Symbol(symbol))
-				}
-				return dim.Symbol(slices.IndexFunc(step.Dims, dim.Symbol(symbol).Equal))
-			})
+	renumber := func(symbol int) dim.Expr {
+		if !slices.ContainsFunc(step.Dims, dim.Symbol(symbol).Equal) {
+			step.Dims = append(step.Dims, dim.Symbol(symbol))
 		}
-		return renumbered
+		return dim.Symbol(slices.IndexFunc(step.Dims, dim.Symbol(symbol).Equal))
+	}
+	local := func(exprs []dim.Expr) []dim.Expr {
+		return ir.Each(exprs, func(e dim.Expr) dim.Expr { return e.Substitute(renumber) })
 	}
 	input := func(n ir.Value, packed bool) ir.Value {
 		step.Inputs, step.Packed = append(step.Inputs, n), append(step.Packed, packed)

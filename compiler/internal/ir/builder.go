@@ -269,17 +269,25 @@ func (b *Builder) Random(shape []dim.Expr) Value {
 }
 
 // Shape turns numbers into expressions.
-func Shape(sizes ...int64) []dim.Expr {
-	shape := make([]dim.Expr, len(sizes))
-	for i, size := range sizes {
-		shape[i] = dim.Const(size)
-	}
-	return shape
-}
+func Shape(sizes ...int64) []dim.Expr { return Each(sizes, dim.Const) }
 
 // CeilDiv rounds n/d up, for a positive d.
 func CeilDiv(n dim.Expr, d int64) dim.Expr {
 	return n.Sub(dim.Const(1)).Div(dim.Const(d)).Add(dim.Const(1))
+}
+
+// Each returns the result of f for each element of list, calling it in order.
+func Each[T, U any](list []T, f func(T) U) []U {
+	results := make([]U, len(list))
+	for i, element := range list {
+		results[i] = f(element)
+	}
+	return results
+}
+
+// Pick returns the elements of list at the given indexes, in their order.
+func Pick[T any](list []T, indexes []int) []T {
+	return Each(indexes, func(i int) T { return list[i] })
 }
 
 // With returns a copy of list with one element changed.

@@ -67,10 +67,7 @@ func (b *Builder) elementwise(op kernel.Op, dtype artifact.DType, args []Value) 
 	// If every operand is broadcast along an axis, compute one slice and broadcast that.
 	for axis := range shape {
 		if !slices.ContainsFunc(args, func(x Value) bool { return !broadcastsAlong(x, axis) }) {
-			once := make([]Value, len(args))
-			for i, x := range args {
-				once[i] = b.Slice(x, axis, dim.Expr{}, dim.Const(1), 1)
-			}
+			once := Each(args, func(x Value) Value { return b.Slice(x, axis, dim.Expr{}, dim.Const(1), 1) })
 			return b.Expand(b.elementwise(op, dtype, once), shape)
 		}
 	}

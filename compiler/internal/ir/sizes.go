@@ -91,18 +91,13 @@ func (b *Builder) moveSizes(n Value) []dim.Expr {
 		}
 		moved.Args[i] = b.sizes(artifact.Int64, arg.Shape, positions)
 	}
-	var results []dim.Expr
-	for _, position := range kernel.Ints(b.interpret(&moved, kernel.Bindings{})) {
-		results = append(results, all[position])
-	}
-	return results
+	positions := kernel.Ints(b.interpret(&moved, kernel.Bindings{}))
+	return Each(positions, func(position int64) dim.Expr { return all[position] })
 }
 
 func (b *Builder) mapSizes(n Value) []dim.Expr {
 	var args [3][]dim.Expr
-	for i, arg := range n.Args {
-		args[i] = b.Exprs(arg)
-	}
+	copy(args[:], Each(n.Args, b.Exprs))
 	results := slices.Clone(args[0])
 	for i, x := range args[0] {
 		ok := true

@@ -128,13 +128,7 @@ func walksOf(view Value) []Walk {
 }
 
 // Hints returns a shape as the example has it, for a message.
-func (b *Builder) Hints(shape []dim.Expr) []int64 {
-	sizes := make([]int64, len(shape))
-	for i, size := range shape {
-		sizes[i] = b.Hint(size)
-	}
-	return sizes
-}
+func (b *Builder) Hints(shape []dim.Expr) []int64 { return Each(shape, b.Hint) }
 
 // Transpose makes axis order[i] of x the axis i.
 func (b *Builder) Transpose(x Value, order ...int) Value {
@@ -259,21 +253,10 @@ func (b *Builder) storedOrder(operands ...Value) []int {
 // inOrder transposes the operands by order, builds on them, and transposes the
 // result back. place[a] is where axis a has gone meanwhile.
 func (b *Builder) inOrder(order []int, operands []Value, build func(operands []Value, place []int) Value) Value {
-	place, moved := make([]int, len(order)), make([]Value, len(operands))
+	place := make([]int, len(order))
 	for i, axis := range order {
 		place[axis] = i
 	}
-	for i, x := range operands {
-		moved[i] = b.Transpose(x, order...)
-	}
+	moved := Each(operands, func(x Value) Value { return b.Transpose(x, order...) })
 	return b.Transpose(build(moved, place), place...)
-}
-
-// Pick returns the elements of list at the given indexes, in their order.
-func Pick[T any](list []T, indexes []int) []T {
-	picked := make([]T, len(indexes))
-	for i, from := range indexes {
-		picked[i] = list[from]
-	}
-	return picked
 }

@@ -204,9 +204,7 @@ func uses(tasks []artifact.Task) []planner.Task {
 		}
 		return buffers
 	}
-	restated := make([]planner.Task, len(tasks))
-	for i, task := range tasks {
-		restated[i] = planner.Task{Reads: inArena(task.Reads), Writes: inArena(task.Writes), After: slices.Clone(task.After)}
-	}
-	return restated
+	return ir.Each(tasks, func(task artifact.Task) planner.Task {
+		return planner.Task{Reads: inArena(task.Reads), Writes: inArena(task.Writes), After: slices.Clone(task.After)}
+	})
 }

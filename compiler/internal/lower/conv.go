@@ -13,10 +13,7 @@ import (
 const fewChannels = 16
 
 func (c *call) convWindow() *window {
-	var size []int64
-	for _, e := range c.in[1].Shape[2:] {
-		size = append(size, c.Pin(e))
-	}
+	size := ir.Each(c.in[1].Shape[2:], c.Pin)
 	if !slices.Equal(c.integers("kernel_shape", size...), size) {
 		ir.Fail("kernel_shape differs from the weights' %v", size)
 	}

@@ -226,11 +226,7 @@ func (c *call) inline(f *onnx.Function) []ir.Value {
 		body.values[name] = c.optional(i)
 	}
 	c.nodes(f.Nodes, body)
-	outputs := make([]ir.Value, len(f.Outputs))
-	for i, name := range f.Outputs {
-		outputs[i] = body.get(name)
-	}
-	return outputs
+	return ir.Each(f.Outputs, body.get)
 }
 
 func control() table {

@@ -125,10 +125,7 @@ func among(labels, others []rune, present bool) []rune {
 }
 
 func (c *call) arrange(x labelled, labels []rune) ir.Value {
-	order := make([]int, len(labels))
-	for i, label := range labels {
-		order[i] = slices.Index(x.labels, label)
-	}
+	order := ir.Each(labels, func(label rune) int { return slices.Index(x.labels, label) })
 	return c.Transpose(x.Value, order...)
 }
 

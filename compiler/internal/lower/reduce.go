@@ -67,10 +67,7 @@ func (c *call) real(x ir.Value) ir.Value {
 func (c *call) sum(x ir.Value, axes ...int) ir.Value { return c.Reduce(kernel.Add, x, axes...) }
 
 func (c *call) mean(x ir.Value, axes ...int) ir.Value {
-	wide, count := c.Wide(x), one
-	for _, axis := range axes {
-		count = count.Mul(x.Shape[axis])
-	}
+	wide, count := c.Wide(x), dim.Product(ir.Pick(x.Shape, axes)...)
 	return c.Cast(c.Div(c.sum(wide, axes...), c.Cast(c.Size(count), wide.DType)), x.DType)
 }
 
