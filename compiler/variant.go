@@ -61,10 +61,8 @@ func (m *Model) lower(ctx context.Context, v artifact.Variant) (*lowered, error)
 				l.Label = l.params[i].Name
 				inputs[i] = l.Input(i, example.DType, ir.Each(l.shapes[i], env.Simplest))
 			}
+			l.outputs = lower.Graph(l.Builder, m.onnx, inputs)
 		})
-		if err == nil {
-			l.outputs, err = lower.Graph(l.Builder, m.onnx, inputs)
-		}
 		if err != nil {
 			return nil, err
 		}

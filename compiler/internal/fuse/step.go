@@ -49,9 +49,7 @@ func Steps(g *Graph) ([]Step, error) {
 	cut := func(n ir.Value) Step {
 		step, root := extract(n, isStored, g.Labels)
 		spec, err := kernel.NewSpec(root)
-		if err != nil {
-			ir.Fail("%w", err)
-		}
+		ir.FailOn(err)
 		step.Spec = cmp.Or(specs[spec.Key()], spec) // an earlier one, if that is equal
 		specs[spec.Key()] = step.Spec
 		return step

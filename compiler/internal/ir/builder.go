@@ -70,6 +70,13 @@ type failure struct{ error }
 // Fail abandons the work inside the nearest [Try].
 func Fail(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
 
+// FailOn calls [Fail] with err, unless that is nil.
+func FailOn(err error) {
+	if err != nil {
+		Fail("%w", err)
+	}
+}
+
 // Try runs build and returns what it failed with. A model with too few inputs,
 // attributes or axes makes a lowering index out of range; that is an error too.
 func Try(build func()) (err error) {
@@ -197,17 +204,11 @@ func IsConstant(n Value, constant func(arg Value) bool) bool {
 func (b *Builder) Known(x Value) bool { _, known := b.work[x]; return known }
 
 // StopIfCancelled fails once the compile is no longer wanted.
-func (b *Builder) StopIfCancelled() {
-	if err := b.ctx.Err(); err != nil {
-		Fail("%w", err)
-	}
-}
+func (b *Builder) StopIfCancelled() { FailOn(b.ctx.Err()) }
 
 func (b *Builder) interpret(x Value, with kernel.Bindings) artifact.Tensor {
 	values, err := kernel.Interpret(b.ctx, with, x)
-	if err != nil {
-		Fail("%w", err)
-	}
+	FailOn(err)
 	return values[0]
 }
 

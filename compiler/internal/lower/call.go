@@ -109,9 +109,7 @@ func (c *call) choice(name string, options ...string) string {
 
 func (c *call) dtype(name string, otherwise artifact.DType) artifact.DType {
 	dtype, err := onnx.DType(c.integer(name, onnx.DTypeCode(otherwise)))
-	if err != nil {
-		ir.Fail("%w", err)
-	}
+	ir.FailOn(err)
 	return dtype
 }
 

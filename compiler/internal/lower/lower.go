@@ -102,14 +102,13 @@ var unchanged = []string{"Constant", "Identity", "Not", "Softsign", "Softplus", 
 
 func printable(name string) string { return strings.Trim(fmt.Sprintf("%q", name), `"`) }
 
-// Graph builds the model's outputs from its inputs.
-func Graph(b *ir.Builder, m *onnx.Model, inputs []ir.Value) (outputs []ir.Value, err error) {
+// Graph builds the model's outputs from its inputs. It reports a fault by [ir.Fail].
+func Graph(b *ir.Builder, m *onnx.Model, inputs []ir.Value) []ir.Value {
 	top := &scope{values: map[string]ir.Value{}}
 	for i, param := range m.Graph.Inputs {
 		top.values[param.Name] = inputs[i]
 	}
-	err = ir.Try(func() { outputs = newLowering(b, m).graph(m.Graph, top) })
-	return outputs, err
+	return newLowering(b, m).graph(m.Graph, top)
 }
 
 type lowering struct {

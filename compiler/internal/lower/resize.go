@@ -178,9 +178,7 @@ func (r *resampler) table() (index []int64, weights []float64, inside []uint8) {
 	if r.out > maxResizeTaps/taps {
 		ir.Fail("resizing %d elements to %d is over the limit of %d taps along one axis", r.in, r.out, maxResizeTaps)
 	}
-	if err := memory.Check(16 * taps * r.out); err != nil {
-		ir.Fail("%w", err)
-	}
+	ir.FailOn(memory.Check(16 * taps * r.out))
 	index, weights, inside = make([]int64, taps*r.out), make([]float64, taps*r.out), make([]uint8, r.out)
 	for i := range r.out {
 		at := r.source(float64(i))
