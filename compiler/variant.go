@@ -106,9 +106,7 @@ func checkInputs(params []artifact.Param, inputs []artifact.Tensor) error {
 
 // assignSymbols gives a symbol to each dynamic axis. Axes with one name, size and range share it.
 func (l *lowered) assignSymbols(ranges []artifact.Range, env *ir.Env) error {
-	for _, example := range l.examples {
-		l.shapes = append(l.shapes, ir.Shape(example.Shape...))
-	}
+	l.shapes = ir.Each(l.examples, func(example artifact.Tensor) []dim.Expr { return ir.Shape(example.Shape...) })
 	named := map[string]dim.Expr{}
 	for _, r := range ranges {
 		if r.Input < 0 || r.Input >= len(l.examples) || r.Axis < 0 || r.Axis >= len(l.shapes[r.Input]) {

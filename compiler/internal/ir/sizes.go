@@ -97,7 +97,9 @@ func (b *Builder) moveSizes(n Value) []dim.Expr {
 
 func (b *Builder) mapSizes(n Value) []dim.Expr {
 	var args [3][]dim.Expr
-	copy(args[:], Each(n.Args, b.Exprs))
+	for i, arg := range n.Args {
+		args[i] = b.Exprs(arg)
+	}
 	results := slices.Clone(args[0])
 	for i, x := range args[0] {
 		ok := true

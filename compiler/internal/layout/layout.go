@@ -108,9 +108,7 @@ func (b *builder) tensor(v ir.Value, name string) int {
 // op describes a step to the planner, which may find that one that only moves data is free.
 func (b *builder) op(step Step) planner.Op {
 	op := planner.Op{Kind: planner.Compute}
-	for _, input := range step.Inputs {
-		op.Inputs = append(op.Inputs, b.tensor(input, ""))
-	}
+	op.Inputs = ir.Each(step.Inputs, func(input ir.Value) int { return b.tensor(input, "") })
 	op.Outputs = []int{b.tensor(step.Result, fmt.Sprintf("%s#%d", step.Name, len(b.graph.Ops)))}
 	root := step.Spec.Graph()
 	notInput := func(n ir.Value) bool { return n.Op != kernel.Input }
@@ -120,9 +118,7 @@ func (b *builder) op(step Step) planner.Op {
 	case root.Op == kernel.Concat && !slices.ContainsFunc(root.Args, notInput) && len(root.Args) == len(op.Inputs):
 		op.Kind, op.Axis = planner.Cat, root.Axes[0]
 	default:
-		for _, i := range step.InPlace {
-			op.InPlace = append(op.InPlace, op.Inputs[i])
-		}
+		op.InPlace = ir.Pick(op.Inputs, step.InPlace)
 	}
 	return op
 }
