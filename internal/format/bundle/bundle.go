@@ -45,13 +45,14 @@ type Bundle struct {
 	// they came from. It is zero if that is unknown, and for any other bundle.
 	Origin artifact.Cursor
 
-	files    fs.FS
-	closer   io.Closer
-	manifest manifest
-	blobs    map[string]artifact.Blob   // by path
-	paths    map[artifact.Digest]string // the reverse
-	made     map[artifact.Digest][]byte // blobs that are in no file
-	linked   map[string]*libraries      // by architecture and files, which variants often share
+	files     fs.FS
+	closer    io.Closer
+	manifest  manifest
+	signature *signature                 // of a written manifest
+	blobs     map[string]artifact.Blob   // by path
+	paths     map[artifact.Digest]string // the reverse
+	made      map[artifact.Digest][]byte // blobs that are in no file
+	linked    map[string]*libraries      // by architecture and files, which variants often share
 }
 
 // Is reports whether name is a manifest, a folder with one, or a zip file.

@@ -96,9 +96,9 @@ func params(tensors []tensor, ports []artifact.Port) []artifact.Param {
 
 // describe works out the code of a written manifest. Its hash covers every file,
 // and the manifest apart from its name and its layout as text.
-func (b *Bundle) describe() error {
+func (b *Bundle) describe() (err error) {
 	m := b.manifest
-	s, err := newSignature(&m)
+	b.signature, err = newSignature(&m)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func (b *Bundle) describe() error {
 		return fmt.Errorf(`every constant and buffer needs a "dtype": %w`, err)
 	}
 	b.Code = artifact.Code{
-		Language: artifact.BundleLanguage, Inputs: params(m.Inputs, s.inputs), Outputs: params(m.Outputs, s.outputs),
+		Language: artifact.BundleLanguage, Inputs: params(m.Inputs, b.signature.inputs), Outputs: params(m.Outputs, b.signature.outputs),
 		Source: []artifact.File{{Path: manifestName, Blob: b.keep(text)}},
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.blobs)) {

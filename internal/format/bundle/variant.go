@@ -17,15 +17,11 @@ import (
 
 // build turns each variant of a written manifest into an entry.
 func (b *Bundle) build(ctx context.Context) ([]artifact.Entry, error) {
-	s, err := newSignature(&b.manifest)
-	if err != nil {
-		return nil, err
-	}
 	var entries []artifact.Entry
 	var built int64
 	ids := map[artifact.Digest]bool{}
 	for i := range b.manifest.Variants {
-		v := &builder{bundle: b, signature: s, variant: &b.manifest.Variants[i]}
+		v := &builder{bundle: b, signature: b.signature, variant: &b.manifest.Variants[i]}
 		err := v.build(ctx)
 		if err == nil && ids[v.entry.ID()] {
 			err = errors.New("an earlier variant has the same target and guards, so it would never run")
