@@ -1,15 +1,11 @@
 package ctl
 
 import (
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/format/npy"
 	"github.com/artifactd/artifactd/internal/format/tensorfile"
 	"github.com/artifactd/artifactd/internal/worker/binding"
 )
@@ -107,21 +103,4 @@ func Signature(params []artifact.Param) string {
 		parts[i] = param.Name + " " + param.String()
 	}
 	return strings.Join(parts, ", ")
-}
-
-// writeOutputs writes dir/output_0.npy and so on, and returns their paths.
-func writeOutputs(dir string, outputs []artifact.Tensor) ([]string, error) {
-	paths := make([]string, len(outputs))
-	for i, t := range outputs {
-		paths[i] = filepath.Join(dir, fmt.Sprintf("output_%d.npy", i))
-		f, err := os.Create(paths[i])
-		if err != nil {
-			return nil, err
-		}
-		if err := errors.Join(npy.Encode(f, t), f.Close()); err != nil {
-			os.Remove(paths[i])
-			return nil, fmt.Errorf("write %s: %w", paths[i], err)
-		}
-	}
-	return paths, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/internal/cli/tensorview"
 	"github.com/artifactd/artifactd/internal/format/bundle"
+	"github.com/artifactd/artifactd/internal/format/npy"
 	"github.com/artifactd/artifactd/internal/worker/isolate"
 	"github.com/artifactd/artifactd/precompile"
 )
@@ -155,7 +157,7 @@ func (r *RunReport) measure(began time.Time, repeat int, progress func(string, i
 }
 
 // describe records the last result's outputs, and writes them to a folder unless that is "".
-func (r *RunReport) describe(code artifact.Code, folder string) (err error) {
+func (r *RunReport) describe(code artifact.Code, folder string) error {
 	r.Code, r.ArenaBytes, r.Outputs = code.Hash, r.Last.ArenaBytes, []Output{}
 	if r.Last.Entry != nil {
 		r.Entry = r.Last.Entry.ID()
@@ -163,15 +165,27 @@ func (r *RunReport) describe(code artifact.Code, folder string) (err error) {
 	if len(r.Last.Outputs) != len(code.Outputs) {
 		return fmt.Errorf("the code declares %d outputs, and its entry gave %d", len(code.Outputs), len(r.Last.Outputs))
 	}
-	files := make([]string, len(r.Last.Outputs))
-	if folder != "" {
-		files, err = writeOutputs(folder, r.Last.Outputs)
-		if err != nil {
-			return err
-		}
-	}
 	for i, t := range r.Last.Outputs {
-		r.Outputs = append(r.Outputs, Output{code.Outputs[i].Name, t.DType, append([]int64{}, t.Shape...), files[i], tensorview.Of(t)})
+		var file string
+		if folder != "" {
+			file = filepath.Join(folder, fmt.Sprintf("output_%d.npy", i))
+			if err := writeOutput(file, t); err != nil {
+				return err
+			}
+		}
+		r.Outputs = append(r.Outputs, Output{code.Outputs[i].Name, t.DType, append([]int64{}, t.Shape...), file, tensorview.Of(t)})
+	}
+	return nil
+}
+
+func writeOutput(path string, t artifact.Tensor) error {
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(npy.Encode(f, t), f.Close()); err != nil {
+		os.Remove(path)
+		return fmt.Errorf("write %s: %w", path, err)
 	}
 	return nil
 }
