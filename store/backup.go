@@ -31,7 +31,8 @@ type manifest struct {
 }
 
 func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) error {
-	defer s.suspendDeletion()()
+	s.files.addBackups(1)
+	defer s.files.addBackups(-1)
 	snapshot, err := s.scratch(s.db.Size())
 	if err != nil {
 		return err
@@ -68,15 +69,11 @@ func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetche
 	})
 }
 
-// suspendDeletion keeps every file from being deleted until release is called.
-func (s *replica) suspendDeletion() (release func()) {
-	add := func(n int) {
-		s.files.mu.Lock()
-		defer s.files.mu.Unlock()
-		s.files.backups += n
-	}
-	add(1)
-	return func() { add(-1) }
+// addBackups counts the backups in progress. While there is one, no file is deleted.
+func (f *files) addBackups(n int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.backups += n
 }
 
 // writeCheckedSnapshot writes a snapshot, after fetching any damaged inline blobs, and lists the blobs that are files.

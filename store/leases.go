@@ -43,10 +43,7 @@ func (v *view) PeekClaim(c *artifact.Claim, now time.Time) (_ artifact.Lease, wr
 
 // decideClaim answers a claim, and returns the lease's new row if it changes.
 func (v *view) decideClaim(c *artifact.Claim, now int64) (artifact.Lease, *lease) {
-	var l lease
-	if row := v.kv.Get(leasesTable, c.Subject[:]); row != nil {
-		l = decode[lease](row)
-	}
+	l, _ := lookup[lease](v, leasesTable, c.Subject[:])
 	late := now > l.Deadline || l.Deadline > now+2*artifact.LeaseTerm.Milliseconds() // or the clock has gone back
 	answer := artifact.Lease{Revision: v.Cursor().Revision, Holder: l.Holder}
 	switch mine := l.Holder == c.Worker; {

@@ -114,11 +114,11 @@ func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision,
 }
 
 func (tx *txn) setName(name string, code artifact.Digest) {
-	if old := tx.kv.Get(namesTable, []byte(name)); old != nil {
-		if digestAt(old) == code {
+	if old, named := tx.codeNamed(name); named {
+		if old == code {
 			return
 		}
-		tx.kv.Delete(codeNamesTable, slices.Concat(old, []byte(name)))
+		tx.kv.Delete(codeNamesTable, slices.Concat(old[:], []byte(name)))
 	}
 	tx.kv.Put(namesTable, []byte(name), code[:])
 	tx.kv.Put(codeNamesTable, slices.Concat(code[:], []byte(name)), nil)

@@ -52,6 +52,14 @@ func decode[T any](row []byte) (value T) {
 	return value
 }
 
+// lookup reads a row that is JSON. A missing row reads as the zero value.
+func lookup[T any](v *view, table kv.Table, key []byte) (value T, found bool) {
+	if row := v.kv.Get(table, key); row != nil {
+		return decode[T](row), true
+	}
+	return value, false
+}
+
 // number reads a row that is one varint. A missing row reads as 0.
 func (v *view) number(table kv.Table, key []byte) int64 {
 	n, _ := binary.Varint(v.kv.Get(table, key))

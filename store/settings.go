@@ -17,10 +17,8 @@ type settings struct {
 	Depends  []artifact.Edge     `json:"depends,omitempty"`
 }
 
-func (v *view) settings(code artifact.Digest) (s settings) {
-	if row := v.kv.Get(settingsTable, code[:]); row != nil {
-		return decode[settings](row)
-	}
+func (v *view) settings(code artifact.Digest) settings {
+	s, _ := lookup[settings](v, settingsTable, code[:])
 	return s
 }
 

@@ -16,11 +16,7 @@ const maxTokens = 10_000
 
 func (s *replica) Token(digest artifact.Digest) (token artifact.Token, found bool, err error) {
 	err = s.view(func(v *view) error {
-		row := v.kv.Get(tokensTable, digest[:])
-		found = row != nil
-		if found {
-			token = decode[artifact.Token](row)
-		}
+		token, found = lookup[artifact.Token](v, tokensTable, digest[:])
 		return nil
 	})
 	return token, found, err
