@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -64,12 +65,10 @@ func (h *Health) Status(ctx context.Context) (*artifact.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	for _, r := range h.reportCall.AtEach(ctx, members, h.dir.Store.Index()) {
-		node := r.Out
-		node.ID, node.Address, node.Role = r.Name(), r.Address, "follower"
-		if r.ID == leader.ID && unsure == nil {
-			node.Role, status.Leader = "leader", node.ID
-		} else if !r.Voter {
-			node.Role = "replica"
+		node, leads := r.Out, r.ID == leader.ID && unsure == nil
+		node.ID, node.Address, node.Role = r.Name(), r.Address, role(r.Member, leads)
+		if leads {
+			status.Leader = node.ID
 		}
 		if r.Err != nil {
 			node.Problem = r.Err.Error()
@@ -80,6 +79,16 @@ func (h *Health) Status(ctx context.Context) (*artifact.Status, error) {
 	return &status, nil
 }
 
+func role(m peer.Member, leads bool) string {
+	switch {
+	case leads:
+		return "leader"
+	case m.Voter:
+		return "follower"
+	}
+	return "replica"
+}
+
 // report gives this node's revision, after a moment's wait for the caller's index.
 func (h *Health) report(ctx context.Context, index uint64) (artifact.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, peer.ElectionTimeout)
@@ -87,26 +96,20 @@ func (h *Health) report(ctx context.Context, index uint64) (artifact.Node, error
 	_ = h.dir.Store.WaitFor(ctx, index)
 	status, err := h.dir.Store.Status()
 	node := artifact.Node{Revision: status.Revision, Version: int(storeapi.Latest)}
-	for _, problem := range []error{h.Ready(), h.space.CheckSpace()} {
-		if problem != nil {
-			node.Problem = problem.Error()
-		}
+	if problem := cmp.Or(h.space.CheckSpace(), h.Ready()); problem != nil {
+		node.Problem = problem.Error()
 	}
 	return node, err
 }
 
 // Vitals describes this node.
 func (h *Health) Vitals() stats.Vitals {
+	self, _ := peer.Find(h.raft.Members(), h.net.Self().ID)
 	v := stats.Vitals{
-		Node:      artifact.Node{ID: h.net.Name(), Address: h.net.Self().Address, Role: "follower"},
+		Node:      artifact.Node{ID: h.net.Name(), Address: h.net.Self().Address, Role: role(self, h.raft.IsLeader())},
 		Reachable: true, Version: version.String(), Term: h.raft.Term(), Index: h.dir.Store.Index(),
 		MaxSize: h.parts.Eviction.MaxSize(), LogSize: h.dir.Log.Size(),
 		Lookups: h.lookups.Totals(), Evictions: h.parts.Eviction.Evicted.Load(), Fetches: h.parts.Blobs.Fetched.Load(), Repairs: h.dir.Store.Repairs(),
-	}
-	if self, _ := peer.Find(h.raft.Members(), h.net.Self().ID); h.raft.IsLeader() {
-		v.Role = "leader"
-	} else if !self.Voter {
-		v.Role = "replica"
 	}
 	_, v.HasLeader = h.raft.Leader()
 	status, errStatus := h.dir.Store.Status()
@@ -115,10 +118,8 @@ func (h *Health) Vitals() stats.Vitals {
 	v.DiskFree, v.DiskTotal, _ = disk.Space(h.dir.Path) // CheckSpace reports a failure
 	errReady := h.Ready()
 	v.Ready = errReady == nil
-	for _, problem := range []error{errLacking, errReady, h.space.CheckSpace(), errStatus} {
-		if problem != nil {
-			v.Problem = problem.Error()
-		}
+	if problem := cmp.Or(errStatus, h.space.CheckSpace(), errReady, errLacking); problem != nil {
+		v.Problem = problem.Error()
 	}
 	return v
 }
@@ -136,10 +137,7 @@ func (h *Health) Survey(ctx context.Context) []stats.Vitals {
 		v := r.Out
 		v.Lag = index - min(index, v.Index)
 		if r.Err != nil {
-			v = stats.Vitals{Node: artifact.Node{ID: r.Name(), Address: r.Address, Role: "follower", Problem: r.Err.Error()}}
-			if !r.Voter {
-				v.Role = "replica"
-			}
+			v = stats.Vitals{Node: artifact.Node{ID: r.Name(), Address: r.Address, Role: role(r.Member, false), Problem: r.Err.Error()}}
 		}
 		all = append(all, v)
 	}
