@@ -42,7 +42,7 @@ func Open(dir string) (*Store, error) {
 	if err := disk.MakeDir(dir); err != nil {
 		return nil, fmt.Errorf("creating the store: %w", err)
 	}
-	return s, f.with(context.Background(), store.Options{}, func(storeapi.Store) error { return nil })
+	return s, f.exclusive(context.Background(), func(storeapi.Store) error { return nil })
 }
 
 // Close gives up the leases that are still held. No other call leaves anything open.
@@ -55,7 +55,7 @@ func (s *Store) Close() error {
 
 // Status describes the store as a cluster of one.
 func (s *Store) Status(ctx context.Context) (*artifact.Status, error) {
-	status, err := s.folder.status(ctx)
+	status, err := query(ctx, s.folder, storeapi.Store.Status)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,10 +44,7 @@ func (f *folder) with(ctx context.Context, options store.Options, use func(store
 	defer lock.Close()
 	opened, err := store.Open(f.dir, options)
 	if err == nil {
-		err = use(opened)
-		if closeErr := opened.Close(); err == nil {
-			err = closeErr
-		}
+		err = cmp.Or(use(opened), opened.Close())
 	}
 	if errors.Is(err, storeapi.ErrDamaged) {
 		return fmt.Errorf("%w; move %s away, then restore a backup or load the models again", err, f.dir)
@@ -60,6 +58,15 @@ func (f *folder) shared(ctx context.Context, use func(storeapi.Store) error) err
 
 func (f *folder) exclusive(ctx context.Context, use func(storeapi.Store) error) error {
 	return f.with(ctx, store.Options{}, use)
+}
+
+// query is [folder.shared] for a function with a result.
+func query[T any](ctx context.Context, f *folder, get func(storeapi.Store) (T, error)) (result T, err error) {
+	err = f.shared(ctx, func(opened storeapi.Store) (err error) {
+		result, err = get(opened)
+		return err
+	})
+	return result, err
 }
 
 func (f *folder) View(ctx context.Context, read func(storeapi.View) error) error {
@@ -101,25 +108,17 @@ func (f *folder) StageBlob(upload storeapi.ID, digest artifact.Digest, body io.R
 	return f.Stage(upload, digest, body)
 }
 
-func (f *folder) Pack(ctx context.Context, upload storeapi.ID, p *artifact.Publication) (payload storeapi.Payload, err error) {
-	err = f.shared(ctx, func(opened storeapi.Store) (err error) {
-		payload, err = opened.Pack(upload, p)
-		return err
-	})
-	return payload, err
+func (f *folder) Pack(ctx context.Context, upload storeapi.ID, p *artifact.Publication) (storeapi.Payload, error) {
+	return query(ctx, f, func(opened storeapi.Store) (storeapi.Payload, error) { return opened.Pack(upload, p) })
 }
 
 // OpenDigest has no peer to repair a damaged blob from, so that is not found until it is published again.
 func (f *folder) OpenDigest(ctx context.Context, digest artifact.Digest) (io.ReadSeekCloser, error) {
-	var r blobReader
-	err := f.shared(ctx, func(opened storeapi.Store) (err error) {
-		r.ReadSeekCloser, err = opened.OpenBlob(digest)
-		return err
-	})
+	content, err := query(ctx, f, func(opened storeapi.Store) (io.ReadSeekCloser, error) { return opened.OpenBlob(digest) })
 	if err != nil {
 		return nil, lostIfDamaged(err)
 	}
-	return r, nil
+	return blobReader{content}, nil
 }
 
 type blobReader struct{ io.ReadSeekCloser }
@@ -134,12 +133,4 @@ func lostIfDamaged(err error) error {
 		return artifact.Refuse(artifact.NotFound, "%v", err)
 	}
 	return err
-}
-
-func (f *folder) status(ctx context.Context) (status artifact.Status, err error) {
-	err = f.shared(ctx, func(opened storeapi.Store) (err error) {
-		status, err = opened.Status()
-		return err
-	})
-	return status, err
 }

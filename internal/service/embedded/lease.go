@@ -47,7 +47,7 @@ func (f *folder) Claim(ctx context.Context, _ storeapi.ID, claim artifact.Claim)
 	})
 	if granted && err == nil {
 		var status artifact.Status
-		status, err = f.status(ctx)
+		status, err = query(ctx, f, storeapi.Store.Status)
 		if err == nil {
 			lease.Revision = status.Revision
 			err = f.withLeaseNote(ctx, claim.Subject, func(note *leaseNote) error {

@@ -12,10 +12,8 @@ import (
 
 // Verify checks all that the store holds. It has no peer to repair a blob from.
 func (s *Store) Verify(ctx context.Context) ([]artifact.Verification, error) {
-	var report artifact.Verification
-	err := s.folder.shared(ctx, func(opened storeapi.Store) (err error) {
-		report, err = opened.Scrub(ctx, storeapi.Scrub{})
-		return err
+	report, err := query(ctx, s.folder, func(opened storeapi.Store) (artifact.Verification, error) {
+		return opened.Scrub(ctx, storeapi.Scrub{})
 	})
 	report.Node = nodeID
 	return []artifact.Verification{report}, err
