@@ -22,6 +22,12 @@ def binaries(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path_factory):
+    """Keeps the tests out of the user's cache folder."""
+    monkeypatch.setenv("ARTIFACT_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture
 def start(binaries, tmp_path_factory):
     """Starts clusters that end with the test."""

@@ -210,6 +210,7 @@ class Workers:
         paths = [Path(artifactd.__file__).parents[1]]
         environment = clean_environment() | {
             "ARTIFACT_SERVER": servers,
+            "ARTIFACT_CACHE": str((home or folder) / "cache"),
             "TMPDIR": str(home or (folder if bare else self.toolchain)),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
             "OMP_NUM_THREADS": "1",

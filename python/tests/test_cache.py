@@ -6,7 +6,7 @@ import time
 import pytest
 
 from artifactd._cache import Artifact, Cache, Search, guards_of, host_target
-from artifactd._client import EntryClient
+from artifactd._options import Options
 from artifactd._report import Report
 from rig import proxy
 
@@ -14,8 +14,8 @@ ARTIFACT = Artifact(b"line\npayload", {"b": b"library", "a": b""}, 1.5)
 
 
 def cache_on(servers, backend="one", features=(), depends=(), wait=60, timeout=60):
-    client = EntryClient(servers, timeout=timeout)
-    return Cache(client, Report(), backend, host_target(features), depends, wait)
+    options = Options(tuple(depends), servers, "", timeout, wait)
+    return Cache(options, Report(), backend, host_target(features), [])
 
 
 def find(cache, lease_on=""):
@@ -99,7 +99,7 @@ def test_a_failing_cluster_is_left_alone_for_a_while(cluster):
         time.sleep(0.2)  # for a request that the client has given up on
         asked = len(requests)
         search, _ = find(cache, "variant")
-        assert not search.publish({}, ARTIFACT, "label")
+        search.publish({}, ARTIFACT, "label")
     assert len(requests) == asked
     assert len(cache.report.stats().reasons) == 1
 

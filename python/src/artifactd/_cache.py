@@ -1,125 +1,82 @@
-"""A compiler's results as entries of a cluster. A failure is a warning, not an error."""
+"""A compiler's results as entries of a store: look-ups, leases and publications."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import json
+import functools
 import logging
-import platform
-import sys
+import socket
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from artifactd._client import Document, EntryClient, sha256
+from artifactd import _entry, _explain, _options
+from artifactd._client import Document
+from artifactd._entry import Artifact, digest_of, guards_of, host_target, shorten
+from artifactd._explain import Miss, Traits
 from artifactd._lease import Lease
+from artifactd._options import Options
 from artifactd._report import Report
-from artifactd._transport import RefusedError, UnavailableError
+from artifactd._store import Store
+from artifactd._transport import RefusedError
+
+__all__ = ["Artifact", "Cache", "Search", "digest_of", "guards_of", "host_target"]
 
 T = TypeVar("T")
 
-_ENTRY_FORMAT = 1
-_PROGRAM_FORMAT = 1
-_GUARD_VERSION = 1
-_KERNEL_ABI = 1
-_MAX_NAME = 255
-_FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 600.0
 # Without a limit, a worker could wait in turn for every other worker whose variant differs.
 _MAX_HOLDERS_AWAITED = 2
-
-
-def digest_of(*parts: object) -> str:
-    """Hash values that JSON can hold."""
-    return sha256(json.dumps(parts, sort_keys=True).encode())
-
-
-def check_name(name: str) -> str:
-    """Return the name of a dependency, if a cluster would take it."""
-    if not (isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= _MAX_NAME):
-        raise ValueError(f"a dependency is 1 to {_MAX_NAME} bytes of plain text, not {name!r}")
-    return name
-
-
-def host_target(features: Sequence[str] = ()) -> Document:
-    machine = platform.machine()
-    arch = {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
-    target: Document = {"os": sys.platform, "arch": arch, "abi": _KERNEL_ABI}
-    return target | {"features": sorted(features)} if features else target
-
-
-@dataclasses.dataclass(frozen=True)
-class Artifact:
-    """What an entry holds."""
-
-    payload: bytes
-    files: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
-    seconds: float = 0.0
-    notes: Document = dataclasses.field(default_factory=dict)
-    """Metadata that the backend reads before it unpickles the payload."""
+_ENTRIES_COMPARED = 200
+_MAX_REASON = 1024
 
 
 class Cache:
     """The entries that one backend has made for one target."""
 
     def __init__(
-        self,
-        client: EntryClient,
-        report: Report,
-        backend: str,
-        target: Document,
-        depends: Sequence[str],
-        wait: float = 0.0,
+        self, options: Options, report: Report, backend: str, target: Document, edges: Sequence[str]
     ) -> None:
-        self.client = client
+        self.options = options
+        self.store = Store.of(options)
         self.report = report
         self.backend = backend
         self.target = target
-        self.depends = frozenset(depends)
-        self.wait = wait
-        self.writable = True
-        self._pause = _FIRST_PAUSE
-        self._paused_until = 0.0
+        self.depends = frozenset([*edges, *options.depends])
 
-    @property
-    def paused(self) -> bool:
-        return time.monotonic() < self._paused_until
+    @classmethod
+    def connect(
+        cls, options: Options, report: Report, backend: str, target: Document, edges: Sequence[str]
+    ) -> Cache:
+        """Return a cache whose store gets the report's counts. `edges` adds to the dependencies."""
+        report.send = None
+        cache = cls(options, report, backend, target, edges)
+        report.send = cache._send_counts
+        return cache
 
-    @contextlib.contextmanager
-    def requesting(self, doing: str, *, writing: bool = False) -> Iterator[None]:
-        """Turn a failed request into a warning, and back off while the cluster is unavailable."""
-        with self.report.tolerating(doing):
-            try:
-                yield
-            except UnavailableError as error:
-                self._paused_until = time.monotonic() + self._pause
-                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-                self.report.log_once(f"compiling locally for now; {error}")
-            except RefusedError as refusal:
-                if refusal.reason == "stale":
-                    self.report.log_once(f"not published: {refusal}", logging.INFO)
-                    return
-                if writing and refusal.status in (401, 403):
-                    self.writable = False
-                self.report.log_once(f"{doing}: the cluster refused: {refusal}")
-            else:
-                self._pause = _FIRST_PAUSE
+    def requesting(
+        self, doing: str, *, writing: bool = False
+    ) -> contextlib.AbstractContextManager[None]:
+        return self.store.requesting(self.report, doing, writing=writing)
 
-    def send_counts(self, client: str, hits: int, misses: int, seconds_saved: float) -> None:
-        if not self.paused:
-            self.client.batch(timeout=1).report(client, hits, misses, seconds_saved)
+    def _send_counts(self, tally: Document) -> None:
+        if not self.store.paused:
+            self.store.client.batch(timeout=1).post("/v1/report", tally)
 
     def fetch(self, entry: Document) -> Artifact | None:
-        if not self.paused:
-            with self.requesting("downloading an entry"):
-                client = self.client.batch()
-                line, _, payload = client.blob(entry["program"]["digest"]).partition(b"\n")
-                header = json.loads(line)
-                if header["format"] != _PROGRAM_FORMAT:
-                    raise ValueError(f"its format {header['format']} is unknown")
-                contents = [client.blob(blob["digest"]) for blob in entry.get("libraries", ())]
-                files = dict(zip(header["files"], contents, strict=True))
-                return Artifact(payload, files, float(header["seconds"]), header.get("notes", {}))
+        local, client = self.store.local, self.store.client.batch()
+
+        def read_blob(digest: str) -> bytes:
+            if local and (content := local.blob(digest)) is not None:
+                return content
+            if self.store.paused:
+                raise FileNotFoundError(digest)
+            content = client.blob(digest)
+            if local:
+                local.add_blob(digest, content)
+            return content
+
+        with self.requesting("downloading an entry"), contextlib.suppress(FileNotFoundError):
+            return _entry.decode(entry, read_blob)
         return None
 
 
@@ -127,38 +84,57 @@ class Search:
     """One look-up of a code, and the lease and publication that may follow a miss.
 
     A publication points `name` at the code. Invalidating the name `built_for` drops the entry.
+    `label` is what lists call the entry, and `traits`, or a function that returns them, explain a
+    miss by comparison with the other entries of that label.
     """
 
     def __init__(
-        self, cache: Cache, language: str, key: str, name: str = "", built_for: str = ""
+        self,
+        cache: Cache,
+        language: str,
+        key: str,
+        name: str = "",
+        built_for: str = "",
+        label: str = "",
+        traits: Traits | Callable[[], Traits] = dict,
     ) -> None:
         self._cache = cache
         self._code = {"hash": digest_of(language, key), "language": language}
-        self._name = _shorten(name)
+        self._name = shorten(name)
+        self._label = shorten(label or built_for or name or language)
+        self._describe = traits
         # An edge on the name itself would also drop the entry when the name moves to other code.
-        depends = cache.depends | ({_shorten("built-for:" + built_for)} if built_for else set())
+        depends = cache.depends | ({shorten("built-for:" + built_for)} if built_for else set())
         self._edges = [{"kind": "name", "to": name} for name in sorted(depends)]
-        self.revision: int | None = None
+        self._began = time.monotonic()
         self._strategy = ""
         self._tried: set[str] = set()
         self._lease: Lease | None = None
         self._published = False
+        self._miss = Miss("absent")
+        self.online = False
+        """Whether the store has answered the look-up."""
+        self.revision: int | None = None
+        """A revision from before the compile. It is None if the store has refused the look-up."""
         self.invalidated = 0
         """The last revision at which an entry of this code was invalidated."""
 
     @property
     def publishes(self) -> bool:
-        """Whether the cluster is expected to take the result of a compile."""
-        cache = self._cache
-        return self.revision is not None and not self._strategy and cache.writable
+        """Whether the store is expected to take the result of a compile, now or after an outage."""
+        return self.revision is not None and not self._strategy and self._cache.store.writable
 
     def entries(self) -> list[Document]:
         """List the entries that fit and that no earlier call has listed, newest first."""
-        cache = self._cache
-        if not cache.paused:
-            with cache.requesting("looking up an entry"):
-                state = cache.client.state(self._code["hash"])
-                self.revision = int(state["revision"])
+        cache, store = self._cache, self._cache.store
+        with cache.report.tolerating("looking up an entry"):
+            state = store.state(cache.report, self._code["hash"])
+            if state is not None:
+                self.online, self.revision = True, int(state["revision"])
+            elif store.paused and store.local and not self.online:
+                self.revision = store.last_revision
+                state = store.local.state(self._code["hash"]) if cache.options.allow_stale else None
+            if state is not None:
                 self._strategy = state.get("strategy", {}).get("own", "")
                 self.invalidated = int(state.get("invalidated", 0))
                 fitting = [] if self._strategy == "skip" else filter(self._fits, state["entries"])
@@ -170,7 +146,7 @@ class Search:
     def _fits(self, entry: Document) -> bool:
         """Dependencies stand for code that no key covers, so they must match exactly."""
         return bool(
-            entry["format"] == _ENTRY_FORMAT
+            entry["format"] == _entry.ENTRY_FORMAT
             and entry["backend"] == self._cache.backend
             and entry["target"] == self._cache.target
             and entry.get("edges", []) == self._edges
@@ -184,10 +160,10 @@ class Search:
         """
         cache = self._cache
         found = pick(self.entries())
-        if found is not None or not (lease_on and cache.wait and self.publishes):
+        if found is not None or not (lease_on and cache.options.wait and self.publishes):
             return found
         subject = digest_of(self._code, cache.backend, cache.target, self._edges, lease_on)
-        self._lease = Lease(cache.client, subject)
+        self._lease = Lease(cache.store.client, subject)
         for _ in self._holder_changes(self._lease):
             if (found := pick(self.entries())) is not None:
                 self._published = True
@@ -196,10 +172,10 @@ class Search:
 
     def _holder_changes(self, lease: Lease) -> Iterator[None]:
         """Yield whenever the lease has a new holder, since there may be a new entry then."""
-        cache = self._cache
-        give_up, delay = time.monotonic() + cache.wait, 0.05
+        cache, wait = self._cache, self._cache.options.wait
+        give_up, delay = time.monotonic() + wait, 0.05
         holders = [""]
-        while not cache.paused:
+        while not cache.store.paused:
             holder, failure = "", ""
             with cache.requesting("asking for a compile lease", writing=True):
                 answer = lease.claim(holders[-1])
@@ -210,76 +186,83 @@ class Search:
             if lease.held or failure or not holder or len(holders) > 1 + _MAX_HOLDERS_AWAITED:
                 return
             if time.monotonic() + delay > give_up:
-                cache.report.log_once(f"another worker is still compiling after {cache.wait:g} s")
+                cache.report.log_once(f"another worker is still compiling after {wait:g} s")
                 return
             time.sleep(delay)
             delay = min(1.5 * delay, 1.0)
+
+    def count_hit(self, kind: str, artifact: Artifact) -> None:
+        """Count a compile that was avoided. The time since the search began was not saved."""
+        spent = time.monotonic() - self._began
+        if self._cache.report.count_hit(kind, self._code["hash"], artifact, spent):
+            self._cache.store.note_saving(artifact.seconds)
+
+    def count_miss(self, kind: str, rejection: str = "") -> None:
+        """Count a miss and say why. `rejection` is why an entry with the right key was not used."""
+        cache, report = self._cache, self._cache.report
+        self._miss = Miss("absent" if self.online else "unavailable")
+        if self.online and not cache.store.paused:
+            # A cluster of an earlier release has no such list.
+            with cache.requesting("explaining a miss"), contextlib.suppress(RefusedError):
+                stored = cache.store.client.entries(self._label, _ENTRIES_COMPARED)
+                others = [entry for entry in stored if not report.is_own(entry)]
+                self._miss = _explain.explain(self._entry(), others, rejection)
+        report.count_miss(kind, self._miss.cause)
+        if self._miss.entry:
+            message = f"compiling {self._label}; the nearest stored entry is {self._miss.entry}: "
+            report.explain(message + self._miss.reason, self._miss.reason)
+        elif rejection:
+            report.log_once(f"compiling {self._label}: {rejection}", logging.INFO)
+
+    @functools.cached_property
+    def _traits(self) -> dict[str, str]:
+        traits = self._describe() if callable(self._describe) else self._describe
+        depends = " ".join(sorted(self._cache.options.depends))
+        return _explain.fit({**traits, "depends": depends} if depends else traits)
+
+    def _entry(self) -> Document:
+        """Return the fields of this search's entry that are known before the compile."""
+        miss = self._miss
+        reason = f"the nearest entry was {miss.entry}: {miss.reason}" if miss.entry else ""
+        origin = {
+            "job": shorten(_options.job()),
+            "label": self._label,
+            "host": shorten(socket.gethostname()),
+            "traits": self._traits,
+            "reason": shorten(reason, _MAX_REASON),
+        }
+        return {
+            "code": self._code["hash"],
+            "backend": self._cache.backend,
+            "target": self._cache.target,
+            "edges": self._edges,
+            "origin": origin,
+        }
 
     def publish(
         self, guards: Mapping[str, str], artifact: Artifact, annotation: str, kind: str = "jit"
     ) -> bool:
         """Store an entry, unless a dependency has been invalidated since the look-up."""
         cache = self._cache
-        if cache.paused or not self.publishes:
+        if not self.publishes:
             return False
-        names = sorted(artifact.files)
-        header = {"format": _PROGRAM_FORMAT, "files": names, "seconds": round(artifact.seconds, 3)}
-        header |= {"notes": artifact.notes} if artifact.notes else {}
-        program = json.dumps(header).encode() + b"\n" + artifact.payload
-        files = [artifact.files[name] for name in names]
-        entry = {
-            "format": _ENTRY_FORMAT,
-            "code": self._code["hash"],
-            "kind": kind,
-            "backend": cache.backend,
-            "target": cache.target,
-            "guards": _encode_guards(guards),
-            "program": _blob_of(program),
-            "libraries": [_blob_of(file) for file in files],
-            "edges": self._edges,
-            "annotation": annotation,
-            "compile_seconds": header["seconds"],
-        }
+        fields, blobs = _entry.encode(artifact, guards)
+        entry = self._entry() | fields | {"kind": kind, "annotation": annotation}
         publication = {
             "code": self._code,
             "name": self._name,
             "entries": [entry],
             "began": self.revision,
         }
-        with cache.requesting("publishing an entry", writing=True):
-            cache.client.publish(publication, [program, *files])
-            self._published = True
-            return True
-        return False
+        cache.report.note_own(entry)
+        self._published = cache.store.publish(cache.report, publication, blobs)
+        return self._published
 
     def close(self) -> None:
         lease, self._lease = self._lease, None
         if lease is None or not lease.held:
             return
         lease.abandon()
-        if not self._cache.paused:
+        if not self._cache.store.paused:
             with self._cache.requesting("releasing a compile lease"):
                 lease.release("" if self._published else "the holder published nothing")
-
-
-def _shorten(name: str) -> str:
-    return name.encode()[:_MAX_NAME].decode(errors="ignore")
-
-
-def _encode_guards(guards: Mapping[str, str]) -> Document:
-    """Write named texts as a guard manager, which the cluster checks and `show` can print."""
-    tests = [
-        {"at": f'global["{name}"]', "equals": {"string": text}}
-        for name, text in sorted(guards.items())
-    ]
-    return {"version": _GUARD_VERSION, "guards": tests}
-
-
-def guards_of(entry: Document) -> dict[str, str]:
-    """Return the guards that an entry was published with."""
-    tests = entry["guards"]["guards"]
-    return {test["at"].split('"')[1]: test["equals"]["string"] for test in tests}
-
-
-def _blob_of(data: bytes) -> Document:
-    return {"digest": sha256(data), "size": len(data)}

@@ -183,10 +183,14 @@ class EntryClient(Client):
         """Ask for, renew or release a compile lease."""
         return self._call("POST", "/v1/claim", claim)
 
-    def report(self, client: str, hits: int, misses: int, seconds_saved: float) -> None:
-        """Add to the cluster's metrics what only a client knows: which look-ups it could use."""
-        counts = {"hits": hits, "misses": {"absent": misses}, "seconds_saved": seconds_saved}
-        self._call("POST", "/v1/report", {"client": client, **counts})
+    def entries(self, label: str, limit: int) -> list[Document]:
+        """List the newest entries that have a label, the closed ones among them."""
+        path = f"/v1/entries?label={quote(label, safe='')}&limit={limit}"
+        return list(self._call("GET", path)["entries"] or ())
+
+    def post(self, path: str, document: Document) -> None:
+        """Send a document whose answer does not matter."""
+        self._write("POST", path, json.dumps(document).encode())
 
 
 def _object_path(namespace: str, key: str) -> str:

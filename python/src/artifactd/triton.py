@@ -12,7 +12,7 @@ import json
 import triton
 from triton.runtime.cache import RemoteCacheBackend
 
-from artifactd import _cache, _client, _gpu, _report
+from artifactd import _cache, _client, _gpu, _options, _report
 
 __all__ = ["Backend"]
 
@@ -22,11 +22,11 @@ _GROUP = "__grp__"
 
 @functools.cache
 def _shared() -> _cache.Cache | None:
-    report = _report.Report()
+    report = _report.Report("triton")
     with report.tolerating("Triton kernels are not shared"):
-        client, build = _client.EntryClient(timeout=5), f"triton/{triton.__version__}"
+        options, build = _options.Options.resolve(), f"triton/{triton.__version__}"
         backend = f"{build} driver {_gpu.driver()}" if _gpu.driver() else build
-        return _cache.Cache(client, report, backend, _cache.host_target(), ["triton", build])
+        return _cache.Cache(options, report, backend, _cache.host_target(), ["triton", build])
     return None
 
 

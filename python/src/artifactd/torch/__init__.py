@@ -14,31 +14,31 @@ artifactd.torch.enable()
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterable
 
 import torch
 
-from artifactd import _cache, _client, _report
+from artifactd import _cache, _options, _report
 from artifactd._report import Stats
 from artifactd.torch import _build, _fallback
 from artifactd.torch._private import releases as _releases
 
 __all__ = ["Stats", "enable", "stats"]
 
-_sharing = _build.Sharing(_report.Report())
+_sharing = _build.Sharing(_report.Report("torch"))
 
 
 def enable(
     *,
-    precompile: bool = False,
-    depends: Iterable[str] = (),
+    precompile: bool | None = None,
+    depends: Iterable[str] | None = None,
     server: str | None = None,
     token: str | None = None,
-    timeout: float = 5.0,
-    wait: float = 300.0,
+    timeout: float | None = None,
+    wait: float | None = None,
     verify: float | None = None,
+    allow_stale: bool | None = None,
 ) -> None:
     """Share compiled graphs and kernel libraries from now on. A later call replaces the settings.
 
@@ -46,30 +46,36 @@ def enable(
         precompile: Also share Dynamo's guards and bytecode, and so skip tracing.
         depends: Names that `artifactctl invalidate` can drop this process's entries by. Entries
             are shared only between processes that give the same names.
-        server: The cluster's URLs, separated by commas; ARTIFACT_SERVER by default.
-        token: ARTIFACT_TOKEN by default.
-        timeout: Seconds to wait for a cluster that makes no progress.
+        server: The cluster's URLs, separated by commas.
+        token: For a cluster that asks for one.
+        timeout: Seconds to wait for a cluster that makes no progress; 5 by default.
         wait: Seconds to wait for another worker's compile of the same thing; 0 never waits.
-        verify: The share of hits, from 0 to 1, to compile again and compare with what is stored;
-            ARTIFACT_VERIFY by default, or else 0.
+        verify: The share of hits, from 0 to 1, to compile again and compare with what is stored.
+        allow_stale: While the cluster is unreachable, use the entries that this machine last saw.
 
+    An argument that is left out is read from its variable, such as ARTIFACT_PRECOMPILE.
     A cluster that is missing or failing costs a warning, never an exception.
     """
-    given = [depends] if isinstance(depends, str) else depends
-    names, report = [_cache.check_name(name) for name in given], _sharing.report
-    if not (timeout > 0 and wait >= 0):
-        raise ValueError(f"timeout must be above 0 and wait at least 0, not {timeout} and {wait}")
+    options = _options.Options.resolve(
+        depends=depends,
+        server=server,
+        token=token,
+        timeout=timeout,
+        wait=wait,
+        allow_stale=allow_stale,
+    )
+    report = _sharing.report
     if verify is not None:
         _check_share(verify)
     with report.tolerating("compiled code is not shared"):
         _sharing.cache = report.send = None
         share = os.environ.get("ARTIFACT_VERIFY") or 0 if verify is None else verify
         _sharing.verify = _check_share(share)
-        client = _client.EntryClient(server, token, timeout=timeout)
-        edges = ["torch", f"torch/{torch.__version__}", *names]
-        _sharing.has_depends, _sharing.precompile = bool(names), precompile
-        cache = _cache.Cache(client, report, _build.backend(), _build.target(), edges, wait)
-        _sharing.cache, report.send = cache, functools.partial(cache.send_counts, "torch")
+        wanted = _options.is_set("ARTIFACT_PRECOMPILE") if precompile is None else precompile
+        _sharing.precompile = wanted
+        edges = ["torch", f"torch/{torch.__version__}"]
+        cache = _cache.Cache.connect(options, report, _build.backend(), _build.target(), edges)
+        _sharing.cache = cache
         if not _sharing.installed:
             _sharing.installed = True
             _install(cache)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from artifactd import _gpu
+from artifactd import _gpu, _host
 from artifactd._cache import Cache, digest_of, host_target
 from artifactd._client import Document
 from artifactd._report import Report
@@ -22,13 +22,6 @@ from artifactd.torch._unguarded import patches
 # Part of every key. Raise it when the meaning of a key or the form of a payload changes.
 _FORMAT = 2
 
-# Kernels are built with -march=native. These are the x86 extensions that a compiler may then use
-# by itself; other flags differ between kernels and hypervisors on the very same processor.
-_X86_EXTENSIONS = (
-    *("3dnow", "abm", "adx", "aes", "amx", "apx", "avx", "bmi", "cx16", "f16c", "fma", "gfni"),
-    *("lahf", "movbe", "pclmul", "pni", "popcnt", "sha", "sse", "ssse", "tbm", "vaes", "vpclmul"),
-    "xop",
-)
 _TARGET_FEATURES = {
     "AVX2": ["avx2", "fma"],
     "AVX512": ["avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"],
@@ -43,7 +36,6 @@ class Sharing:
     cache: Cache | None = None
     precompile: bool = False
     verify: float = 0.0
-    has_depends: bool = False
     installed: bool = False
 
 
@@ -70,23 +62,11 @@ def target() -> Document:
     return host_target(_TARGET_FEATURES.get(torch.backends.cpu.get_cpu_capability(), []))
 
 
-def extensions(cpuinfo: str) -> list[str]:
-    """List the instruction set extensions in the text of /proc/cpuinfo."""
-    for line in cpuinfo.splitlines():
-        field, _, values = line.partition(":")
-        if field.strip() == "flags":
-            return sorted(flag for flag in values.split() if flag.startswith(_X86_EXTENSIONS))
-        if field.strip() in ("Features", "features", "isa", "cpu"):
-            return sorted(values.split())
-    return [platform.processor()]
-
-
 @functools.cache
 def processor() -> list[object]:
     """Describe the CPU that kernels are built for."""
-    path = Path("/proc/cpuinfo")
     return [
-        extensions(path.read_text() if path.exists() else ""),
+        _host.cpu_extensions(),
         torch.backends.cpu.get_cpu_capability(),
         os.environ.get("ATEN_CPU_CAPABILITY"),
     ]
@@ -110,27 +90,54 @@ def machine() -> list[object]:
     return [processor(), _gpus()]
 
 
-def state() -> list[object]:
+def state() -> dict[str, object]:
     """Describe the switches that change what is compiled. Some releases leave them out of keys."""
     cuda, cudnn, mkldnn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
     einsum = torch.backends.opt_einsum
     autocast = [
-        (torch.is_autocast_enabled(device), str(torch.get_autocast_dtype(device)))
+        f"{device}:{torch.get_autocast_dtype(device)}"
         for device in ("cpu", "cuda", "xpu")
+        if torch.is_autocast_enabled(device)
     ]
     attention = ("flash", "mem_efficient", "math", "cudnn")
-    return [
-        autocast,
-        torch.is_autocast_cache_enabled(),
-        torch.get_num_threads(),
-        [str(torch.get_default_dtype()), str(torch.get_default_device())],
-        torch.is_inference_mode_enabled(),
-        [getattr(cuda, f"{kind}_sdp_enabled")() for kind in attention],
-        cuda.fp16_bf16_reduction_math_sdp_allowed(),
-        [mkldnn.enabled, mkldnn.deterministic, cudnn.enabled, cudnn.deterministic],
-        [mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision, cudnn.conv.fp32_precision],
-        [cuda.matmul.fp32_precision, cuda.matmul.allow_fp16_accumulation],
-        [einsum.is_available() and einsum.enabled, einsum.strategy],
-        torch.backends.quantized.engine,
-        patches(),
-    ]
+    operations = mkldnn.matmul, mkldnn.conv, cuda.matmul, cudnn.conv
+    return {
+        "threads": torch.get_num_threads(),
+        "autocast": autocast,
+        "autocast types": [str(torch.get_autocast_dtype(d)) for d in ("cpu", "cuda", "xpu")],
+        "autocast cache": torch.is_autocast_cache_enabled(),
+        "default type": str(torch.get_default_dtype()),
+        "default device": str(torch.get_default_device()),
+        "inference mode": torch.is_inference_mode_enabled(),
+        "attention kernels": [kind for kind in attention if getattr(cuda, f"{kind}_sdp_enabled")()],
+        "half-precision sums": [
+            cuda.fp16_bf16_reduction_math_sdp_allowed(),
+            cuda.matmul.allow_fp16_accumulation,
+        ],
+        "oneDNN": [mkldnn.enabled, mkldnn.deterministic],
+        "cuDNN": [cudnn.enabled, cudnn.deterministic],
+        "float32 precision": [operation.fp32_precision for operation in operations],
+        "einsum": [einsum.is_available() and einsum.enabled, einsum.strategy],
+        "quantisation": torch.backends.quantized.engine,
+        "patches to torch": digest_of(patches()),
+    }
+
+
+def traits() -> dict[str, str]:
+    """Put the build, the machine and the state into words."""
+    gpus = _gpus() or ["", "", ""]
+    described = {
+        "PyTorch": torch.__version__,
+        "Python": ".".join(platform.python_version_tuple()[:2]),
+        "libc": platform.libc_ver(),
+        "CPU": [torch.backends.cpu.get_cpu_capability(), *_host.cpu_extensions()],
+        "GPU": gpus[0],
+        "GPU index": gpus[1],
+        "driver": gpus[2],
+        "gradients": torch.is_grad_enabled(),
+        **state(),
+    }
+    return {
+        name: " ".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+        for name, value in described.items()
+    }

@@ -9,6 +9,7 @@ dropped, and a later change is caught as it would be after a trace.
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import io
 import json
@@ -34,8 +35,9 @@ from artifactd.torch._describe import (
     shadowed_builtins,
 )
 from artifactd.torch._graphs import Graphs, output_of
+from artifactd.torch._names import Function, describe_inputs, name_of
 from artifactd.torch._private import entries as graph_entries
-from artifactd.torch._private import keys, ranks, restore, traces
+from artifactd.torch._private import keys, ranks, restore, traces, traits
 from artifactd.torch._trace import Frame, Recording, Trace, Witness, recording_to
 from artifactd.torch._unguarded import class_behaviour
 
@@ -61,23 +63,16 @@ class Frames:
         self._graphs = graphs
         self._owners: dict[types.CodeType, str] = {}
 
-    def name(self, frame: Frame) -> str:
-        """Name a frame. A module's class comes first, since many models share one wrapper."""
+    def function(self, frame: Frame) -> Function:
+        """Describe a frame. One that resumes after a graph break has its function's name."""
         code = frame.origin
         if code is frame.code or code not in self._owners:
-            module = frame.locals.get("self", frame.locals.get("fn"))
-            if isinstance(module, torch.nn.Module):
-                cls = type(module)
-                name = f"{cls.__module__}.{cls.__qualname__}.{code.co_name}"
-            else:
-                qualified = getattr(code, "co_qualname", code.co_name)
-                name = f"{frame.globals.get('__name__')}.{qualified}"
-            self._owners[code] = "torch/" + name
-        return self._owners[code]
+            self._owners[code] = name_of(code, frame.locals, frame.globals.get("__name__"))
+        return Function(self._owners[code], code_digest(code)[:8], describe_inputs(frame.locals))
 
-    def compile(self, name: str, frame: Frame, run_dynamo: Callable[[], Any]) -> Any:
+    def compile(self, function: Function, frame: Frame, run_dynamo: Callable[[], Any]) -> Any:
         """Return Dynamo's result for a frame."""
-        cache, report = self.sharing.cache, self.sharing.report
+        cache, report, name = self.sharing.cache, self.sharing.report, function.name
         assert cache is not None
         try:
             guards = _guards(frame)
@@ -89,15 +84,20 @@ class Frames:
         key = digest_of(name, code_digest(frame.origin))
         verifying = _verify.is_sampled(self.sharing)
         link = None if verifying else self._graphs.link  # a hit that is verified loads no graph
-        with contextlib.closing(Search(cache, "torch-frame", key, name, name)) as search:
+        mismatches: list[_MismatchError] = []
+        describe = functools.partial(traits.of, "frame", function)
+        search = Search(cache, "torch-frame", key, name, name, traits=describe)
+        with contextlib.closing(search):
             hit = search.find(
-                lambda entries: self._pick(cache, name, frame, guards, entries, link),
+                lambda entries: self._pick(cache, name, frame, guards, entries, link, mismatches),
                 "" if ranks.backend() else digest_of(guards),  # see Graphs.find
             )
             if hit is None:
-                report.count("misses", "frame")
+                search.count_miss("frame", str(mismatches[0]) if mismatches else "")
+                for mismatch in mismatches[:1]:
+                    report.log_once(f"tracing {name} again: {mismatch}", mismatch.level)
             elif not verifying:
-                report.count("hits", "frame", hit.artifact.seconds)
+                search.count_hit("frame", hit.artifact)
                 return hit.result
             began = time.monotonic() - self._graphs.seconds
             machine, collectives = _build.machine(), ranks.collectives_run()
@@ -129,8 +129,9 @@ class Frames:
         guards: Document,
         entries: list[Document],
         link: Callable[[bytes], Any] | None,
+        mismatches: list[_MismatchError],
     ) -> _Hit | None:
-        report, mismatches = self.sharing.report, []
+        report = self.sharing.report
         entries = [entry for entry in entries if _may_match(guards_of(entry), guards)]
         # Dynamo, too, runs the static variant where there is one.
         for entry in sorted(entries, key=lambda entry: guards_of(entry)["shapes"] != "static"):
@@ -141,8 +142,6 @@ class Frames:
                     return _Hit(_load(frame, artifact.payload, link), artifact)
                 except _MismatchError as mismatch:
                     mismatches.append(mismatch)
-        for mismatch_ in mismatches[:1]:
-            report.log_once(f"tracing {name} again: {mismatch_}", mismatch_.level)
         return None
 
 

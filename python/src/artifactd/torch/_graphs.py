@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import logging
 import threading
@@ -21,7 +22,8 @@ from artifactd._client import Document
 from artifactd.torch import _build, _verify
 from artifactd.torch._describe import UnshareableError
 from artifactd.torch._kernels import Kernels
-from artifactd.torch._private import entries, keys, libraries, ranks, shapes
+from artifactd.torch._names import Function, describe_inputs
+from artifactd.torch._private import entries, keys, libraries, ranks, shapes, traits
 from artifactd.torch._trace import context, note
 
 AUTOGRAD, GRAPH = "autograd", "graph"
@@ -50,7 +52,7 @@ class _Compile:
 
     cache: Cache
     kind: str
-    function: str
+    function: Function
     key: str
     lines: list[str]
     shapes: shapes.Shapes
@@ -59,6 +61,7 @@ class _Compile:
     collectives: int = dataclasses.field(default_factory=ranks.collectives_run)
     aliasing_guards: int = dataclasses.field(default_factory=entries.aliasing_guards)
     lazy_backward: bool = dataclasses.field(default_factory=entries.backward_is_lazy)
+    setup_before: float = 0.0
     verifying: Document | None = None
     """The fingerprint of a hit that is being compiled again."""
 
@@ -77,7 +80,7 @@ class Key(str):
 
 
 class _Context(threading.local):
-    function = ""
+    function = Function()
     compiling: contextlib.ExitStack | None = None
     seconds = 0.0
 
@@ -91,7 +94,7 @@ class Graphs:
         """The keys of what `load_cache_artifacts` has put into this machine's cache."""
         self._kernels = kernels
         self._context = _Context()
-        self._functions: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self._functions: weakref.WeakKeyDictionary[Any, Function] = weakref.WeakKeyDictionary()
 
     @property
     def seconds(self) -> float:
@@ -99,9 +102,9 @@ class Graphs:
         return self._context.seconds
 
     @contextlib.contextmanager
-    def for_function(self, name: str) -> Iterator[None]:
+    def for_function(self, function: Function) -> Iterator[None]:
         """Name the function whose graphs are compiled inside the block."""
-        outer, self._context.function = self._context.function, name
+        outer, self._context.function = self._context.function, function
         try:
             yield
         finally:
@@ -141,8 +144,10 @@ class Graphs:
         # The backward of a frame that is being recorded is compiled at once, and differently.
         details.append(kind == AUTOGRAD and context.recording is not None)
         shared = digest_of(
-            portable, function, details, known.assumptions, _build.machine(), _build.state()
+            portable, function.name, details, known.assumptions, _build.machine(), _build.state()
         )
+        if not function.name:
+            function = Function(inputs=describe_inputs({"input": inputs}))
         search = _search(cache, kind, function, shared)
         key.compile = _Compile(cache, kind, function, shared, lines, known, search)
         return key
@@ -162,17 +167,18 @@ class Graphs:
         # A rank that waited could hold up the very compile that it waits for.
         leased = compiling is not None and ranks.backend() is None
         hit = search.find(lambda new: self._pick(compile, new, lookup), key.kind if leased else "")
-        compile.began = time.monotonic()
+        compile.began, compile.setup_before = time.monotonic(), report.setup_seconds
         if compile.verifying is not None:
             return lookup(False, None)
         if hit is not None:
             return hit
-        report.count("misses", key.kind)
+        search.count_miss(key.kind)
         if compiling is None:
             return lookup(False, None)
         self._kernels.rebuild_older_than(search.invalidated)
         # This machine's cache knows nothing of invalidations, and a hit in it publishes nothing.
-        if search.publishes or search.invalidated or self.sharing.has_depends or ranks.backend():
+        online = search.online and search.publishes
+        if online or search.invalidated or compile.cache.options.depends or ranks.backend():
             return lookup(False, None)
         return _find_locally(compile, lookup) or lookup(False, None)
 
@@ -193,7 +199,7 @@ class Graphs:
                     continue
                 self._kernels.receive(artifact.files)
                 _replay_side_effects(compile, guards)
-                report.count("hits", compile.kind, artifact.seconds)
+                compile.search.count_hit(compile.kind, artifact)
                 if compile.kind == AUTOGRAD:
                     note(autograd_entry=artifact.payload)
                 return found
@@ -204,24 +210,25 @@ class Graphs:
         cache, entry = self.sharing.cache, entries.unpickle(content)
         return entry if cache and self._fetch_graphs(cache, self._context.function, entry) else None
 
-    def _fetch_graphs(self, cache: Cache, function: str, entry: Any) -> bool:
+    def _fetch_graphs(self, cache: Cache, function: Function, entry: Any) -> bool:
         """Download all the graphs that an entry names, so that PyTorch's load of it cannot miss."""
         artifacts = []
         for reference in entries.references_in(entry):
             own, lines = reference.fx_graph_cache_info
             if (address := _address_in(lines)) is None:
                 return False
-            stored = map(cache.fetch, _search(cache, GRAPH, function, address.key).entries())
+            search = _search(cache, GRAPH, function, address.key)
+            stored = map(cache.fetch, search.entries())
             artifact = next((a for a in stored if a and a.notes["guards"] == address.guards), None)
             if artifact is None:
                 return False
             key = Key(own)
             key.fetched = artifact.payload
             reference.fx_graph_cache_info = key, lines
-            artifacts.append(artifact)
-        for artifact in artifacts:
+            artifacts.append((search, artifact))
+        for search, artifact in artifacts:
             self._kernels.receive(artifact.files)
-            self.sharing.report.count("hits", GRAPH, artifact.seconds)
+            search.count_hit(GRAPH, artifact)
         return True
 
     def save(self, key: Key, entry: Any, save_locally: Callable[[], None]) -> None:
@@ -236,7 +243,7 @@ class Graphs:
         save_locally()
         if reason:
             note(refusal=reason)
-            what = f"the {key.kind} entry of {compile.function or 'a graph'}"
+            what = f"the {key.kind} entry of {compile.function.name or 'a graph'}"
             return self.sharing.report.log_once(f"{what} is not shared: {reason}", logging.INFO)
         if key.pickled is None:
             return None
@@ -247,7 +254,7 @@ class Graphs:
         )
         if compile.verifying is not None:
             _verify.compare(
-                self.sharing, key.kind, compile.function, compile.verifying, fingerprint
+                self.sharing, key.kind, compile.function.name, compile.verifying, fingerprint
             )
         elif compile.search.publishes:
             self._publish(
@@ -264,11 +271,14 @@ class Graphs:
             report.log_once("kernels are not published: the C++ compiler cannot build vector code")
             return
         # The time of an autograd entry is mostly that of its graphs.
-        seconds = time.monotonic() - compile.began if compile.kind == GRAPH else 0
+        seconds = setup = 0.0
+        if compile.kind == GRAPH:
+            setup = report.setup_seconds - compile.setup_before
+            seconds = max(0.0, time.monotonic() - compile.began - setup)
         guards = notes["guards"]
         shown = {"shapes": shapes.readable(guards), "exactly": digest_of(guards)} if guards else {}
-        label = f"{compile.kind} of {compile.function or 'a function'}"
-        if compile.search.publish(shown, Artifact(content, files, seconds, notes), label):
+        label = f"{compile.kind} of {compile.function.name or 'a function'}"
+        if compile.search.publish(shown, Artifact(content, files, seconds, notes, setup), label):
             report.count("published", compile.kind)
             for _ in files:
                 report.count("published", "kernel")
@@ -283,8 +293,10 @@ def output_of(entry: Any) -> dict[str, object]:
     }
 
 
-def _search(cache: Cache, kind: str, function: str, key: str) -> Search:
-    return Search(cache, "torch-" + kind, key, built_for=function)
+def _search(cache: Cache, kind: str, function: Function, key: str) -> Search:
+    label = function.name or "torch/graph"
+    describe = functools.partial(traits.of, kind, function)
+    return Search(cache, "torch-" + kind, key, "", function.name, label, describe)
 
 
 def _why_unshareable(compile: _Compile, entry: Any) -> str:

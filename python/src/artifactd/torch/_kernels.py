@@ -31,6 +31,7 @@ class Kernels:
         self.sharing = sharing
         self._context = _Context()
         self._received: dict[str, Path] = {}
+        self._counted: set[str] = set()
         self._by_module: dict[str, dict[str, Loader]] = {}
 
     def receive(self, libraries: Mapping[str, bytes]) -> None:
@@ -75,14 +76,20 @@ class Kernels:
             with report.tolerating("loading a shared kernel"):
                 library = open_library(path, "artifactd_" + path.stem)
                 loader = lambda: library  # noqa: E731
-                report.count("hits", "kernel")
+                self._count("hits", key)
         if loader is None:
-            report.count("misses", "kernel")
+            self._count("misses", key)
             # Inductor finds its own libraries by a command line that says only -march=native.
             loader = build(f"\n// for {digest_of(_build.processor(), revision)}\n")
         if self._context.importing is not None:
             self._context.importing[key] = loader
         return loader
+
+    def _count(self, event: str, key: str) -> None:
+        """Count a library once, since a process would build it only once."""
+        if key not in self._counted:
+            self._counted.add(key)
+            self.sharing.report.count(event, "kernel")
 
     def of_module(self, module: str) -> dict[str, bytes]:
         """Return the libraries that a generated module has loaded."""

@@ -28,8 +28,8 @@ def add(hooks: Hooks, frames: Frames, graphs: Graphs) -> None:
             call["cache_size"], call["compile_id"]
         )
         wanted = frames.sharing.precompile and not torch.compiler.config.force_disable_caches
-        name = frames.name(frame)
-        with graphs.for_function(name):
+        function = frames.function(frame)
+        with graphs.for_function(function):
             if limited or call["export"] or not wanted or frames.sharing.cache is None:
                 return original(*args, **kwargs)
-            return frames.compile(name, frame, lambda: original(*args, **kwargs))
+            return frames.compile(function, frame, lambda: original(*args, **kwargs))

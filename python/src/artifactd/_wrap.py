@@ -1,0 +1,31 @@
+"""The `artifactctl wrap` that this process runs under, if there is one."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+from artifactd._client import Document, EntryClient
+from artifactd._transport import Error
+
+
+def address() -> tuple[str, str] | None:
+    """Return its URL and its token."""
+    url = os.environ.get("ARTIFACT_WRAP_URL")
+    return (url, os.environ.get("ARTIFACT_WRAP_TOKEN", "")) if url else None
+
+
+@functools.cache
+def _client(url: str, token: str) -> EntryClient:
+    return EntryClient(url, token, timeout=2)
+
+
+def send(route: str, document: Document) -> bool:
+    """Post a document to /wrap/ROUTE, and return whether it arrived."""
+    if (found := address()) is None:
+        return False
+    try:
+        _client(*found).post("/wrap/" + route, document)
+    except (Error, ValueError):  # a process may outlive the command that was wrapped
+        return False
+    return True
