@@ -229,6 +229,7 @@ linters:
             - github.com/artifactd/artifactd/internal/daemon
             - github.com/artifactd/artifactd/internal/format
             - github.com/artifactd/artifactd/internal/service$
+            - github.com/artifactd/artifactd/internal/service/embedded
             - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/internal/system
             - github.com/artifactd/artifactd/internal/worker

@@ -1,6 +1,9 @@
 package artifact
 
-import "io"
+import (
+	"io"
+	"time"
+)
 
 // A Revision is the position of a change in a store's history.
 type Revision uint64
@@ -46,11 +49,12 @@ type State struct {
 // A Record is an entry as a store holds it.
 type Record struct {
 	Entry
-	Published Revision `json:"published"`
-	Publisher string   `json:"publisher,omitempty"` // the name of the token, where there are tokens
-	Inherited []Edge   `json:"inherited,omitempty"` // the code's Depends at that revision
-	Closed    Revision `json:"closed,omitempty"`    // the first revision without the entry; 0 while it is valid
-	Cause     string   `json:"cause,omitempty"`     // why it was closed
+	Published Revision  `json:"published"`
+	Time      time.Time `json:"time,omitzero"`       // when it was published; zero if that was at cluster version 1
+	Publisher string    `json:"publisher,omitempty"` // the name of the token, where there are tokens
+	Inherited []Edge    `json:"inherited,omitempty"` // the code's Depends at that revision
+	Closed    Revision  `json:"closed,omitempty"`    // the first revision without the entry; 0 while it is valid
+	Cause     string    `json:"cause,omitempty"`     // why it was closed
 }
 
 // A Summary is one line of a store's list of codes.
@@ -60,6 +64,20 @@ type Summary struct {
 	Precompiled int      `json:"precompiled"`
 	JIT         int      `json:"jit"`
 	Bytes       int64    `json:"bytes"` // source and entries, each blob counted once
+
+	Language string   `json:"language,omitempty"`
+	Label    string   `json:"label,omitempty"` // of the newest entry that has one
+	Jobs     []string `json:"jobs,omitempty"`  // that published its valid entries, sorted
+
+	// These describe its newest valid entry.
+	Time      time.Time `json:"time,omitzero"`
+	Publisher string    `json:"publisher,omitempty"`
+	Host      string    `json:"host,omitempty"`
+
+	// These sum up what clients have reported as [Served].
+	Hits         int64     `json:"hits,omitempty"`
+	SecondsSaved float64   `json:"seconds_saved,omitempty"`
+	LastHit      time.Time `json:"last_hit,omitzero"`
 }
 
 // A Status describes a cluster, or the embedded store as a cluster of one.

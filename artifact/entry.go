@@ -16,7 +16,7 @@ type Kind string
 
 // The kinds of entry.
 const (
-	Precompiled Kind = "precompiled" // put there by load; never evicted
+	Precompiled Kind = "precompiled" // put there by load; never evicted, unless it has an [Origin]
 	JIT         Kind = "jit"         // published after a miss; evictable
 )
 
@@ -35,6 +35,10 @@ type Entry struct {
 	Annotation string          `json:"annotation,omitempty"` // the variant's label in traces and lists
 
 	CompileSeconds float64 `json:"compile_seconds,omitempty"` // how long it took to build; no part of the ID
+
+	// Origin is set by a job, and makes the entry evictable whatever its kind. It is no part
+	// of the ID. A cluster of version 1 stores the entry without it.
+	Origin Origin `json:"origin,omitzero" since:"2"`
 }
 
 // An Edge declares that an entry is valid only as long as something else is.
@@ -100,5 +104,5 @@ func (e *Entry) Validate() error {
 			return fmt.Errorf("the entry has an invalid edge (kind %.40q, to %.80q)", edge.Kind, edge.To)
 		}
 	}
-	return nil
+	return e.Origin.validate()
 }

@@ -10,6 +10,14 @@ type Tally struct {
 
 	// Used lists the codes whose jit entries have run, which keeps them from eviction.
 	Used []Digest `json:"used,omitempty"`
+	// Served has an item for each hit, for the figures in its code's [Summary]. A hit counts as a use too.
+	Served []Served `json:"served,omitempty"`
+}
+
+// A Served is one hit.
+type Served struct {
+	Code         Digest  `json:"code"`
+	SecondsSaved float64 `json:"seconds_saved,omitempty"`
 }
 
 // A MissCause says why a look-up found nothing.

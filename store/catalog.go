@@ -43,11 +43,16 @@ func (p *entryLocation) row() []byte {
 	return appendFields(slices.Clone(p.code[:]), &p.serial, &p.lastUsed)
 }
 
+// parseLocation reads a row of entryIDsTable.
+func parseLocation(row []byte) (p entryLocation) {
+	readFields(row[copy(p.code[:], row):], &p.serial, &p.lastUsed)
+	return p
+}
+
 // locate finds the latest entry with an ID, which may be closed.
 func (v *view) locate(id artifact.Digest) (p entryLocation, found bool) {
 	row := v.kv.Get(entryIDsTable, id[:])
-	readFields(row[copy(p.code[:], row):], &p.serial, &p.lastUsed)
-	return p, row != nil
+	return parseLocation(row), row != nil
 }
 
 func (v *view) locateValid(id artifact.Digest) (loc entryLocation, valid bool) {
@@ -70,7 +75,7 @@ func (v *view) codeNamed(name string) (code artifact.Digest, found bool) {
 	return digestAt(row), true
 }
 
-func (v *view) hasCode(code artifact.Digest) bool { return v.kv.Get(codesTable, code[:]) != nil }
+func (v *view) HasCode(code artifact.Digest) bool { return v.kv.Get(codesTable, code[:]) != nil }
 
 func noSuchCode(code artifact.Digest) error {
 	return artifact.Refuse(artifact.NotFound, "code %s is not in the store", code.Short())
@@ -196,31 +201,4 @@ func (v *view) stateWithoutEntries(code artifact.Digest) (*artifact.State, error
 		state.Invalidated = max(state.Invalidated, v.invalidatedAt(e))
 	}
 	return state, nil
-}
-
-func (v *view) List() ([]artifact.Summary, error) {
-	list := []artifact.Summary{}
-	for _, row := range v.kv.Scan(codesTable, nil, nil) {
-		code := decode[artifact.Code](row)
-		summary := artifact.Summary{Code: code.Hash, Names: v.NamesOf(code.Hash)}
-		blobs := sourceBlobs(&code)
-		for loc := range v.validEntries(code.Hash) {
-			record := v.record(loc)
-			if record.Kind == artifact.Precompiled {
-				summary.Precompiled++
-			} else {
-				summary.JIT++
-			}
-			blobs = append(blobs, record.Blobs()...)
-		}
-		counted := map[artifact.Digest]bool{}
-		for _, blob := range blobs {
-			if !counted[blob.Digest] {
-				counted[blob.Digest] = true
-				summary.Bytes += blob.Size
-			}
-		}
-		list = append(list, summary)
-	}
-	return list, nil
 }

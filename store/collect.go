@@ -28,12 +28,13 @@ func (tx *txn) freeUnused(since time.Time, limit int) int {
 
 // dropCodeIfUnused removes a code that has neither a name nor an entry.
 func (tx *txn) dropCodeIfUnused(hash artifact.Digest, mode freeMode) bool {
-	if tx.hasRows(codeNamesTable, hash[:]) || tx.hasRows(entriesTable, hash[:]) {
+	if !tx.HasCode(hash) || tx.hasRows(codeNamesTable, hash[:]) || tx.hasRows(entriesTable, hash[:]) {
 		return false
 	}
-	code := decode[artifact.Code](tx.kv.Get(codesTable, hash[:]))
+	code := tx.code(hash)
 	tx.kv.Delete(codesTable, hash[:])
 	tx.kv.Delete(settingsTable, hash[:])
+	tx.kv.Delete(hitsTable, hash[:])
 	tx.release(mode, sourceBlobs(&code)...)
 	tx.head.usage.Codes--
 	tx.emitCode(artifact.EventDelete, hash)

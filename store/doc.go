@@ -17,7 +17,8 @@
 // Each topic has one file, which declares its tables and the layout of their rows:
 //
 //   - applying a change: tx.go, requests.go (at most once), store.go (flushing)
-//   - codes and entries: catalog.go, publish.go, settings.go, leases.go, timeline.go
+//   - codes and entries: catalog.go, publish.go, settings.go, leases.go, timeline.go, summary.go
+//   - what jobs publish: jobs.go, origins.go (the index), hits.go
 //   - dependencies: edges.go, invalidate.go
 //   - other compilers' caches: objects.go, ttl.go, holds.go
 //   - what is dropped, and when: evict.go (LRU), collect.go

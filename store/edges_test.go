@@ -45,7 +45,7 @@ func TestInvalidatingANameReachesEveryDependentDespiteResetsAndEvictions(t *test
 			err := change(1, func(tx *txn) (err error) {
 				tx.change.Payload.Inline = []storeapi.Inline{{Blob: program, Stored: []byte("x")}}
 				switch code, name := codes[step[1]], names[step[1]]; {
-				case step[0] >= 15 && tx.hasCode(code):
+				case step[0] >= 15 && tx.HasCode(code):
 					_, err = tx.Reset(code, step[0] > 15)
 				case step[0] >= 13:
 					_, err = tx.Evict(tx.Usage().Bytes - 1)

@@ -8,8 +8,8 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-// Eviction is LRU, over jit entries and the objects that are not held. [txn.Evict] takes them
-// in the order of this table, so the policy is which items get a row (see the callers of
+// Eviction is LRU, over jit entries, the entries of jobs and the objects that are not held. [txn.Evict]
+// takes them in the order of this table, so the policy is which items get a row (see the callers of
 // setRecency) and with what stamp. The table is replicated, so it outlives a leader and takes
 // no memory; for the same reason, a change of policy needs a new [storeapi.Version].
 // An upgrade rewrites no rows, so a new kind of stamp needs a table of its own.
@@ -67,23 +67,30 @@ func (tx *txn) Touch(item storeapi.Item, revision artifact.Revision) {
 			o.lastUsed = tx.setRecency(item, o.lastUsed, stamp)
 			tx.writeObject(objectKeyOf(item), o)
 		}
-	case strings.HasPrefix(string(item), storeapi.CodeKind): // a code has no row; its jit entries do
+	case strings.HasPrefix(string(item), storeapi.CodeKind): // a code has no row; its evictable entries do
 		for _, id := range tx.validEntries(itemDigest(item)) {
-			if loc, _ := tx.locate(id); loc.lastUsed != 0 && loc.lastUsed < stamp {
-				loc.lastUsed = tx.setRecency(entryItem(id), loc.lastUsed, stamp)
-				tx.kv.Put(entryIDsTable, id[:], loc.row())
+			if loc, _ := tx.locate(id); loc.lastUsed < stamp && (loc.lastUsed != 0 || tx.isFrame(loc.code)) {
+				tx.stampEntry(id, loc, stamp)
 			}
 		}
 	}
 }
 
+func (tx *txn) stampEntry(id artifact.Digest, loc entryLocation, stamp int64) {
+	loc.lastUsed = tx.setRecency(entryItem(id), loc.lastUsed, stamp)
+	tx.kv.Put(entryIDsTable, id[:], loc.row())
+}
+
 func (v *view) Evictable(limit int64) bool {
-	return v.head.usage.Bytes > limit && (v.hasRows(unusedTable, nil) || v.hasRows(recencyTable, nil))
+	return v.head.usage.Bytes > limit && (v.hasRows(unusedTable, nil) || v.hasRows(recencyTable, nil) || v.framesNeedStamps())
 }
 
 func (tx *txn) Evict(limit int64) (evicted int, err error) {
 	if err := tx.checkNotRestoring(); err != nil || tx.head.usage.Bytes <= limit {
 		return 0, err
+	}
+	if tx.framesNeedStamps() {
+		tx.stampFrames()
 	}
 	if tx.freeUnused(tx.now(), evictBatch) == evictBatch {
 		return 0, nil // more unused blobs may be left, and they go first
@@ -108,7 +115,7 @@ func (tx *txn) evictEntry(id artifact.Digest) {
 		tx.closeEntry(c)
 		tx.transferEdges([]closing{c})
 	}
-	tx.dropClosed(loc, freeNow)
 	tx.emitCode(artifact.EventEvict, loc.code)
+	tx.dropClosed(loc, freeNow)
 	tx.dropCodeIfUnused(loc.code, freeNow)
 }

@@ -104,7 +104,7 @@ func (s *replica) needs(v *view, p *artifact.Publication) (needs []need, err err
 		return nil, err
 	}
 	var added, existing []artifact.Blob
-	if v.hasCode(p.Code.Hash) {
+	if v.HasCode(p.Code.Hash) {
 		existing = sourceBlobs(&p.Code)
 	} else {
 		added = sourceBlobs(&p.Code)

@@ -38,7 +38,7 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 	tx.transferEdges(replaced)
 	changed := tx.putSettings(code, s) || len(added) > 0
 	var blobs []artifact.Blob
-	if !tx.hasCode(code) {
+	if !tx.HasCode(code) {
 		tx.kv.Put(codesTable, code[:], encode(&p.Code))
 		tx.head.usage.Codes++
 		blobs, changed = sourceBlobs(&p.Code), true
@@ -130,11 +130,17 @@ func (tx *txn) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {
 	loc := entryLocation{code: entry.Code, serial: tx.nextSerial()}
 	earlier, _ := tx.locate(id) // a closed entry may have the same ID
 	tx.setRecency(entryItem(id), earlier.lastUsed, 0)
-	if entry.Kind == artifact.JIT { // only these can be evicted
+	if entry.Kind == artifact.JIT || tx.isFromJob(entry) { // only these can be evicted
 		loc.lastUsed = tx.setRecency(entryItem(id), 0, writeStamp(revision))
 	}
 	record := artifact.Record{Entry: *entry, Published: artifact.Revision(revision), Publisher: tx.change.Actor.Token, Inherited: inherited}
+	if tx.Version() >= storeapi.Version2 {
+		record.Time = wholeSeconds(tx.head.clock)
+	}
 	row := encode(record)
+	for _, key := range originKeys(entry.Origin, loc.serial) {
+		tx.kv.Put(originsTable, key, loc.code[:])
+	}
 	tx.addBackedges(&record, id, loc.serial)
 	tx.kv.Put(entriesTable, loc.key(), row)
 	tx.kv.Put(validTable, loc.key(), id[:])
@@ -147,7 +153,7 @@ func (tx *txn) Reset(code artifact.Digest, all bool) (dropped int, err error) {
 	if err := tx.checkNotRestoring(); err != nil {
 		return 0, err
 	}
-	if !tx.hasCode(code) {
+	if !tx.HasCode(code) {
 		return 0, noSuchCode(code)
 	}
 	var closed []closing

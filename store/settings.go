@@ -49,7 +49,7 @@ func (tx *txn) SetStrategy(code artifact.Digest, strategy artifact.Strategy) err
 	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
-	if !tx.hasCode(code) {
+	if !tx.HasCode(code) {
 		return noSuchCode(code)
 	}
 	s := tx.settings(code)

@@ -53,6 +53,8 @@ func (s *replica) Sweep() error {
 	return err
 }
 
+func (s *replica) SweepUploads() error { return s.sweepUploads(uploadLife) }
+
 func (s *replica) sweepUploads(life time.Duration) error {
 	var stale []storeapi.ID
 	err := eachFile(s.path(uploadsDir), func(entry fs.DirEntry) error {

@@ -85,13 +85,17 @@ func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, erro
 		return &artifact.State{History: cursor.History, Revision: cursor.Revision, Invalidated: v.invalidatedAt(onCode(code))}, nil
 	}
 	for key, row := range v.kv.Scan(entriesTable, code[:], nil) {
-		r := decode[artifact.Record](row)
-		if closed := v.kv.Get(closedTable, ordered(locationAt(key).serial)); closed != nil {
-			r.Closed, r.Cause = artifact.Revision(numberAt(closed)), string(closed[8:])
-		}
-		state.Entries = append(state.Entries, r)
+		state.Entries = append(state.Entries, v.withClosing(decode[artifact.Record](row), locationAt(key).serial))
 	}
 	return state, nil
+}
+
+// withClosing adds to a record when and why it was closed, if it was.
+func (v *view) withClosing(r artifact.Record, serial int64) artifact.Record {
+	if closed := v.kv.Get(closedTable, ordered(serial)); closed != nil {
+		r.Closed, r.Cause = artifact.Revision(numberAt(closed)), string(closed[8:])
+	}
+	return r
 }
 
 // checkPin refuses a revision whose names and entries the store cannot give.
@@ -170,5 +174,11 @@ func (tx *txn) dropClosed(loc entryLocation, mode freeMode) bool {
 	tx.kv.Delete(entriesTable, loc.key())
 	tx.release(mode, r.Blobs()...)
 	tx.head.usage.Bytes -= int64(len(row))
+	for _, key := range originKeys(r.Origin, loc.serial) {
+		tx.kv.Delete(originsTable, key)
+	}
+	if tx.isFromJob(&r.Entry) {
+		tx.dropJobCode(loc.code)
+	}
 	return true
 }

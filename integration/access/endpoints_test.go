@@ -50,6 +50,8 @@ var endpoints = []endpoint{
 	{"GET /v1/codes/" + hash, readers},
 	{"GET /v1/blobs/" + hash, readers},
 	{"GET /v1/timeline?ref=m", readers},
+	{"GET /v1/entries?label=m", readers},
+	{`POST /v1/entries/reset < {"job":"j","dry_run":true}`, readers},
 	{"GET /v1/watch", readers},
 	{"GET /v1/watch?feed=objects", unlimited},
 	{`POST /v1/invalidate < {"roots":[{"kind":"name","to":"m"}],"dry_run":true}`, readers},
@@ -64,6 +66,7 @@ var endpoints = []endpoint{
 	{"POST /v1/codes/" + hash + "/reset", writers},
 	{"PUT /v1/codes/" + hash + "/strategy", writers},
 	{`POST /v1/invalidate < {"roots":[{"kind":"name","to":"m"}]}`, writers},
+	{`POST /v1/entries/reset < {"job":"j"}`, writers},
 	{"POST /v1/claim", writers},
 	{"POST /v1/run", executors},
 

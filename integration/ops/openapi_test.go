@@ -196,7 +196,14 @@ func TestEveryOperationKeepsToOpenAPI(t *testing.T) {
 	}
 
 	api := n.Client(client.WithToken(token), client.WithTransport(in))
-	publish(t, api, sketch(t, "base", 2, "cudnn"))
+	base := sketch(t, "base", 2, "cudnn")
+	base.Entries[0].Origin = artifact.Origin{Job: "j", Label: "l", Host: "h", Reason: "r", Traits: map[string]string{"threads": "1"}}
+	publish(t, api, base)
+	must(t, api.Report(t.Context(), artifact.Tally{Client: "jax", Served: []artifact.Served{{Code: base.Code.Hash, SecondsSaved: 1.5}}}))
+	_, err = api.Entries(t.Context(), artifact.OriginFilter{Label: "l"}, 5)
+	must(t, err)
+	_, _, err = api.ResetEntries(t.Context(), artifact.OriginFilter{Job: "j"}, true)
+	must(t, err)
 	_, err = api.Run(t.Context(), artifact.Call{Code: "digits", Inputs: []artifact.Tensor{testworker.ReadTensor(t, seven)}})
 	must(t, err)
 	code, err := api.Resolve(t.Context(), "digits")

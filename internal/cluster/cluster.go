@@ -58,6 +58,7 @@ type Cluster struct {
 	Blobs      *blobs.Replicator
 	Writer     *Writer
 	Eviction   *eviction.Evictor
+	Hits       *Hits
 	Membership *membership.Manager
 	Tokens     *Tokens
 	Health     *Health
@@ -88,6 +89,7 @@ func Open(config Config, lookups *stats.Lookups) (*Cluster, error) {
 	monitor := space.New(group, net, dir, c.Raft)
 	c.Writer = &Writer{group: group, store: dir.Store, raft: c.Raft, blobs: c.Blobs, space: monitor, arrivals: newArrivals(dir.Store)}
 	c.Eviction = eviction.New(group, net, dir.Store, c.Raft, c.Writer, config.Eviction)
+	c.Hits = newHits(c.Writer)
 	c.Tokens = newTokens(net, dir.Store, c.Raft)
 	c.Operations = newOperations(net, dir, c.Raft, c.Writer, c.Blobs, monitor)
 	c.Health = newHealth(c, monitor, lookups)
@@ -105,6 +107,7 @@ func Open(config Config, lookups *stats.Lookups) (*Cluster, error) {
 	group.Go(registrar.Run)
 	group.Go(c.Membership.Run)
 	group.Go(c.Eviction.Run)
+	group.Go(func() { c.Hits.run(group.Ctx) })
 	group.Go(func() { c.Writer.arrivals.run(group.Ctx) })
 	group.Go(func() { dir.Watch(group) })
 	return c, nil

@@ -48,6 +48,7 @@ func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcm
 		return done, storeapi.NotAppliedError{Err: err}
 	}
 	if w.store.Version() < storeapi.Latest {
+		command = w.dropOriginsIfOld(ctx, command)
 		if err := w.raft.RequireVersion(ctx, raftcmd.Needs(command)); err != nil {
 			return done, storeapi.NotAppliedError{Err: err}
 		}
@@ -76,6 +77,23 @@ func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcm
 			return done, err
 		}
 	}
+}
+
+// upgradeWait is how long a publication waits for a version that can store its origins. A new cluster needs a moment.
+const upgradeWait = time.Second
+
+// dropOriginsIfOld lets a job publish to a cluster that cannot store origins yet.
+func (w *Writer) dropOriginsIfOld(ctx context.Context, command raftcmd.Command) raftcmd.Command {
+	publish, isPublish := command.(*raftcmd.Publish)
+	if !isPublish {
+		return command
+	}
+	ctx, cancel := context.WithTimeout(ctx, upgradeWait)
+	defer cancel()
+	if w.raft.RequireVersion(ctx, raftcmd.Needs(publish)) != nil {
+		return publish.WithoutOrigins()
+	}
+	return publish
 }
 
 // replicate copies the files of a request to a quorum. It keeps renewing the period in

@@ -47,17 +47,29 @@ type Blobs interface {
 	OpenDigest(ctx context.Context, digest artifact.Digest) (io.ReadSeekCloser, error)
 }
 
-// A Node is a member of a cluster. It adds to a [Backend] what only a daemon serves.
+// A Node is a member of a cluster, or an embedded store. It adds to a [Backend] what is served only over a network.
 type Node struct {
-	Store      storeapi.Store // this node's replica, for reads that may be stale
-	Replica    Replica
-	Writer     Writer
-	Blobs      NodeBlobs
-	Eviction   Eviction
+	Store    LocalStore
+	Replica  Replica
+	Writer   Writer
+	Blobs    NodeBlobs
+	Eviction Eviction
+	Hits     Hits
+	Health   Health
+
+	// An embedded store leaves these nil. Only an [Admin] uses them.
 	Tokens     Tokens
-	Health     Health
 	Membership Membership
 	Operations Operations
+}
+
+// A LocalStore is this node's replica, for reads that may be stale. See [storeapi.Store] for its methods.
+type LocalStore interface {
+	storeapi.Viewer
+	Status() (artifact.Status, error)
+	Index() uint64
+	HasCopy(digest artifact.Digest) bool
+	Watch(ctx context.Context, feed storeapi.Feed, since artifact.Cursor, send func([]artifact.Event) error) error
 }
 
 // A Replica knows how up to date this node's copy of the state is.
@@ -87,6 +99,12 @@ type Eviction interface {
 	Hold(ctx context.Context, keys []storeapi.ObjectKey) error
 	// MaxSize returns the store's size in bytes, or 0 if it has no limit.
 	MaxSize() int64
+}
+
+// Hits keeps the hits of each code.
+type Hits interface {
+	// Count adds hits to those of the stored codes, now or soon, and ignores the rest.
+	Count(ctx context.Context, hits storeapi.Hits) error
 }
 
 // Tokens revokes tokens.

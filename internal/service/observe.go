@@ -15,20 +15,39 @@ type Observer struct {
 }
 
 // Report counts a client's look-ups, and the uses of codes whose entries it ran without reading them again.
-func (o Observer) Report(tally artifact.Tally) error {
+func (o Observer) Report(ctx context.Context, tally artifact.Tally) error {
+	// Any token may report, but only one that can read codes can have been served any.
+	if _, err := o.service.CodeReader(ctx); err != nil {
+		tally.Served = nil
+	}
+	return o.service.OwnReport(ctx, tally)
+}
+
+// OwnReport is [Observer.Report] for a client in this process.
+func (s *Service) OwnReport(ctx context.Context, tally artifact.Tally) error {
+	hits, err := storeapi.SumHits(tally.Served)
+	if err == nil {
+		err = s.lookups.Add(tally)
+	}
+	if err != nil {
+		return err
+	}
 	if len(tally.Used) > 0 {
-		status, _ := o.service.node.Store.Status() // a store that has failed evicts nothing
+		status, _ := s.node.Store.Status() // a store that has failed evicts nothing
 		for _, code := range tally.Used {
-			o.service.node.Eviction.NoteUse(storeapi.CodeItem(code), status.Revision)
+			s.node.Eviction.NoteUse(storeapi.CodeItem(code), status.Revision)
 		}
 	}
-	return o.service.lookups.Add(tally)
+	if len(hits) == 0 {
+		return nil
+	}
+	return s.node.Hits.Count(ctx, hits)
 }
 
 // An Inspector reads the codes in this node's replica, which may be stale but needs no quorum.
 type Inspector struct {
 	CodeReader
-	store storeapi.Store
+	store storeapi.Viewer
 }
 
 // Inspect calls get with the replica's present state.

@@ -6,7 +6,7 @@
 // protocol cannot leave out an access check, and can refuse a request before it reads the body.
 //
 // A daemon keeps the state in the parts of a cluster, which [Node] lists. Package embedded keeps it
-// in a local folder, and serves only codes, through [NewCodes].
+// in a local folder.
 package service
 
 import (

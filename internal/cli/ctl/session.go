@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -20,6 +21,7 @@ import (
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/cli/terminal"
+	"github.com/artifactd/artifactd/internal/format/bytesize"
 	"github.com/artifactd/artifactd/internal/format/textfile"
 	"github.com/artifactd/artifactd/internal/service/embedded"
 	"github.com/artifactd/artifactd/internal/worker/cache"
@@ -41,6 +43,9 @@ type Options struct {
 type Store interface {
 	precompile.Store
 	Reset(ctx context.Context, code artifact.Digest, all bool) (int, artifact.Revision, error)
+	ResetEntries(ctx context.Context, filter artifact.OriginFilter, dryRun bool) (int, artifact.Revision, error)
+	Entries(ctx context.Context, filter artifact.OriginFilter, limit int) ([]artifact.Record, error)
+	Report(ctx context.Context, tally artifact.Tally) error
 	Invalidate(ctx context.Context, inv artifact.Invalidation) (*artifact.Fallout, error)
 	SetStrategy(ctx context.Context, code artifact.Digest, strategy artifact.Strategy) (artifact.Revision, error)
 	List(ctx context.Context) ([]artifact.Summary, error)
@@ -93,7 +98,24 @@ func openStore(opts Options) (Store, error) {
 		}
 		opts.Data = filepath.Join(user, "artifactd", "store")
 	}
-	return embedded.Open(opts.Data)
+	return openEmbedded(opts.Data)
+}
+
+func openEmbedded(dir string) (Store, error) {
+	size := uint64(embedded.DefaultSize)
+	if text := os.Getenv("ARTIFACT_DATA_SIZE"); text != "" {
+		var err error
+		size, err = bytesize.Parse(text)
+		if err != nil || size == 0 || size > math.MaxInt64/2 {
+			return nil, fmt.Errorf("ARTIFACT_DATA_SIZE is a size such as 20GiB, not %q", text)
+		}
+	}
+	store, err := embedded.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	store.SetSize(int64(size))
+	return store, nil
 }
 
 func newClient(opts Options) (*client.Client, error) {

@@ -3,16 +3,17 @@ package httpapi
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/access/limit"
 	"github.com/artifactd/artifactd/internal/daemon/metrics"
+	"github.com/artifactd/artifactd/internal/daemon/routes"
 	"github.com/artifactd/artifactd/internal/daemon/web"
 	"github.com/artifactd/artifactd/internal/format/wire"
 	"github.com/artifactd/artifactd/internal/service"
@@ -36,63 +37,51 @@ type api struct {
 
 // openRoutes need no token, and are served at any load.
 func (a *api) openRoutes() map[string]wire.Handler {
-	return map[string]wire.Handler{"GET /healthz": wire.JSON(a.health), "GET /readyz": wire.JSON(a.ready)}
+	return map[string]wire.Handler{"GET /healthz": routes.Health(a.Service), "GET /readyz": wire.JSON(a.ready)}
 }
 
-// routes is the table of the API, except for objects; see [api.authorizeObject].
-func (a *api) routes() map[string]route {
+// table lists the API's routes, except for objects; see [routes.Objects].
+func (a *api) table() map[string]routes.Route {
 	s, page := a.Service, web.New()
-	return map[string]route{
-		"GET /v1/resolve":                   document(s.CodeReader, resolve),
-		"GET /v1/codes":                     direct(s.CodeReader, service.CodeReader.List),
-		"GET /v1/codes/{code}":              document(s.CodeReader, state),
-		"POST /v1/codes/{code}/reset":       document(s.CodeWriter, reset),
-		"POST /v1/publish":                  document(s.CodeWriter, publish),
-		"PUT /v1/uploads/{upload}/{digest}": document(s.CodeWriter, upload).withLoad(limit.Blob),
-		"GET /v1/blobs/{digest}":            raw(s.CodeReader, limit.Document, blob),
-		"GET /v1/watch":                     {limit.Stream, a.authorizeWatch},
+	table := map[string]routes.Route{
+		"GET /v1/watch":   {Load: limit.Stream, Authorize: a.authorizeWatch},
+		"POST /v1/expire": routes.Document(s.Admin, expire),
 
-		"GET /v1/timeline":              document(s.CodeReader, timeline),
-		"POST /v1/invalidate":           document(s.CodeReader, a.invalidate), // and a writer, unless it is a dry run
-		"PUT /v1/codes/{code}/strategy": document(s.CodeWriter, strategy),
-		"POST /v1/claim":                document(s.CodeWriter, claim),
-		"POST /v1/expire":               document(s.Admin, expire),
+		"POST /v1/run": routes.Plain(s.Executor, limit.Unbounded, a.Run),
 
-		"POST /v1/run": plain(s.Executor, limit.Unbounded, a.Run),
+		"DELETE /v1/nodes/{id}":       routes.Document(s.Admin, a.remove),
+		"POST /v1/nodes/{id}/promote": routes.Document(s.Admin, a.promote),
+		"POST /v1/leader":             routes.Document(s.Admin, a.transfer),
+		"POST /v1/verify":             routes.Direct(s.Admin, service.Admin.Verify),
+		"POST /v1/gc":                 routes.Document(s.Admin, collect),
+		"GET /v1/backup":              routes.Raw(s.Admin, limit.Document, backup),
+		"POST /v1/restore":            routes.Document(s.Admin, a.restore).WithLoad(limit.Unbounded),
 
-		"GET /v1/status":              direct(s.Observer, service.Observer.Status),
-		"DELETE /v1/nodes/{id}":       document(s.Admin, a.remove),
-		"POST /v1/nodes/{id}/promote": document(s.Admin, a.promote),
-		"POST /v1/leader":             document(s.Admin, a.transfer),
-		"POST /v1/verify":             direct(s.Admin, service.Admin.Verify),
-		"POST /v1/gc":                 document(s.Admin, collect),
-		"GET /v1/backup":              raw(s.Admin, limit.Document, backup),
-		"POST /v1/restore":            document(s.Admin, a.restore).withLoad(limit.Unbounded),
+		"POST /v1/tokens":          routes.Document(s.Admin, createToken),
+		"GET /v1/tokens":           routes.Direct(s.Admin, service.Admin.Tokens),
+		"DELETE /v1/tokens/{name}": routes.Document(s.Admin, revokeToken).WithLoad(limit.Uncounted),
+		"GET /v1/audit":            routes.Document(s.Admin, auditLog),
 
-		"POST /v1/tokens":          document(s.Admin, createToken),
-		"GET /v1/tokens":           direct(s.Admin, service.Admin.Tokens),
-		"DELETE /v1/tokens/{name}": document(s.Admin, revokeToken).withLoad(limit.Uncounted),
-		"GET /v1/audit":            document(s.Admin, auditLog),
+		"GET /metrics":         routes.Plain(s.Observer, limit.Uncounted, a.Metrics.Serve),
+		"GET /v1/openapi.yaml": routes.Plain(s.Observer, limit.Document, describe),
 
-		"GET /metrics":         plain(s.Observer, limit.Uncounted, a.Metrics.Serve),
-		"POST /v1/report":      document(s.Observer, a.report),
-		"GET /v1/openapi.yaml": plain(s.Observer, limit.Document, describe),
-
-		"GET /{$}":                   plain(s.Observer, limit.Document, page.File),
-		"GET /ui/assets/{file}":      plain(s.Observer, limit.Document, page.File),
-		"GET /ui/overview":           document(s.Observer, page.Overview),
-		"GET /ui/codes":              document(s.Inspector, page.List),
-		"GET /ui/codes/{code}":       document(s.Inspector, page.Code),
-		"GET /ui/codes/{code}/graph": document(s.Inspector, page.Graph),
-		"GET /ui/entries/{entry}":    document(s.Inspector, page.Program),
-		"GET /ui/preview":            document(s.Inspector, page.Preview),
+		"GET /{$}":                   routes.Plain(s.Observer, limit.Document, page.File),
+		"GET /ui/assets/{file}":      routes.Plain(s.Observer, limit.Document, page.File),
+		"GET /ui/overview":           routes.Document(s.Observer, page.Overview),
+		"GET /ui/codes":              routes.Document(s.Inspector, page.List),
+		"GET /ui/codes/{code}":       routes.Document(s.Inspector, page.Code),
+		"GET /ui/codes/{code}/graph": routes.Document(s.Inspector, page.Graph),
+		"GET /ui/entries/{entry}":    routes.Document(s.Inspector, page.Program),
+		"GET /ui/preview":            routes.Document(s.Inspector, page.Preview),
 	}
+	maps.Copy(table, routes.Shared(s))
+	return table
 }
 
 // Routes lists the patterns of the API, except for objects.
 func Routes() []string {
 	var a api
-	patterns := slices.AppendSeq(slices.Collect(maps.Keys(a.openRoutes())), maps.Keys(a.routes()))
+	patterns := slices.AppendSeq(slices.Collect(maps.Keys(a.openRoutes())), maps.Keys(a.table()))
 	slices.Sort(patterns)
 	return patterns
 }
@@ -104,17 +93,15 @@ func New(draining context.Context, config Config) http.Handler {
 	for pattern, handler := range a.openRoutes() {
 		mux.Handle(pattern, handler)
 	}
-	for pattern, route := range a.routes() {
+	for pattern, route := range a.table() {
 		mux.Handle(pattern, a.protect(route))
 	}
-	mux.Handle("/", a.protect(plain(a.Service.Observer, limit.Document, func(_ http.ResponseWriter, r *http.Request) error {
-		return artifact.Refuse(artifact.Invalid, "there is no route %s %.200q", r.Method, r.URL.Path)
-	})))
+	mux.Handle("/", a.protect(routes.Unknown(a.Service)))
 	measuredMux := a.Metrics.Measure(mux)
-	objects := a.Metrics.Measure(a.protect(route{limit.Blob, a.authorizeObject}))
+	objects := a.Metrics.Measure(a.protect(routes.Objects(a.Service, a.Limiter.CheckKey)))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case strings.HasPrefix(r.URL.Path, cachePrefix): // the mux would redirect a key such as a//b
+		case strings.HasPrefix(r.URL.Path, routes.CachePrefix):
 			objects.ServeHTTP(w, r)
 		case strings.HasPrefix(r.URL.Path, access.PeerPrefix):
 			wire.Handler(a.servePeer).ServeHTTP(w, r)
@@ -124,17 +111,29 @@ func New(draining context.Context, config Config) http.Handler {
 	})
 }
 
-// flag reads a Boolean query parameter.
-func flag(r *http.Request, name string) (bool, error) {
-	text := r.URL.Query().Get(name)
-	value, err := strconv.ParseBool(text)
-	if err != nil && text != "" {
-		return false, artifact.Refuse(artifact.Invalid, "%s must be true or false, not %.40q", name, text)
+// protect authenticates and authorizes a request, and then serves it within the node's limits.
+func (a *api) protect(route routes.Route) wire.Handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		r, err := a.Gate.Admit(r)
+		if errors.Is(err, artifact.Unauthorized) {
+			w.Header()["Www-Authenticate"] = []string{`Basic realm="artifactd", charset="UTF-8"`, `Bearer realm="artifactd"`}
+		}
+		if err != nil {
+			return err
+		}
+		handle, err := route.Authorize(r)
+		if err != nil {
+			return err
+		}
+		return a.Limiter.Serve(w, routes.WithRequestID(r), route.Load, handle)
 	}
-	return value, nil
 }
 
-// A writeResult is the answer to a write.
-type writeResult struct {
-	Revision artifact.Revision `json:"revision"`
+// servePeer serves another node, to which the limits do not apply.
+func (a *api) servePeer(w http.ResponseWriter, r *http.Request) error {
+	r, err := a.Gate.AdmitPeer(r)
+	if err == nil {
+		a.Peers.ServeHTTP(w, r)
+	}
+	return err
 }

@@ -57,7 +57,7 @@ paths:
       tags: [node]
       summary: Add a worker's hits and misses to this node's metrics
       description: >-
-        A report that is sent twice counts twice. It has up to 4 KiB.
+        A report that is sent twice counts twice. It has up to 1 MiB.
       x-role: read
       requestBody:
         required: true
@@ -160,6 +160,38 @@ paths:
         "200":
           description: Its state. For a whole hash that is not stored, the code is empty.
           content: {application/json: {schema: {$ref: "#/components/schemas/State"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/entries:
+    get:
+      operationId: listEntries
+      tags: [codes]
+      summary: List the entries that have an origin, with the closed ones that are still kept
+      x-role: read
+      parameters:
+        - {name: label, in: query, allowEmptyValue: true, schema: {type: string}, description: "Only those with this label."}
+        - {name: job, in: query, allowEmptyValue: true, schema: {type: string}, description: "Only those of this job."}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, default: 100}, description: "An answer never has more than 1,000."}
+      responses:
+        "200":
+          description: The entries, newest first.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Entries"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/entries/reset:
+    post:
+      operationId: resetEntries
+      tags: [codes]
+      summary: Close the entries of a job, or with a label
+      description: A dry run needs only the read role.
+      x-role: write
+      parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/EntriesReset"}}}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Dropped"}}}
         default: {$ref: "#/components/responses/Refusal"}
   /v1/publish:
     post:
@@ -668,7 +700,7 @@ components:
       properties:
         format: {type: integer, format: int64, description: "1."}
         code: {$ref: "#/components/schemas/Digest"}
-        kind: {type: string, enum: [precompiled, jit], description: "Only a jit entry may be evicted."}
+        kind: {type: string, enum: [precompiled, jit], description: "A jit entry may be evicted, and so may any entry with an origin."}
         backend: {type: string, description: "The compiler's version and options."}
         target: {$ref: "#/components/schemas/Target"}
         guards: {type: object, description: "A serialized guard manager."}
@@ -678,6 +710,17 @@ components:
         edges: {type: array, items: {$ref: "#/components/schemas/Edge"}}
         annotation: {type: string, description: "Its label in traces and lists."}
         compile_seconds: {type: number, description: "How long it took to build."}
+        origin: {$ref: "#/components/schemas/Origin"}
+
+    Origin:
+      description: Where an entry came from, for people. It is no part of the ID. A cluster of version 1 drops it.
+      type: object
+      properties:
+        job: {type: string, description: "Up to 255 bytes, as are label and host."}
+        label: {type: string, description: "Such as torch/mymodel.Llama.forward. Codes may share one."}
+        host: {type: string}
+        reason: {type: string, description: "Why its publisher missed, in up to 1,024 bytes."}
+        traits: {type: object, maxProperties: 32, additionalProperties: {type: string}, description: "What it was compiled for. Names have up to 64 bytes, and values 512."}
 
     Record:
       description: An entry as it is stored.
@@ -687,10 +730,31 @@ components:
           required: [published]
           properties:
             published: {$ref: "#/components/schemas/Revision"}
+            time: {type: string, format: date-time, description: "When it was published, unless that was at cluster version 1."}
             publisher: {type: string, description: "The name of the token."}
             inherited: {type: array, items: {$ref: "#/components/schemas/Edge"}, description: "What the code handed down at that revision."}
             closed: {allOf: [{$ref: "#/components/schemas/Revision"}], description: "The first revision without the entry."}
             cause: {type: string, description: "Why it was closed."}
+
+    Entries:
+      type: object
+      required: [entries]
+      properties:
+        entries:
+          type: array
+          items:
+            allOf:
+              - {$ref: "#/components/schemas/Record"}
+              - {type: object, required: [id], properties: {id: {$ref: "#/components/schemas/Digest"}}}
+
+    EntriesReset:
+      description: It needs a job, a label or both.
+      type: object
+      additionalProperties: false
+      properties:
+        job: {type: string}
+        label: {type: string}
+        dry_run: {type: boolean, description: "Only count them."}
 
     Strategy:
       type: object
@@ -747,6 +811,15 @@ components:
         precompiled: {type: integer, format: int64, minimum: 0}
         jit: {type: integer, format: int64, minimum: 0}
         bytes: {type: integer, format: int64, minimum: 0, description: "Source and entries, each blob counted once."}
+        language: {type: string}
+        label: {type: string, description: "Of the newest entry that has one."}
+        jobs: {type: array, items: {type: string}, description: "Those that published its valid entries."}
+        time: {type: string, format: date-time, description: "Of its newest valid entry, as are publisher and host."}
+        publisher: {type: string}
+        host: {type: string}
+        hits: {$ref: "#/components/schemas/Count"}
+        seconds_saved: {type: number}
+        last_hit: {type: string, format: date-time}
 
     Invalidation:
       type: object
@@ -845,6 +918,14 @@ components:
         misses: {type: object, additionalProperties: {$ref: "#/components/schemas/Count"}, description: "By cause: absent, invalidated, target, backend, guards or unavailable."}
         seconds_saved: {type: number, description: "What the hits once took to compile."}
         used: {type: array, items: {$ref: "#/components/schemas/Digest"}, description: "Codes whose jit entries have run. They count as used, for eviction."}
+        served: {type: array, items: {$ref: "#/components/schemas/Served"}, description: "An item for each hit, which its code's summary counts."}
+
+    Served:
+      type: object
+      required: [code]
+      properties:
+        code: {$ref: "#/components/schemas/Digest"}
+        seconds_saved: {type: number, minimum: 0, maximum: 10000000}
 
     Usage:
       type: object

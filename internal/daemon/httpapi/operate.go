@@ -4,60 +4,54 @@ import (
 	"cmp"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/daemon/routes"
 	"github.com/artifactd/artifactd/internal/service"
 )
 
-type ok struct {
-	Node string `json:"node"`
-}
+func (a *api) ok() routes.OK { return routes.OK{Node: a.Service.ID()} }
 
-func (a *api) ok() ok { return ok{a.Service.ID()} }
-
-func (a *api) health(*http.Request) (ok, error) { return a.ok(), nil }
-
-func (a *api) ready(r *http.Request) (ok, error) {
+func (a *api) ready(r *http.Request) (routes.OK, error) {
 	if a.draining.Err() != nil {
-		return ok{}, artifact.Refuse(artifact.Unavailable, "node %s is stopping", a.Service.ID())
+		return routes.OK{}, artifact.Refuse(artifact.Unavailable, "node %s is stopping", a.Service.ID())
 	}
 	return a.ok(), cmp.Or(a.Service.Ready(), a.Limiter.Ready(r))
 }
 
-const maxReport = 4 << 10
-
-func (a *api) report(observer service.Observer, r *http.Request) (ok, error) {
-	r.Body = http.MaxBytesReader(nil, r.Body, maxReport)
-	tally, err := wire.Decode[artifact.Tally](r)
+func (a *api) remove(admin service.Admin, r *http.Request) (routes.OK, error) {
+	force, err := routes.Flag(r, "force")
 	if err != nil {
-		return ok{}, err
-	}
-	return a.ok(), observer.Report(tally)
-}
-
-func (a *api) remove(admin service.Admin, r *http.Request) (ok, error) {
-	force, err := flag(r, "force")
-	if err != nil {
-		return ok{}, err
+		return routes.OK{}, err
 	}
 	return a.ok(), admin.Remove(r.Context(), r.PathValue("id"), force)
 }
 
-func (a *api) promote(admin service.Admin, r *http.Request) (ok, error) {
+func (a *api) promote(admin service.Admin, r *http.Request) (routes.OK, error) {
 	return a.ok(), admin.Promote(r.Context(), r.PathValue("id"))
 }
 
-func (a *api) transfer(admin service.Admin, r *http.Request) (ok, error) {
+func (a *api) transfer(admin service.Admin, r *http.Request) (routes.OK, error) {
 	return a.ok(), admin.Transfer(r.Context(), r.URL.Query().Get("id"))
 }
 
 func collect(admin service.Admin, r *http.Request) (artifact.Collection, error) {
-	compact, err := flag(r, "compact")
+	compact, err := routes.Flag(r, "compact")
 	if err != nil {
 		return artifact.Collection{}, err
 	}
 	return admin.Collect(r.Context(), compact)
+}
+
+func expire(admin service.Admin, r *http.Request) (answer routes.DropResult, err error) {
+	text := r.URL.Query().Get("age")
+	age, err := time.ParseDuration(text)
+	if err != nil || age < 0 {
+		return answer, artifact.Refuse(artifact.Invalid, "age must be a duration such as 1h or 0s, not %.40q", text)
+	}
+	answer.Dropped, answer.Revision, err = admin.ExpireWithRevision(r.Context(), age)
+	return answer, err
 }
 
 // backupProblem is the trailer that says why a backup broke off.

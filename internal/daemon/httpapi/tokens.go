@@ -6,20 +6,21 @@ import (
 	"strconv"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/daemon/routes"
 	"github.com/artifactd/artifactd/internal/service"
 )
 
 func createToken(admin service.Admin, r *http.Request) (artifact.Token, error) {
-	request, err := decodeExactly[artifact.TokenRequest](r)
+	request, err := routes.DecodeExactly[artifact.TokenRequest](r)
 	if err != nil {
 		return artifact.Token{}, err
 	}
 	return admin.CreateToken(r.Context(), request)
 }
 
-func revokeToken(admin service.Admin, r *http.Request) (writeResult, error) {
+func revokeToken(admin service.Admin, r *http.Request) (routes.WriteResult, error) {
 	revision, err := admin.RevokeToken(r.Context(), r.PathValue("name"))
-	return writeResult{revision}, err
+	return routes.WriteResult{Revision: revision}, err
 }
 
 func auditLog(admin service.Admin, r *http.Request) ([]artifact.AuditRecord, error) {

@@ -27,6 +27,9 @@ import (
 // drainWait is how long requests in progress may take once the node is told to stop.
 const drainWait = 5 * time.Second
 
+// hitsWait is how long the node then tries to commit the last hits that it was told of.
+const hitsWait = 500 * time.Millisecond
+
 // Config says how to run a node. An empty Address is derived from Listen.
 type Config struct {
 	cluster.Config
@@ -112,6 +115,9 @@ func serve(ctx context.Context, config *Config) error {
 		_ = server.Close()
 	}
 	redisServer.Wait()
+	flushing, stopFlushing := context.WithTimeout(deadline, hitsWait)
+	defer stopFlushing()
+	member.Hits.Flush(flushing)
 	runner.Close()
 	return cmp.Or(err, member.Close())
 }

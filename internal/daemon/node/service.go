@@ -24,7 +24,7 @@ func newAPI(config *Config, limiter *limit.Limiter, c *cluster.Cluster, lookups 
 	gate := access.New(rules, c.Tokens)
 	parts := service.Node{
 		Store: c.Dir.Store, Replica: c.Raft, Writer: c.Writer, Blobs: c.Blobs, Eviction: c.Eviction,
-		Tokens: c.Tokens, Health: c.Health, Membership: c.Membership, Operations: c.Operations,
+		Hits: c.Hits, Tokens: c.Tokens, Health: c.Health, Membership: c.Membership, Operations: c.Operations,
 	}
 	return httpapi.Config{
 		Service: service.New(parts, gate, lookups), Gate: gate, Limiter: limiter, Metrics: metrics.New(c.Health), Peers: c.Net.Handler(),

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/service"
@@ -21,7 +22,9 @@ import (
 // A Store is a handle on a folder. It is safe for concurrent use.
 type Store struct {
 	service.Codes
-	folder *folder
+	folder  *folder
+	terms   *leaseTerms
+	service *service.Service
 }
 
 // Open returns the store in dir, and creates it if there is none.
@@ -33,9 +36,12 @@ func Open(dir string) (*Store, error) {
 	if disk.Exists(filepath.Join(dir, "node.json")) {
 		return nil, fmt.Errorf("%s belongs to an artifactd node: reach it with --server", dir)
 	}
-	f := &folder{Uploads: store.NewUploads(dir, 0), dir: dir}
-	noEviction := func(storeapi.Item, artifact.Revision) {}
-	s := &Store{service.NewCodes(service.Backend{Reader: f, Writer: f, Blobs: f, NoteUse: noEviction}), f}
+	f := &folder{Uploads: store.NewUploads(dir, 0), evictor: evictor{size: DefaultSize}, dir: dir}
+	s := &Store{
+		Codes:  service.NewCodes(service.Backend{Reader: f, Writer: f, Blobs: f, NoteUse: f.NoteUse}),
+		folder: f, terms: &leaseTerms{folder: f, timers: map[heldLease]*time.Timer{}},
+	}
+	s.service = newService(s)
 	if disk.Exists(filepath.Join(dir, storeapi.DatabaseFile)) {
 		return s, nil
 	}
@@ -45,11 +51,25 @@ func Open(dir string) (*Store, error) {
 	return s, f.exclusive(context.Background(), func(storeapi.Store) error { return nil })
 }
 
-// Close gives up the leases that are still held. No other call leaves anything open.
+// SetSize sets how many bytes of objects and evictable entries this handle's writes leave in the store.
+// It must be called before any other method.
+func (s *Store) SetSize(bytes int64) { s.folder.size = bytes }
+
+// Service returns the store as a protocol needs it. A lease that is taken through it lapses unless it is renewed.
+func (s *Store) Service() *service.Service { return s.service }
+
+// Report records the hits and the uses in a tally.
+func (s *Store) Report(ctx context.Context, tally artifact.Tally) error {
+	return s.service.OwnReport(ctx, tally)
+}
+
+// Close gives up the leases that are still held, and records the last uses.
 func (s *Store) Close() error {
+	s.terms.stop()
 	for key := range s.folder.held.Range {
 		s.folder.unlockLease(key.(heldLease))
 	}
+	s.folder.flushLastUses()
 	return nil
 }
 

@@ -26,6 +26,7 @@ const (
 // A folder is the service's backend.
 type folder struct {
 	storeapi.Uploads
+	evictor
 	dir  string
 	held sync.Map // of the compile leases taken through this handle: heldLease → *flock.Flock
 }
@@ -79,6 +80,9 @@ func (f *folder) Write(ctx context.Context, request storeapi.ID, command raftcmd
 		revision, err = apply(opened, request, command, payload, result)
 		_, refused := errors.AsType[*artifact.Refusal](err)
 		mayBeApplied = !refused // a change whose write to the disk failed may have been
+		if err == nil && fillsCache(command) {
+			_ = f.evict(opened) // the write is done, and the next one tries again
+		}
 		return err
 	})
 	if err != nil && !mayBeApplied {
@@ -109,28 +113,13 @@ func (f *folder) StageBlob(upload storeapi.ID, digest artifact.Digest, body io.R
 }
 
 func (f *folder) Pack(ctx context.Context, upload storeapi.ID, p *artifact.Publication) (storeapi.Payload, error) {
+	if err := f.checkEntriesFit(p); err != nil {
+		return storeapi.Payload{}, err
+	}
 	return query(ctx, f, func(opened storeapi.Store) (storeapi.Payload, error) { return opened.Pack(upload, p) })
 }
 
 // OpenDigest has no peer to repair a damaged blob from, so that is not found until it is published again.
 func (f *folder) OpenDigest(ctx context.Context, digest artifact.Digest) (io.ReadSeekCloser, error) {
-	content, err := query(ctx, f, func(opened storeapi.Store) (io.ReadSeekCloser, error) { return opened.OpenBlob(digest) })
-	if err != nil {
-		return nil, lostIfDamaged(err)
-	}
-	return blobReader{content}, nil
-}
-
-type blobReader struct{ io.ReadSeekCloser }
-
-func (r blobReader) Read(p []byte) (int, error) {
-	n, err := r.ReadSeekCloser.Read(p)
-	return n, lostIfDamaged(err)
-}
-
-func lostIfDamaged(err error) error {
-	if errors.Is(err, storeapi.ErrNoCopy) {
-		return artifact.Refuse(artifact.NotFound, "%v", err)
-	}
-	return err
+	return f.open(ctx, digest, func(damage error) error { return artifact.Refuse(artifact.NotFound, "%v", damage) })
 }

@@ -54,6 +54,10 @@ func (c *Reset) subject() (storeapi.Trail, string) {
 	return storeapi.EntryTrail, fmt.Sprintf("%s all=%t", c.Code, c.All)
 }
 
+func (c *ResetEntries) subject() (storeapi.Trail, string) {
+	return storeapi.EntryTrail, fmt.Sprintf("job=%+q label=%+q", c.Job, c.Label)
+}
+
 func (c *Invalidate) subject() (storeapi.Trail, string) {
 	return storeapi.EntryTrail, listed(c.Roots, func(e artifact.Edge) string { return fmt.Sprintf("%s:%+.100q", e.Kind, e.To) })
 }

@@ -50,6 +50,8 @@ var commands = [...][]Command{
 		&Upgrade{},
 		&Hold{},
 		&EndHolds{},
+		&ResetEntries{},
+		&CountHits{},
 	},
 }
 

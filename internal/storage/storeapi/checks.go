@@ -21,6 +21,9 @@ const (
 	MaxEntries     = 1 << 14 // of one publication
 )
 
+// MaxListed bounds the entries in one answer to a search by origin.
+const MaxListed = 1000
+
 const (
 	maxName            = 255
 	maxPublication     = 16 << 20 // as JSON
@@ -109,6 +112,17 @@ func CheckEdges(edges []artifact.Edge) error {
 		default:
 			return artifact.Refuse(artifact.Invalid, "the edge kind %.40q is unknown", e.Kind)
 		}
+	}
+	return nil
+}
+
+// CheckResetFilter refuses a filter that would drop the entries of every job, or that no origin can match.
+func CheckResetFilter(f artifact.OriginFilter) error {
+	if f == (artifact.OriginFilter{}) {
+		return artifact.Refuse(artifact.Invalid, "a reset needs a job or a label")
+	}
+	if max(len(f.Job), len(f.Label)) > maxName || !utf8.ValidString(f.Job) || !utf8.ValidString(f.Label) {
+		return artifact.Refuse(artifact.Invalid, "a job or a label is at most %d bytes of UTF-8", maxName)
 	}
 	return nil
 }

@@ -68,5 +68,5 @@ const (
 // ObjectItem names an object.
 func ObjectItem(key ObjectKey) Item { return Item(ObjectKind + key.String()) }
 
-// CodeItem names all the jit entries of a code.
+// CodeItem names all the evictable entries of a code.
 func CodeItem(code artifact.Digest) Item { return Item(CodeKind + code.String()) }

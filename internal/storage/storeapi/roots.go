@@ -26,3 +26,16 @@ func WithBuiltFor(roots []artifact.Edge) []artifact.Edge {
 	}
 	return all
 }
+
+// LabelOf returns the label of an entry's origin, or else the name that it was built for, or "".
+func LabelOf(e *artifact.Entry) string {
+	if e.Origin.Label != "" {
+		return e.Origin.Label
+	}
+	for _, edge := range e.Edges {
+		if name, found := strings.CutPrefix(edge.To, builtFor); found {
+			return name
+		}
+	}
+	return ""
+}

@@ -30,6 +30,12 @@ type View interface {
 	Timeline(ref string, at artifact.Revision) (*artifact.State, error)
 	// List summarises every code, in the order of their hashes.
 	List() ([]artifact.Summary, error)
+	// HasCode reports whether a code is stored.
+	HasCode(code artifact.Digest) bool
+	// Entries returns up to limit entries, valid or closed, whose origins match, newest first.
+	Entries(filter artifact.OriginFilter, limit int) []artifact.Record
+	// CountValid counts the valid entries whose origins match.
+	CountValid(filter artifact.OriginFilter) int
 	// Entry returns the valid entry with an ID.
 	Entry(id artifact.Digest) (artifact.Record, error)
 	// Fallout is a dry run of [Tx.Invalidate]. The roots must have passed [CheckEdges].
@@ -59,7 +65,9 @@ type View interface {
 	// AuditLog returns a page of the records whose serials are above after, oldest first.
 	AuditLog(after uint64) []artifact.AuditRecord
 
-	// Evictable reports whether [Tx.Evict] would free anything.
+	// PermanentBytes is the part of the usage that eviction cannot free. It reads a row of every entry.
+	PermanentBytes() int64
+	// Evictable reports whether [Tx.Evict] has anything to do.
 	Evictable(limit int64) bool
 	// Prunable reports whether a [Tx.Prune] at the given time would drop anything.
 	Prunable(now time.Time) bool
@@ -77,6 +85,8 @@ type Tx interface {
 	// Reset closes a code's precompiled entries and counts them. With all it closes
 	// the jit entries too, and forgets the frame state and the inherited edges.
 	Reset(code artifact.Digest, all bool) (dropped int, err error)
+	// ResetEntries closes the entries whose origins match, and counts them. The filter must have passed [CheckResetFilter].
+	ResetEntries(filter artifact.OriginFilter) (dropped int, err error)
 	// Invalidate closes every entry that reaches one of the roots, and refuses the
 	// compiles under way that would. The roots must have passed [CheckEdges].
 	Invalidate(roots []artifact.Edge) (*artifact.Fallout, error)
@@ -110,8 +120,10 @@ type Tx interface {
 
 	// Touch records that an item was read at a revision. It may be gone by now.
 	Touch(item Item, revision artifact.Revision)
+	// CountHits adds to a code's hits, if it is stored, and records a use. It takes no revision.
+	CountHits(code artifact.Digest, count HitCount)
 	// Evict works towards a usage of limit bytes: it frees unused blobs, and then
-	// the least recently used objects and jit entries. It counts what it evicted.
+	// the least recently used objects, jit entries and entries of jobs. It counts what it evicted.
 	Evict(limit int64) (evicted int, err error)
 	// Hold keeps all the objects from eviction and returns true. It holds none if one is absent
 	// or they would exceed the limit. It never shortens a hold, and takes no revision.

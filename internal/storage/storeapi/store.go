@@ -15,9 +15,8 @@ import (
 // A Store is an open store. It is safe for concurrent use.
 type Store interface {
 	Uploads
+	Viewer
 
-	// View calls read with the current state, and refuses during a restore.
-	View(read func(View) error) error
 	// Status returns the store's cursor and usage, even during a restore.
 	Status() (status artifact.Status, err error)
 	// Version returns the version of the state, even during a restore.
@@ -70,6 +69,8 @@ type Store interface {
 	// Sweep deletes the files that crashes and abandoned uploads have left behind.
 	// A replica must be up to date first, or it could delete copies that counted toward a quorum.
 	Sweep() error
+	// SweepUploads is the part of [Store.Sweep] that deletes abandoned uploads, which is quick.
+	SweepUploads() error
 	// Reclaim gives this replica's freed space back to the file system. With
 	// compact it also rewrites the database, which never shrinks by itself. See
 	// [Store.Sweep] for when that is safe.
@@ -103,8 +104,14 @@ type Store interface {
 	Close() error
 }
 
-// Read is [Store.View] for a function with a result.
-func Read[T any](s Store, read func(View) (T, error)) (result T, err error) {
+// A Viewer gives views of a store.
+type Viewer interface {
+	// View calls read with the current state, and refuses during a restore.
+	View(read func(View) error) error
+}
+
+// Read is [Viewer.View] for a function with a result.
+func Read[T any](s Viewer, read func(View) (T, error)) (result T, err error) {
 	err = s.View(func(v View) (err error) {
 		result, err = read(v)
 		return err
@@ -113,7 +120,7 @@ func Read[T any](s Store, read func(View) (T, error)) (result T, err error) {
 }
 
 // Satisfies reports whether the current state meets a condition. A store that cannot be read meets none.
-func Satisfies(s Store, condition func(View) bool) bool {
+func Satisfies(s Viewer, condition func(View) bool) bool {
 	met, _ := Read(s, func(v View) (bool, error) { return condition(v), nil })
 	return met
 }

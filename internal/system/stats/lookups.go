@@ -20,7 +20,7 @@ const other = "other"
 
 // A value that is not listed counts as the last one, so keep other last.
 var (
-	clients = [...]string{"worker", "remote", "torch", "bazel", "sccache", "ccache", "go", "redis", other}
+	clients = [...]string{"worker", "remote", "torch", "jax", "triton", "folder", "bazel", "sccache", "ccache", "go", "redis", other}
 	causes  = [...]artifact.MissCause{
 		artifact.MissAbsent, artifact.MissInvalidated, artifact.MissTarget, artifact.MissBackend,
 		artifact.MissGuards, artifact.MissUnavailable, other,

@@ -1,4 +1,4 @@
-package httpapi
+package routes
 
 import (
 	"cmp"
@@ -27,14 +27,9 @@ func state(codes service.CodeReader, r *http.Request) (*artifact.State, error) {
 	return codes.State(r.Context(), code)
 }
 
-type dropResult struct {
-	writeResult
-	Dropped int `json:"dropped"`
-}
-
-func reset(codes service.CodeWriter, r *http.Request) (answer dropResult, err error) {
+func reset(codes service.CodeWriter, r *http.Request) (answer DropResult, err error) {
 	code, errCode := wire.PathDigest(r, "code")
-	all, errAll := flag(r, "all")
+	all, errAll := Flag(r, "all")
 	if err := cmp.Or(errCode, errAll); err != nil {
 		return answer, err
 	}
@@ -51,7 +46,7 @@ func upload(codes service.CodeWriter, r *http.Request) (artifact.Blob, error) {
 	return codes.Upload(id, digest, r.Body, r.ContentLength)
 }
 
-func publish(codes service.CodeWriter, r *http.Request) (answer writeResult, err error) {
+func publish(codes service.CodeWriter, r *http.Request) (answer WriteResult, err error) {
 	var upload storeapi.ID
 	if text := r.URL.Query().Get("upload"); text != "" {
 		upload, err = storeapi.ParseID(text)

@@ -1,4 +1,4 @@
-package httpapi
+package routes
 
 import (
 	"encoding/xml"

@@ -1,4 +1,4 @@
-package httpapi
+package routes
 
 import (
 	"bytes"
@@ -26,9 +26,9 @@ func (p *countedPublication) UnmarshalJSON(text []byte) error {
 	return json.Unmarshal(text, (*artifact.Publication)(p))
 }
 
-// decodeExactly refuses unknown fields. It is for requests where a misspelt field is
+// DecodeExactly refuses unknown fields. It is for requests where a misspelt field is
 // dangerous: it would create a token without limits, or turn a dry run into a real one.
-func decodeExactly[T any](r *http.Request) (T, error) {
+func DecodeExactly[T any](r *http.Request) (T, error) {
 	body, err := wire.Decode[exactly[T]](r)
 	return body.value, err
 }

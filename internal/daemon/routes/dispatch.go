@@ -1,10 +1,9 @@
-package httpapi
+package routes
 
 import (
 	"cmp"
 	"net/http"
 	"strconv"
-	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/wire"
@@ -20,24 +19,24 @@ func timeline(codes service.CodeReader, r *http.Request) (*artifact.State, error
 	return codes.Timeline(r.Context(), query.Get("ref"), artifact.Revision(at))
 }
 
-func (a *api) invalidate(reader service.CodeReader, r *http.Request) (*artifact.Fallout, error) {
-	inv, err := decodeExactly[artifact.Invalidation](r)
+func (h handlers) invalidate(reader service.CodeReader, r *http.Request) (*artifact.Fallout, error) {
+	inv, err := DecodeExactly[artifact.Invalidation](r)
 	if err != nil {
 		return nil, err
 	}
 	if inv.DryRun {
 		return reader.PreviewInvalidation(r.Context(), inv.Roots)
 	}
-	writer, err := a.Service.CodeWriter(r.Context())
+	writer, err := h.service.CodeWriter(r.Context())
 	if err != nil {
 		return nil, err
 	}
 	return writer.Invalidate(r.Context(), inv)
 }
 
-func strategy(codes service.CodeWriter, r *http.Request) (answer writeResult, err error) {
+func strategy(codes service.CodeWriter, r *http.Request) (answer WriteResult, err error) {
 	code, errCode := wire.PathDigest(r, "code")
-	strategy, err := decodeExactly[artifact.Strategy](r)
+	strategy, err := DecodeExactly[artifact.Strategy](r)
 	if err := cmp.Or(errCode, err); err != nil {
 		return answer, err
 	}
@@ -51,14 +50,4 @@ func claim(codes service.CodeWriter, r *http.Request) (lease artifact.Lease, err
 		return lease, err
 	}
 	return codes.Claim(r.Context(), claim)
-}
-
-func expire(admin service.Admin, r *http.Request) (answer dropResult, err error) {
-	text := r.URL.Query().Get("age")
-	age, err := time.ParseDuration(text)
-	if err != nil || age < 0 {
-		return answer, artifact.Refuse(artifact.Invalid, "age must be a duration such as 1h or 0s, not %.40q", text)
-	}
-	answer.Dropped, answer.Revision, err = admin.ExpireWithRevision(r.Context(), age)
-	return answer, err
 }

@@ -1,4 +1,4 @@
-package httpapi
+package routes
 
 import (
 	"cmp"
@@ -10,33 +10,36 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access/limit"
 	"github.com/artifactd/artifactd/internal/format/wire"
 	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/stats"
 )
 
-const (
-	cachePrefix    = "/cache/"
-	revisionHeader = "Artifactd-Revision"
-)
+// CachePrefix starts the path of an object. Such a path must bypass [http.ServeMux], which would redirect a key such as a//b.
+const CachePrefix = "/cache/"
 
-// authorizeObject picks the handler for /cache/NAMESPACE/KEY.
-func (a *api) authorizeObject(r *http.Request) (wire.Handler, error) {
-	var key storeapi.ObjectKey
-	key.Namespace, key.Key, _ = strings.Cut(strings.TrimPrefix(r.URL.Path, cachePrefix), "/")
-	if r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == methodPropfind {
-		objects, err := a.Service.ObjectReader(r.Context(), key.Namespace)
-		return func(w http.ResponseWriter, r *http.Request) error { return readObject(objects, w, r, key) }, err
-	}
-	objects, err := a.Service.ObjectWriter(r.Context(), key.Namespace)
-	return func(w http.ResponseWriter, r *http.Request) error { return a.writeObject(objects, w, r, key) }, err
+const revisionHeader = "Artifactd-Revision"
+
+// Objects is the route of /cache/NAMESPACE/KEY. checkKey may refuse the key of a PUT.
+func Objects(s *service.Service, checkKey func(string) error) Route {
+	return Route{limit.Blob, func(r *http.Request) (wire.Handler, error) {
+		var key storeapi.ObjectKey
+		key.Namespace, key.Key, _ = strings.Cut(strings.TrimPrefix(r.URL.Path, CachePrefix), "/")
+		if r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == methodPropfind {
+			objects, err := s.ObjectReader(r.Context(), key.Namespace)
+			return func(w http.ResponseWriter, r *http.Request) error { return readObject(objects, w, r, key) }, err
+		}
+		objects, err := s.ObjectWriter(r.Context(), key.Namespace)
+		return func(w http.ResponseWriter, r *http.Request) error { return writeObject(objects, w, r, key, checkKey) }, err
+	}}
 }
 
-func (a *api) writeObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey) error {
+func writeObject(objects service.ObjectWriter, w http.ResponseWriter, r *http.Request, key storeapi.ObjectKey, checkKey func(string) error) error {
 	switch r.Method {
 	case http.MethodPut: // --max-key applies only to PUT, so that longer keys can still be deleted
-		if err := a.Limiter.CheckKey(key.Key); err != nil {
+		if err := checkKey(key.Key); err != nil {
 			return err
 		}
 		return putObject(objects, w, r, key.Key)

@@ -1,0 +1,89 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+func (v *view) List() ([]artifact.Summary, error) {
+	list := []artifact.Summary{}
+	for _, row := range v.kv.Scan(codesTable, nil, nil) {
+		code := decode[artifact.Code](row)
+		list = append(list, v.summary(&code))
+	}
+	return list, nil
+}
+
+func (v *view) summary(code *artifact.Code) artifact.Summary {
+	hits := v.hits(code.Hash)
+	s := artifact.Summary{
+		Code: code.Hash, Names: v.NamesOf(code.Hash), Language: code.Language,
+		Hits: hits.Hits, SecondsSaved: float64(hits.SavedMillis) / 1000,
+	}
+	if hits.last != 0 {
+		s.LastHit = wholeSeconds(hits.last)
+	}
+	blobs := sourceBlobs(code)
+	for key, row := range v.kv.Scan(entriesTable, code.Hash[:], nil) {
+		r := decode[artifact.Record](row)
+		s.Label = cmp.Or(storeapi.LabelOf(&r.Entry), s.Label)
+		if v.isClosed(locationAt(key).serial) {
+			continue
+		}
+		if r.Kind == artifact.Precompiled {
+			s.Precompiled++
+		} else {
+			s.JIT++
+		}
+		s.Time, s.Publisher, s.Host = r.Time, r.Publisher, r.Origin.Host
+		if job := r.Origin.Job; job != "" {
+			s.Jobs = append(s.Jobs, job)
+		}
+		blobs = append(blobs, r.Blobs()...)
+	}
+	slices.Sort(s.Jobs)
+	s.Jobs = slices.Compact(s.Jobs)
+	for blob := range distinct(blobs) {
+		s.Bytes += blob.Size
+	}
+	return s
+}
+
+func distinct(blobs []artifact.Blob) map[artifact.Blob]bool {
+	set := map[artifact.Blob]bool{}
+	for _, blob := range blobs {
+		set[blob] = true
+	}
+	return set
+}
+
+// wholeSeconds converts Unix milliseconds to a time whose JSON always has the same length.
+func wholeSeconds(millis int64) time.Time { return time.Unix(millis/1000, 0).UTC() }
+
+func (v *view) PermanentBytes() (total int64) {
+	evictable := map[int64]bool{} // by serial
+	for _, row := range v.kv.Scan(entryIDsTable, nil, nil) {
+		loc := parseLocation(row)
+		evictable[loc.serial] = loc.lastUsed != 0
+	}
+	var blobs []artifact.Blob
+	for key, row := range v.kv.Scan(entriesTable, nil, nil) {
+		if !evictable[locationAt(key).serial] {
+			r := decode[artifact.Record](row)
+			blobs, total = append(blobs, r.Blobs()...), total+int64(len(row))
+		}
+	}
+	for _, hash := range v.Names("") {
+		code := v.code(hash)
+		blobs = append(blobs, sourceBlobs(&code)...)
+	}
+	for blob := range distinct(blobs) {
+		record, _ := v.blob(blob.Digest)
+		total += record.cost
+	}
+	return total
+}
