@@ -162,14 +162,13 @@ def test_a_truncated_library_is_replaced(workers, warm, tmp_path):
         library.unlink()
 
 
-def test_an_untested_release_shares_the_public_cache(workers, cluster):
+def test_a_release_that_does_not_exist_yet_starts_without_a_compiler(workers, cluster):
     first = run(workers, cluster.servers, {"version": "9.0.0", "precompile": True})["0"]
-    assert first["hits"] == {}
-    worker = workers.start(cluster.servers, "job.py", '{"version": "9.0.0"}')
+    assert (first["hits"], first["published"]) == ({}, {"kernel": 1})
+    worker = workers.start(cluster.servers, "job.py", '{"version": "9.0.0"}', bare=True)
     second = worker.finish()["0"]
     assert "9.0.0 is untested" in worker.warnings
-    assert (second["error"], second["traces"]) == ("", 1)
-    assert "1 hits" in second["total"]
+    assert (second["error"], second["traces"], second["hits"]) == ("", 1, {"kernel": 1})
 
 
 def test_importing_the_package_imports_no_compiler():

@@ -21,7 +21,7 @@ import torch
 
 from artifactd import _cache, _options, _report
 from artifactd._report import Stats
-from artifactd.torch import _build, _fallback
+from artifactd.torch import _build
 from artifactd.torch._private import releases as _releases
 
 __all__ = ["Stats", "enable", "stats"]
@@ -78,7 +78,7 @@ def enable(
         _sharing.cache = cache
         if not _sharing.installed:
             _sharing.installed = True
-            _install(cache)
+            _install()
 
 
 def _check_share(share: float | str) -> float:
@@ -88,19 +88,21 @@ def _check_share(share: float | str) -> float:
     raise ValueError(f"verify, or ARTIFACT_VERIFY, must be from 0 to 1, not {share!r}")
 
 
-def _install(cache: _cache.Cache) -> None:
+def _install() -> None:
+    # Each is imported late. The hooks need private modules that an untested release may lack.
     if _releases.is_tested():
         with _sharing.report.tolerating("this build of PyTorch is not like its release"):
-            # Imported late: it needs private modules that an untested release may lack.
             from artifactd.torch import _hooks
 
             _hooks.install(_sharing)
             return
+    from artifactd.torch import _fallback
+
+    _fallback.install(_sharing)
     _sharing.report.log_once(
-        f"PyTorch {torch.__version__} is untested, so only its public cache is shared: "
-        "every worker traces and needs a C++ compiler"
+        f"PyTorch {torch.__version__} is untested, so only its C++ kernels are shared: "
+        "every worker traces and generates their source"
     )
-    _fallback.install(cache)
 
 
 def stats() -> Stats:

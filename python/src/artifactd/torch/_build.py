@@ -17,7 +17,6 @@ from artifactd import _gpu, _host
 from artifactd._cache import Cache, digest_of, host_target
 from artifactd._client import Document
 from artifactd._report import Report
-from artifactd.torch._unguarded import patches
 
 # Part of every key. Raise it when the meaning of a key or the form of a payload changes.
 _FORMAT = 2
@@ -92,6 +91,9 @@ def machine() -> list[object]:
 
 def state() -> dict[str, object]:
     """Describe the switches that change what is compiled. Some releases leave them out of keys."""
+    # Imported late, since the rest of this module also serves older releases and Pythons.
+    from artifactd.torch._unguarded import patches
+
     cuda, cudnn, mkldnn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
     einsum = torch.backends.opt_einsum
     autocast = [
@@ -123,20 +125,27 @@ def state() -> dict[str, object]:
     }
 
 
+def host_traits() -> dict[str, str]:
+    """Put into words what a C++ kernel depends on. It works on any release."""
+    return _in_words(
+        {
+            "PyTorch": torch.__version__,
+            "Python": ".".join(platform.python_version_tuple()[:2]),
+            "libc": platform.libc_ver(),
+            "CPU": [torch.backends.cpu.get_cpu_capability(), *_host.cpu_extensions()],
+            "threads": torch.get_num_threads(),
+        }
+    )
+
+
 def traits() -> dict[str, str]:
     """Put the build, the machine and the state into words."""
-    gpus = _gpus() or ["", "", ""]
-    described = {
-        "PyTorch": torch.__version__,
-        "Python": ".".join(platform.python_version_tuple()[:2]),
-        "libc": platform.libc_ver(),
-        "CPU": [torch.backends.cpu.get_cpu_capability(), *_host.cpu_extensions()],
-        "GPU": gpus[0],
-        "GPU index": gpus[1],
-        "driver": gpus[2],
-        "gradients": torch.is_grad_enabled(),
-        **state(),
-    }
+    model, index, driver = _gpus() or ["", "", ""]
+    gpu = {"GPU": model, "GPU index": index, "driver": driver}
+    return host_traits() | _in_words({**gpu, "gradients": torch.is_grad_enabled(), **state()})
+
+
+def _in_words(described: dict[str, object]) -> dict[str, str]:
     return {
         name: " ".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
         for name, value in described.items()

@@ -1,16 +1,17 @@
-"""Inductor's compiled libraries."""
+"""Inductor's compiled libraries, on any release."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
-
-from artifactd.torch._private.modules import codecache, inductor_config, vec_isa
+import torch._dynamo  # Inductor's modules import each other in a cycle unless this comes first
+from torch._inductor import codecache, config, cpu_vec_isa
 
 
 def repair_vector_probe() -> None:
@@ -23,11 +24,27 @@ def repair_vector_probe() -> None:
         maps = Path("/proc/self/maps").read_text().splitlines()
         path = next(line[line.index("/") :] for line in maps if "/libsleef.so" in line)
         preload = f"import ctypes; ctypes.CDLL({path!r}, ctypes.RTLD_GLOBAL)"
-        vec_isa.VecISA._avx_py_load = preload + vec_isa.VecISA._avx_py_load
+        cpu_vec_isa.VecISA._avx_py_load = preload + cpu_vec_isa.VecISA._avx_py_load
 
 
 def cache_folder() -> Path:
     return Path(codecache.cache_dir())
+
+
+def path_for(name: str) -> Path:
+    return cache_folder() / "artifactd" / f"{name}.so"
+
+
+def keep(name: str, content: bytes) -> Path:
+    """Put a library into Inductor's folder, whatever an earlier crash has left there."""
+    path = path_for(name)
+    if not path.exists() or path.read_bytes() != content:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(content)
+        os.chmod(file.name, 0o755)
+        os.replace(file.name, path)  # other processes may have the old file mapped
+    return path
 
 
 def library_path(library: Any) -> Path:
@@ -37,4 +54,4 @@ def library_path(library: Any) -> Path:
 def fell_back_to_scalar() -> bool:
     """Whether Inductor's probe of the compiler failed on a CPU that has vector instructions."""
     wanted = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return wanted and inductor_config.cpp.vec_isa_ok is None and not vec_isa.valid_vec_isa_list()
+    return wanted and config.cpp.vec_isa_ok is None and not cpu_vec_isa.valid_vec_isa_list()
