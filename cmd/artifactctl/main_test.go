@@ -36,10 +36,12 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits":  exitsCommand,
-			"model":  modelCommand,
-			"tensor": tensorCommand,
-			"damage": damageCommand,
+			"exits":   exitsCommand,
+			"model":   modelCommand,
+			"tensor":  tensorCommand,
+			"damage":  damageCommand,
+			"publish": publishCommand,
+			"hit":     hitCommand,
 		},
 	})
 }

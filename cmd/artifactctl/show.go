@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -16,7 +17,7 @@ func showCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "show",
 		Usage:     "describe a code and its entries",
-		ArgsUsage: "CODE",
+		ArgsUsage: "CODE|LABEL",
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "kernels", Usage: "list each entry's kernels and the tasks that run them"},
 			&cli.BoolFlag{Name: "source", Usage: "print the generated C of those kernels too"},
@@ -25,45 +26,86 @@ func showCommand() *cli.Command {
 	}
 }
 
+type shownEntry struct {
+	ID artifact.Digest `json:"id"`
+	artifact.Record
+	Kernels []ctl.Kernel `json:"kernels,omitempty"`
+}
+
+type shownCode struct {
+	*artifact.State
+	Entries []shownEntry `json:"entries"`          // the valid ones
+	Others  []shownCode  `json:"others,omitempty"` // the other codes with the label that was asked for
+}
+
 func show(inv *invocation, s *ctl.Session) error {
-	state, err := s.State(inv.ctx, inv.Args().First())
+	states, err := s.JobCodes(inv.ctx, inv.Args().First(), 0)
 	if err != nil {
 		return err
 	}
-	type entry struct {
-		ID artifact.Digest `json:"id"`
-		artifact.Record
-		Kernels []ctl.Kernel `json:"kernels,omitempty"`
+	withKernels := inv.Bool("kernels") || inv.Bool("source")
+	if len(states) == 0 {
+		state, err := s.State(inv.ctx, inv.Args().First())
+		if err != nil {
+			return err
+		}
+		states = append(states, state)
+	} else if withKernels {
+		inv.printer.Say("artifactctl: only the job that compiled these entries can read their kernels")
+		withKernels = false
 	}
-	result := struct {
-		*artifact.State
-		Entries []entry `json:"entries"`
-	}{state, []entry{}}
-	for _, r := range state.Entries {
-		e := entry{ID: r.ID(), Record: r}
-		if inv.Bool("kernels") || inv.Bool("source") {
-			e.Kernels, err = s.Kernels(inv.ctx, &r.Entry, inv.Bool("source"))
-			if err != nil {
-				return err
+	var codes []shownCode
+	for _, state := range states {
+		code := shownCode{State: state, Entries: []shownEntry{}}
+		for _, r := range state.Entries {
+			e := shownEntry{ID: r.ID(), Record: r}
+			if withKernels {
+				e.Kernels, err = s.Kernels(inv.ctx, &r.Entry, inv.Bool("source"))
+				if err != nil {
+					return err
+				}
+			}
+			if r.Closed == 0 {
+				code.Entries = append(code.Entries, e)
 			}
 		}
-		result.Entries = append(result.Entries, e)
+		if len(codes) == 0 || len(code.Entries) > 0 {
+			codes = append(codes, code)
+		}
 	}
+	result := codes[0]
+	result.Others = codes[1:]
 	return inv.print(result, func(p *page) {
-		p.row("code", state.Code.Hash)
-		p.row("names", list(state.Names))
-		p.row("inputs", ctl.Signature(state.Code.Inputs))
-		p.row("outputs", ctl.Signature(state.Code.Outputs))
-		p.row("strategy", fmt.Sprintf("%v; for what it calls, %v", state.Strategy.Own, state.Strategy.Calls))
-		p.row("depends on", list(state.Depends))
-		p.row("sizes seen", list(sizesSeen(state)))
-		p.row("entries", len(state.Entries))
-		for i := range state.Entries {
-			p.line("")
-			showEntry(p, &state.Entries[i], state.Code.Inputs)
-			p.kernels(result.Entries[i].Kernels)
+		for i := range codes {
+			if i > 0 {
+				p.line("")
+			}
+			showCode(p, &codes[i])
 		}
 	})
+}
+
+func showCode(p *page, c *shownCode) {
+	fromJob := ctl.IsJobLanguage(c.Code.Language)
+	p.row("code", c.Code.Hash)
+	p.row("names", list(c.Names))
+	if fromJob {
+		p.row("language", c.Code.Language)
+	} else {
+		p.row("inputs", ctl.Signature(c.Code.Inputs))
+		p.row("outputs", ctl.Signature(c.Code.Outputs))
+	}
+	p.row("strategy", fmt.Sprintf("%v; for what it calls, %v", c.Strategy.Own, c.Strategy.Calls))
+	p.row("depends on", list(c.Depends))
+	if !fromJob {
+		p.row("sizes seen", list(sizesSeen(c.State)))
+	}
+	p.row("entries", len(c.Entries))
+	for i := range c.Entries {
+		p.line("")
+		showEntry(p, &c.Entries[i].Record, c.Code.Inputs)
+		p.kernels(c.Entries[i].Kernels)
+	}
 }
 
 func sizesSeen(state *artifact.State) (texts []string) {
@@ -81,9 +123,14 @@ func showEntry(p *page, r *artifact.Record, inputs []artifact.Param) {
 	}
 	p.line("entry %s, %s at revision %d", r.ID().Short(), r.Kind, r.Published)
 	p.row("  variant", r.Annotation)
-	if r.Publisher != "" {
-		p.row("  published by", r.Publisher)
+	p.rowIfSet("  label", r.Origin.Label)
+	p.rowIfSet("  job", r.Origin.Job)
+	p.rowIfSet("  published by", publisher(r.Publisher, r.Origin.Host))
+	if !r.Time.IsZero() {
+		p.row("  published at", r.Time.Format(time.RFC3339))
 	}
+	p.rowIfSet("  compiled because", r.Origin.Reason)
+	p.traits("  traits", r.Origin.Traits)
 	p.row("  target", r.Target)
 	p.row("  backend", r.Backend)
 	p.row("  size", byteSize(size))

@@ -22,6 +22,11 @@ func isFile(path string) bool {
 
 func hasModelExtension(ref string) bool { return strings.EqualFold(filepath.Ext(ref), ".onnx") }
 
+// isModelPath reports whether a CODE is a model file, whatever the store holds.
+func isModelPath(ref string) bool {
+	return isFile(ref) && (hasModelExtension(ref) || strings.ContainsRune(ref, filepath.Separator))
+}
+
 // isBundlePath reports whether a CODE is the path of a bundle. A bare word is a
 // name, since a bundle's folder is usually called what the bundle is.
 func isBundlePath(ref string) bool {
@@ -61,7 +66,7 @@ func (s *Session) meansFile(ctx context.Context, text string, at artifact.Revisi
 	if !isFile(text) {
 		return false
 	}
-	if hasModelExtension(text) || strings.ContainsRune(text, filepath.Separator) {
+	if isModelPath(text) {
 		return true
 	}
 	_, err := s.storedState(ctx, text, at)

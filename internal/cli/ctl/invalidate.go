@@ -19,11 +19,13 @@ type InvalidateReport struct {
 	artifact.Fallout
 	DryRun bool                         `json:"dry_run"`
 	Names  map[artifact.Digest][]string `json:"names"` // of the codes in Fallen
+
+	shown map[artifact.Digest][]string // their names, or else their labels
 }
 
-// Label returns a code's first name and its short hash.
+// Label returns a code's first name, or else its label, and its short hash.
 func (r *InvalidateReport) Label(code artifact.Digest) string {
-	if names := r.Names[code]; len(names) > 0 {
+	if names := r.shown[code]; len(names) > 0 {
 		return names[0] + " (" + code.Short() + ")"
 	}
 	return code.Short()
@@ -58,14 +60,14 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 	if err != nil {
 		return nil, err
 	}
-	report := &InvalidateReport{*fallout, dryRun, map[artifact.Digest][]string{}}
+	report := &InvalidateReport{*fallout, dryRun, map[artifact.Digest][]string{}, map[artifact.Digest][]string{}}
 	for _, entry := range fallout.Fallen {
 		report.Names[entry.Code] = []string{}
 	}
 	summaries, _ := s.Store.List(ctx) // the work is done, and hashes alone can report it
 	for _, summary := range summaries {
 		if report.Names[summary.Code] != nil {
-			report.Names[summary.Code] = summary.Names
+			report.Names[summary.Code], report.shown[summary.Code] = summary.Names, NamesOrLabel(summary)
 		}
 	}
 	return report, nil

@@ -18,6 +18,7 @@ const variantPage = 10
 type Code struct {
 	Code     artifact.Digest `json:"code"`
 	Names    []string        `json:"names"`
+	Label    string          `json:"label,omitempty"`
 	Language string          `json:"language"`
 	Inputs   []param         `json:"inputs"`
 	Outputs  []param         `json:"outputs"`
@@ -75,6 +76,7 @@ func (*Page) Code(codes service.Inspector, r *http.Request) (*Code, error) {
 			Total: total, PageSize: variantPage, Variants: []variant{},
 		}
 		for i := range state.Entries {
+			code.Label = cmp.Or(code.Label, storeapi.LabelOf(&state.Entries[i].Entry))
 			code.Variants = append(code.Variants, variantOf(&state.Entries[i], state.Code.Inputs))
 		}
 		return code, nil

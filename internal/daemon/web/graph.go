@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
@@ -58,6 +59,9 @@ func onCode(code artifact.Digest) artifact.Edge {
 func label(v storeapi.View, code artifact.Digest) string {
 	if names := v.NamesOf(code); len(names) > 0 {
 		return names[0]
+	}
+	if state, total, _ := v.StatePage(code, 0, 1); total > 0 {
+		return cmp.Or(storeapi.LabelOf(&state.Entries[0].Entry), code.Short())
 	}
 	return code.Short()
 }

@@ -22,6 +22,7 @@ type List struct {
 type row struct {
 	Code      artifact.Digest   `json:"code"`
 	Names     []string          `json:"names"`
+	Label     string            `json:"label,omitempty"` // of the newest variant
 	Language  string            `json:"language"`
 	Inputs    []param           `json:"inputs"`
 	Variants  int               `json:"variants"`
@@ -48,7 +49,7 @@ func (*Page) List(codes service.Inspector, r *http.Request) (List, error) {
 				next.Source += file.Blob.Size
 			}
 			if total > 0 {
-				next.Published = state.Entries[0].Published
+				next.Published, next.Label = state.Entries[0].Published, storeapi.LabelOf(&state.Entries[0].Entry)
 			}
 			list.Rows, last = append(list.Rows, next), cursor
 		}

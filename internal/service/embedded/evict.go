@@ -44,7 +44,7 @@ func (e *evictor) lowWater() int64 { return e.size - e.size/10 }
 // checkFits refuses what would evict everything, itself included.
 func (e *evictor) checkFits(size int64) error {
 	if size > e.lowWater() {
-		return artifact.Refuse(artifact.TooLarge, "%s is too much for the embedded store, whose ARTIFACT_DATA_SIZE is %s",
+		return artifact.Refuse(artifact.TooLarge, "%s is over nine tenths of the embedded store's ARTIFACT_DATA_SIZE of %s",
 			humanize.IBytes(uint64(size)), humanize.IBytes(uint64(e.size)))
 	}
 	return nil
@@ -56,7 +56,7 @@ func (e *evictor) checkEntriesFit(p *artifact.Publication) error {
 	for i := range p.Entries {
 		for _, blob := range p.Entries[i].Blobs() {
 			if isFromJob(p.Entries[i]) && !counted[blob] {
-				size, counted[blob] = size+min(blob.Size, e.size), true
+				size, counted[blob] = size+blob.Size, true
 			}
 		}
 	}

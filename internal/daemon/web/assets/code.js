@@ -10,7 +10,7 @@ const signature = (term, params) =>
   params.length > 0 && fact(term, params.map((p) => h("div.mono", {}, name(p.name), " ", h("span.muted", {}, name(p.type)))));
 
 function heading(code) {
-  const title = code.names.join(", ") || short(code.code);
+  const title = code.names.join(", ") || code.label || short(code.code);
   document.title = `${title} · artifactd`;
   return h("div.heading", {},
     h("h1", {}, name(title), h("span.tag", {}, name(code.language)), code.strategy !== "default" && h("span.tag.warn", {}, code.strategy)),

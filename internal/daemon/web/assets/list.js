@@ -14,9 +14,10 @@ function marked(text, query) {
 
 function row(code, query) {
   const names = code.names.map((text, i) => [i > 0 && ", ", marked(text, query)]);
+  const unnamed = code.label ? name(code.label) : h("i", {}, "unnamed");
   const inputs = code.inputs.map((input) => `${input.name} ${input.type}`).join(", ");
   return h("tr.choice", {},
-    h("td.clip", {}, h("a.row-link", { href: codeLink(code.code), title: code.names.join(", ") }, names.length > 0 ? names : h("i", {}, "unnamed"))),
+    h("td.clip", {}, h("a.row-link", { href: codeLink(code.code), title: code.names.join(", ") || code.label }, names.length > 0 ? names : unnamed)),
     h("td.mono.muted", {}, short(code.code)),
     td(h("span.tag", {}, name(code.language))),
     h("td.mono.muted.clip.wide", {}, inputs),
