@@ -121,16 +121,17 @@ func TestEvictionTakesWhatWasUsedLeastAndNeverWhatWasLoaded(t *testing.T) {
 	const size = 1 << 20
 	dir, ctx := t.TempDir(), t.Context()
 	j := start(t, dir, size)
-	var models []*sample.Model // which are larger than the size, and do not count
-	for i := range 4 {
-		models = append(models, sample.New(fmt.Sprint("model ", i)))
-	}
-	hit, unused := jobsEntry("hit"), jobsEntry("unused")
-	for _, m := range append(models, hit, unused) {
+	publish := func(m *sample.Model) *sample.Model {
 		_, err := j.Publish(ctx, m.Publication, m.Open)
 		must(t, err)
+		return m
 	}
-	loaded := int64(len(models)) * 360 << 10
+	models := []*sample.Model{publish(sample.New("a")), publish(sample.New("b"))}
+	status, err := j.Status(ctx)
+	must(t, err)
+	loaded := status.Usage.Bytes // more than the size, towards which it does not count
+	hit := publish(jobsEntry("hit"))
+	publish(jobsEntry("unused"))
 	for i := range 10 {
 		key := fmt.Sprint("/cache/go/", i)
 		j.want(200, "PUT "+key, sample.Bytes(key, 100<<10))
