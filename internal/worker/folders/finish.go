@@ -1,0 +1,64 @@
+package folders
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+)
+
+// finish publishes what the job has left.
+func (w *watcher) finish(ctx context.Context) {
+	succeeded := w.succeeded.Load()
+	defer w.inUse.Close()
+	defer func() { w.building.release(succeeded) }()
+	var err error
+	if succeeded {
+		err = w.settleLast(ctx)
+	}
+	err = cmp.Or(err, w.withLedger(ctx, func(l *ledger, _ *os.Root) error {
+		found, err := scan(w.dir)
+		changed := l.changes(found)
+		if err != nil || len(changed) == 0 || !w.isLastJob() {
+			return err
+		}
+		for _, name := range changed {
+			if s := found[name]; s != (stamp{}) {
+				l.Others[name] = s
+			}
+		}
+		return w.save(l)
+	}))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		w.warn("was not published", err)
+	}
+	w.tryPublish(ctx)
+}
+
+// settleLast enters the last changes of a job that has succeeded. They are whole,
+// unless another job or a process that this one has left behind is still writing.
+func (w *watcher) settleLast(ctx context.Context) error {
+	quiet := w.timing.settle
+	err := w.withLedger(ctx, func(l *ledger, _ *os.Root) error {
+		if w.ledger = l; w.isLastJob() {
+			quiet = 0
+		}
+		return nil
+	})
+	for giveUp := time.Now().Add(2 * w.timing.settle); err == nil; {
+		var settled bool
+		if settled, err = w.poll(ctx, quiet); settled || time.Now().After(giveUp) || !sleep(ctx, w.timing.poll) {
+			break
+		}
+	}
+	return err
+}
+
+// isLastJob reports whether no other job is using the folder. Call it within withLedger.
+func (w *watcher) isLastJob() bool {
+	_ = w.inUse.Unlock()
+	defer func() { _ = w.inUse.RLock() }()
+	return w.aloneInFolder()
+}
