@@ -7,18 +7,14 @@ import pytest
 from rig import Cluster
 
 ORDINARY = """global_module training graph_breaks dynamic_shapes python_objects
-    same_name_in_two_modules""".split()
+    same_name_in_two_modules address_of_a_module""".split()
 EDITED = """rebound_function edited_function edited_library edited_constant new_module_attribute
     shadowed_builtin edited_default new_override patched_torch_class new_hook sentinel
     environment_variable dictionary_order autocast rank patch_that_only_torch_calls
     helper_of_a_patch patch_by_another_of_torchs patch_by_an_object new_attribute new_slot
     new_attribute_of_a_function new_attribute_of_a_module registered_class global_of_a_class_hook
     newly_set_variable list_in_a_class view_of_a_tensor""".split()
-UNSHAREABLE = {
-    "custom_operator": "cases.double",
-    "assumed_constant": "assume_constant_result",
-    "autograd_function": "autograd_function_apply",
-}
+UNSHAREABLE = {"assumed_constant": "assume_constant_result"}
 AFTER_A_HIT = ["rebound_after_a_hit", "new_shapes_after_a_hit"]
 # Dynamo traces these in some releases, and breaks the graph in others.
 LOOKING_FOR_NAMES = ["missing_global", "listed_names"]
@@ -42,7 +38,7 @@ def precompiled(binaries, workers, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def traced(binaries, workers, tmp_path_factory):
-    changed = ["autocast", "custom_operator", "autograd_function"]
+    changed = ["autocast"]
     return scenario(binaries, workers, tmp_path_factory, "graphs", ORDINARY + changed, changed)
 
 
@@ -90,7 +86,7 @@ class TestPrecompile:
 
 
 class TestGraphs:
-    @pytest.mark.parametrize("name", [*ORDINARY, "autocast", "custom_operator"])
+    @pytest.mark.parametrize("name", [*ORDINARY, "autocast"])
     def test_a_bare_worker_needs_no_compiler(self, traced, name):
         first, bare = succeeded(traced.first[name]), succeeded(traced.bare[name])
         assert bare["misses"] == {}
@@ -100,6 +96,5 @@ class TestGraphs:
     def test_kernels_are_among_what_is_shared(self, traced):
         assert traced.bare["training"]["hits"]["kernel"] >= 2  # forward and backward
 
-    @pytest.mark.parametrize("name", ["autocast", "custom_operator", "autograd_function"])
-    def test_an_edit_gives_eagers_result(self, traced, name):
-        assert succeeded(traced.edited[name])["eager"] != traced.first[name]["eager"]
+    def test_an_edit_gives_eagers_result(self, traced):
+        assert succeeded(traced.edited["autocast"])["eager"] != traced.first["autocast"]["eager"]

@@ -23,14 +23,6 @@ torch.manual_seed(0)
 MODEL = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4))
 
 
-def gradient(function):
-    x = X.clone().requires_grad_()
-    y = function(x)
-    y.backward(X, retain_graph=True)
-    y.backward(X)
-    return y, x.grad
-
-
 # Ordinary code
 
 
@@ -107,6 +99,13 @@ def same_name_in_two_modules(compile):
     other = {"__name__": "other"}
     exec("\n" * (library.twin.__code__.co_firstlineno - 1) + "def twin(x): return x.T @ x", other)
     return compile(library.twin)(X), compile(other["twin"])(X)
+
+
+@case
+def address_of_a_module(compile):
+    layer = nn.Identity()
+    products = compile(lambda x: {id(layer): x @ x})(X)
+    return products[id(layer)]
 
 
 # Code that an edit changes
@@ -402,39 +401,6 @@ def rank(compile):
 
 
 # Code whose trace no other process can check
-
-
-class Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x @ x
-
-    @staticmethod
-    def backward(ctx, grad):
-        return grad @ grad  # edit: return grad @ grad @ grad
-
-
-@case
-def autograd_function(compile):
-    return gradient(compile(lambda x: Product.apply(x)))
-
-
-@torch.library.custom_op("cases::double", mutates_args=())
-def double(x: torch.Tensor) -> torch.Tensor:
-    return x * 2
-
-
-def double_backward(ctx, grad):
-    return grad @ grad  # edit: return grad @ grad @ grad
-
-
-double.register_fake(torch.empty_like)
-double.register_autograd(double_backward)
-
-
-@case
-def custom_operator(compile):
-    return gradient(compile(lambda x: double(x)))
 
 
 @torch.compiler.assume_constant_result

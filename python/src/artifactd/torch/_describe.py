@@ -23,7 +23,7 @@ import torch
 
 from artifactd._client import sha256
 
-_SCALARS = (
+SCALARS = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.finfo),
     torch.iinfo,
@@ -38,8 +38,9 @@ _NATIVE_METHODS = (
 # Members of a class that do not affect its behaviour, or that Python adds on first use.
 _INCIDENTAL = frozenset(
     "__doc__ __dict__ __weakref__ __slotnames__ __firstlineno__ __annotations__ "
-    "__annotations_cache__ __annotate_func__ __static_attributes__ _abc_impl".split()
+    "__annotations_cache__ __annotate_func__ __static_attributes__ _abc_impl _backward_cls".split()
 )
+_STDLIB = sysconfig.get_path("stdlib")
 _IMMUTABLE_TYPE = 1 << 8
 # Dynamo numbers this variable of its resume functions from a counter of the process.
 _NUMBERED_VARIABLE = re.compile(r"(___context_manager_\d+)_\d+$")
@@ -49,6 +50,7 @@ class UnshareableError(Exception):
     """Another process could not tell whether a trace holds for it."""
 
 
+@functools.cache
 def is_pinned(module: str) -> bool:
     """Whether a module comes with Python or PyTorch, whose versions are part of every key."""
     package = module.partition(".")[0]
@@ -58,7 +60,7 @@ def is_pinned(module: str) -> bool:
 def is_pinned_code(code: types.CodeType) -> bool:
     """Whether code is part of PyTorch or of Python."""
     path = code.co_filename
-    standard = path.startswith(sysconfig.get_path("stdlib")) and "-packages" not in path
+    standard = path.startswith(_STDLIB) and "-packages" not in path
     return standard or path.startswith(("<frozen ", os.path.dirname(torch.__file__) + os.sep))
 
 
@@ -93,6 +95,24 @@ def shadowed_builtins(code: types.CodeType, scope: dict[str, Any]) -> list[str]:
     return sorted(n for n in names if n in scope and n in vars(builtins) and n[:2] != "__")
 
 
+def cells_of(function: types.FunctionType) -> dict[str, object]:
+    cells = dict.fromkeys(function.__code__.co_freevars)
+    for name, cell in zip(cells, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            cells[name] = cell.cell_contents
+    return cells
+
+
+def slots_of(value: object) -> dict[str, object]:
+    slots = {}
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items() if vars(base).get("__slots__") else ():
+            if type(slot) is types.MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    slots[name] = slot.__get__(value)
+    return slots
+
+
 class Describer:
     """Describes a series of objects. One that was seen before is described by its number.
 
@@ -109,6 +129,9 @@ class Describer:
     def number(self, value: object) -> int | None:
         return self._numbers.get(id(value))
 
+    def number_at(self, address: int) -> int | None:
+        return self._numbers.get(address)
+
     def _assign_number(self, value: object) -> int:
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.objects)
@@ -117,7 +140,7 @@ class Describer:
 
     def kind(self, value: object) -> object:
         """Describe an object's type, which attributes it has, and which object it is."""
-        if type(value) in _SCALARS or type(value) in (tuple, frozenset, slice):
+        if type(value) in SCALARS or type(value) in (tuple, frozenset, slice):
             return type(value).__name__
         if self.number(value) is None:
             self._opaque.add(id(value))
@@ -127,6 +150,12 @@ class Describer:
         """Describe all of an object, or raise `UnshareableError`."""
         if description := self._describe(value, self.exactly):
             return description
+        # The package `kernels` makes such a module of a function, and looks it up by its id.
+        if isinstance(value, torch.nn.Module) and not list(value.children()):
+            state = [
+                (k, [*v.items()] if isinstance(v, dict) else v) for k, v in vars(value).items()
+            ]
+            return self.kind(value), self.exactly(state)
         raise UnshareableError(f"it depends on the identity of a {type(value).__qualname__}")
 
     def loosely(self, value: object) -> object:
@@ -141,18 +170,18 @@ class Describer:
 
     def _describe(self, value: Any, item: Callable[[object], object]) -> object | None:
         cls = type(value)
-        if cls in _SCALARS:
+        if cls in SCALARS:
             return repr(value)
         if cls in (tuple, list):
             return cls.__name__, [item(each) for each in value]
         if cls in (set, frozenset):  # in an order that does not depend on hashes
-            return cls.__name__, [item(each) for each in sorted(value, key=_label)]
+            return cls.__name__, [item(each) for each in sorted(value, key=label)]
         if cls is slice:
             return "slice", item((value.start, value.stop, value.step))
         if cls is types.MethodType:
             return "method", item(value.__func__), self._receiver(value.__self__)
         if cls in (types.BuiltinFunctionType, types.MethodWrapperType):
-            return _label(value), self._special(value), self._receiver(value.__self__)
+            return label(value), self._special(value), self._receiver(value.__self__)
         if cls in _NATIVE_METHODS:
             return value.__qualname__, value.__objclass__.__module__
         if id(value) in self._numbers and id(value) not in self._opaque:
@@ -166,7 +195,7 @@ class Describer:
         return number, content, _attribute_names(value)
 
     def _receiver(self, value: object) -> object:
-        if isinstance(value, (type, types.ModuleType)) or type(value) in _SCALARS:
+        if isinstance(value, (type, types.ModuleType)) or type(value) in SCALARS:
             return self.loosely(value)
         return self.kind(value)
 
@@ -212,34 +241,28 @@ class Describer:
             base = next(base for base in (int, float, str) if issubclass(cls, base))
             return self.exactly(cls), base.__repr__(value)
         if hasattr(cls, "__members__") and hasattr(cls, "__int__"):  # an enumeration from C++
-            return _label(cls), int(value)
+            return label(cls), int(value)
         return None
 
     def _function(self, function: types.FunctionType) -> object:
-        cells = []
-        for cell in function.__closure__ or ():
-            try:
-                cells.append(cell.cell_contents)
-            except ValueError:  # not assigned yet
-                cells.append(None)
         keywords = tuple((function.__kwdefaults__ or {}).items())
         return (
             function.__globals__.get("__name__"),
             (function.__name__, function.__qualname__),
             self.exactly(function.__code__),
             [self._attribute(default) for default in (*(function.__defaults__ or ()), *keywords)],
-            self.loosely(tuple(cells)),
+            self.loosely(tuple(cells_of(function).values())),
             shadowed_builtins(function.__code__, function.__globals__),
         )
 
     def _class(self, cls: type) -> object:
         if cls.__flags__ & _IMMUTABLE_TYPE:
-            return _label(cls)
+            return label(cls)
         members = sorted(
             (name, member) for name, member in vars(cls).items() if name not in _INCIDENTAL
         )
         return (
-            _label(cls),
+            label(cls),
             self.exactly((type(cls), *cls.__bases__)),
             [(name, self._attribute(member)) for name, member in members],
         )
@@ -248,7 +271,7 @@ class Describer:
 def _is_literal(value: Any, depth: int = 8) -> bool:
     if type(value) in (tuple, list, set, frozenset):
         return depth > 0 and all(_is_literal(item, depth - 1) for item in value)
-    return type(value) in _SCALARS
+    return type(value) in SCALARS
 
 
 def _attribute_names(value: object) -> list[str]:
@@ -257,18 +280,12 @@ def _attribute_names(value: object) -> list[str]:
     # A module or an operator gains attributes as it is used; a class is described by its members.
     if issubclass(cls, (type, types.ModuleType)) or cls.__module__ == "torch._ops":
         return []
-    names: list[object] = []
+    names: list[object] = [*slots_of(value)]
     with contextlib.suppress(AttributeError):
         names += object.__getattribute__(value, "__dict__")
-    for base in cls.__mro__:
-        for name, slot in vars(base).items() if vars(base).get("__slots__") else ():
-            if type(slot) is types.MemberDescriptorType:
-                with contextlib.suppress(AttributeError):
-                    slot.__get__(value)
-                    names.append(name)
     return sorted(name for name in map(str, names) if "dynamo" not in name)  # tracing adds these
 
 
-def _label(value: object) -> str:
+def label(value: object) -> str:
     name = getattr(value, "__qualname__", None)
     return repr(value) if name is None else f"{getattr(value, '__module__', '')}.{name}"

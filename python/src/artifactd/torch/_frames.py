@@ -11,14 +11,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import io
 import json
 import logging
-import marshal
-import pickle
 import time
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -30,14 +27,14 @@ from artifactd.torch._describe import (
     Describer,
     UnshareableError,
     code_digest,
-    is_pinned,
     is_pinned_code,
+    label,
     shadowed_builtins,
 )
 from artifactd.torch._graphs import Graphs, output_of
 from artifactd.torch._names import Function, describe_inputs, name_of
 from artifactd.torch._private import entries as graph_entries
-from artifactd.torch._private import keys, ranks, restore, traces, traits
+from artifactd.torch._private import keys, operators, pickling, ranks, restore, traces, traits
 from artifactd.torch._trace import Frame, Recording, Trace, Witness, recording_to
 from artifactd.torch._unguarded import class_behaviour
 
@@ -234,23 +231,26 @@ def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, secon
             raise UnshareableError(f"no guard leads to {code.co_name} in {code.co_filename}")
         if "__doc__" in code.co_names and not is_pinned_code(code):  # descriptions omit them
             raise UnshareableError(f"{code.co_name} reads a docstring")
-    resumes = [_dump(call, trace, describer) for call in trace.resume_calls]
-    body = _dump(trace.body, trace, describer)
-    payload = _dump((trace.imports, witnesses, digests, resumes, body), trace, None)
+    resumes = [pickling.dump(call, trace, describer) for call in trace.resume_calls]
+    body = pickling.dump(trace.body, trace, describer)
+    untraced = [(root, operators.digest(root)) for root in trace.untraced]
+    unguarded = [(holder, operators.digest_data(holder)) for holder in trace.unguarded]
+    named = pickling.dump((untraced, unguarded), trace, describer)
+    payload = pickling.dump((trace.imports, witnesses, digests, named, resumes, body), trace, None)
     sizes = {name: trace.sizes[name] for name in json.loads(guards["sizes"]) if name in trace.sizes}
-    identity = digest_of(digests, trace.body.shape_guards)
+    described = [digest for _, digest in untraced + unguarded]
+    identity = digest_of(digests, described, trace.body.shape_guards)
     artifact = Artifact(payload, {}, seconds, {"fingerprint": _fingerprint(guards, trace)})
     guards = guards | {
         "sizes": json.dumps(sizes),
         "shapes": "dynamic" if trace.dynamic else "static",
         "witnesses": identity,
     }
-    label = " ".join(
+    inputs = " ".join(
         f"{name}={'x'.join('?' if size is None else str(size) for size in shape) or 'scalar'}"
         for name, shape in sizes.items()
     )
-    label = f"{frame.code.co_name}({label})"
-    if not search.publish(guards, artifact, label, "precompiled"):
+    if not search.publish(guards, artifact, f"{frame.code.co_name}({inputs})", "precompiled"):
         raise UnshareableError("the cluster did not take it")
 
 
@@ -270,7 +270,7 @@ class _Scope(dict[str, Any]):
 
 def _load(frame: Frame, payload: bytes, link: Callable[[bytes], Any] | None) -> Any:
     try:
-        imports, witnesses, digests, resume_calls, body = _Unpickler(payload).load()
+        imports, witnesses, digests, named, resume_calls, body = pickling.load(payload)
     except (ImportError, AttributeError) as error:
         raise _MismatchError(str(error), logging.WARNING) from error
     describer = Describer(traces.describe_special)
@@ -291,72 +291,23 @@ def _load(frame: Frame, payload: bytes, link: Callable[[bytes], Any] | None) -> 
         raise _MismatchError("a class's hooks or registered subclasses differ", logging.WARNING)
     if storages != digests[-1]:
         raise _MismatchError("its tensors share storage, or start in it, in another way")
+    _check_untraced(named, describer)
     resumes: list[types.CodeType] = []
     for call in resume_calls:
-        resumes.append(restore.make_resume(*_Unpickler(call, describer.objects, resumes).load()))
-    result = restore.restore(
-        frame, imports, _Unpickler(body, describer.objects, resumes).load(), link
-    )
+        resumes.append(restore.make_resume(*pickling.load(call, describer.objects, resumes)))
+    result = restore.restore(frame, imports, pickling.load(body, describer.objects, resumes), link)
     if isinstance(result, str):
         raise _MismatchError(result)
     return result
 
 
-def _dump(value: object, trace: Trace, describer: Describer | None) -> bytes:
-    file = io.BytesIO()
+def _check_untraced(named: bytes, describer: Describer) -> None:
+    """Compare what the compile ran or read outside Dynamo's view."""
     try:
-        _Pickler(file, trace, describer).dump(value)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise UnshareableError(f"it cannot be stored: {error}") from error
-    return file.getvalue()
-
-
-class _Pickler(pickle.Pickler):
-    """Writes a described object as its number, so that a worker gets its own counterpart."""
-
-    def __init__(self, file: io.BytesIO, trace: Trace, describer: Describer | None) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._trace = trace
-        self._describer = describer
-
-    def persistent_id(self, value: Any) -> tuple[str, int] | None:
-        if self._describer is None:
-            return None
-        if isinstance(value, types.CodeType):
-            for index, resume in enumerate(self._trace.resumes):
-                if resume is value:
-                    return "resume", index
-        number = self._describer.number(value)
-        return None if number is None else ("object", number)
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, types.CodeType):  # Dynamo's constants are not all marshalled ones
-            bare = value.replace(co_consts=(None,) * len(value.co_consts))
-            return _code, (marshal.dumps(bare), value.co_consts)
-        if isinstance(value, types.ModuleType):
-            return importlib.import_module, (value.__name__,)
-        if (reduced := traces.reduce_path(value, self._trace.aliases)) is not None:
-            return reduced
-        named = isinstance(value, (type, types.FunctionType))
-        module = (value if named else type(value)).__module__ or ""
-        # Keys on a path are only looked up; anything else would be used unchecked.
-        ours = module.startswith("artifactd.") or self._describer is None
-        if isinstance(value, torch.Tensor) or not (ours or is_pinned(module)):
-            raise UnshareableError(f"its bytecode holds a {type(value).__qualname__}")
-        return NotImplemented
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(
-        self, data: bytes, objects: Sequence[object] = (), resumes: Sequence[object] = ()
-    ) -> None:
-        super().__init__(io.BytesIO(data))
-        self._tables = {"object": objects, "resume": resumes}
-
-    def persistent_load(self, pid: tuple[str, int]) -> object:
-        return self._tables[pid[0]][pid[1]]
-
-
-def _code(bare: bytes, constants: tuple[object, ...]) -> types.CodeType:
-    code: types.CodeType = marshal.loads(bare)
-    return code.replace(co_consts=constants)
+        untraced, unguarded = pickling.load(named, describer.objects)
+        changed = [operators.name_of(x) for x, digest in untraced if operators.digest(x) != digest]
+        changed += [label(x) for x, digest in unguarded if operators.digest_data(x) != digest]
+    except (AttributeError, UnshareableError) as error:  # the former for a missing operator
+        raise _MismatchError(str(error), logging.WARNING) from error
+    if changed:
+        raise _MismatchError(f"{changed[0]} is not what was traced", logging.WARNING)

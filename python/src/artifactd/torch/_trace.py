@@ -68,6 +68,10 @@ class Trace:
     aliases: dict[str, Any]
     """The paths that stand in for globals whose names Dynamo made up."""
     inlined: list[types.CodeType]
+    untraced: list[object]
+    """The custom operators and checkpointing policies that its graphs name."""
+    unguarded: list[object]
+    """The functions and classes whose data Dynamo may have read without a path to them."""
     resumes: list[types.CodeType]
     resume_calls: list[tuple[Any, ...]]
     """How each of `resumes` was generated."""
@@ -87,6 +91,8 @@ class Recording:
     resumes: list[tuple[types.CodeType, tuple[Any, ...]]] = dataclasses.field(default_factory=list)
     backends: list[tuple[Any, bytes | None]] = dataclasses.field(default_factory=list)
     scopes: list[tuple[dict[str, Any], Any]] = dataclasses.field(default_factory=list)
+    untraced: list[object] = dataclasses.field(default_factory=list)
+    unguarded: list[object] = dataclasses.field(default_factory=list)
     autograd_entry: bytes | None = None
     refusal: str = ""
     trace: Trace | Exception = dataclasses.field(

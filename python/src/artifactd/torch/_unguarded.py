@@ -30,10 +30,10 @@ def patches() -> str:
     return _describe_reachable(sorted(found, key=lambda pair: pair[0]))
 
 
-def foreign_functions(registered: list[tuple[str, Any]]) -> str:
+def foreign_functions(registered: list[tuple[object, Any]]) -> str:
     """Describe the given functions that come with neither Python nor PyTorch."""
     found = [
-        (name, function)
+        (str(name), function)
         for name, value in registered
         if not _pinned_name(function := value.func if type(value) is functools.partial else value)
     ]

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from artifactd.torch._describe import UnshareableError, is_pinned_code
 from artifactd.torch._hooks.wrap import Hooks
-from artifactd.torch._private import releases
+from artifactd.torch._private import operators, releases
 from artifactd.torch._private.modules import (
     base_guards,
     convert_frame,
@@ -22,6 +23,7 @@ from artifactd.torch._private.modules import (
 )
 from artifactd.torch._private.traces import ASPECTS, read_trace
 from artifactd.torch._trace import Witness, context, note, recording_to
+from artifactd.torch._untraced import data_in
 
 
 def _witness(source: Any, aspect: str, detail: Any = None) -> None:
@@ -29,6 +31,11 @@ def _witness(source: Any, aspect: str, detail: Any = None) -> None:
     if context.recording is not None and source is not None:
         attempt = base_guards.TracingContext.try_get()
         context.recording.reads[attempt].append(Witness(source, aspect, detail))
+
+
+def _unguarded(holder: Any) -> None:
+    if context.recording is not None and data_in(holder):
+        context.recording.unguarded.append(holder)
 
 
 def add(hooks: Hooks) -> None:
@@ -69,6 +76,22 @@ def add(hooks: Hooks) -> None:
     modules = variables.PythonModuleVariable
     hooks.around(modules, "call_obj_hasattr")(ask)
     hooks.around(modules, releases.getattr_method(modules))(ask)
+
+    # Dynamo often has no path to the methods of an autograd function, or to the class that they get.
+    @hooks.around(variables.UserFunctionVariable, "bind_args")
+    def _(original: Any, function: Any, *args: Any) -> Any:
+        if (
+            context.recording
+            and not function.get_source()
+            and not is_pinned_code(function.get_code())
+        ):
+            _unguarded(function.fn)
+        return original(function, *args)
+
+    @hooks.around(variables.misc.AutogradFunctionVariable, "call_apply")
+    def _(original: Any, function: Any, *args: Any) -> Any:
+        _unguarded(function.fn_cls)
+        return original(function, *args)
 
     @hooks.around(symbolic_convert.InstructionTranslatorBase, "load_builtin_from_argval")
     def _(original: Any, tracer: Any, name: str) -> Any:
@@ -118,6 +141,11 @@ def add(hooks: Hooks) -> None:
     @hooks.around(output_graph.OutputGraph, "call_user_compiler")
     def _(original: Any, output: Any, graph: Any, inputs: Any) -> Any:
         note(autograd_entry=None)
+        if context.recording is not None:  # before the compiler changes the graph
+            try:
+                context.recording.untraced += operators.untraced_in(graph)
+            except UnshareableError as reason:
+                note(refusal=str(reason))
         compiled = original(output, graph, inputs)
         if (recording := context.recording) is not None:
             recording.backends.append((inspect.unwrap(compiled), recording.autograd_entry))

@@ -4,29 +4,22 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from artifactd.torch._describe import Describer, UnshareableError, is_pinned
-from artifactd.torch._private import ranks, releases
+from artifactd.torch._private import operators, ranks, releases
 from artifactd.torch._private.modules import (
     C,
     autograd_cache,
     dynamo_config,
     functorch_config,
     module,
-    ops,
 )
 from artifactd.torch._unguarded import foreign_functions
 
-# Namespaces of the operators that are wholly defined by the build of PyTorch.
-_COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd")
-_BUILT_IN = (
-    *("aten", "prim", "prims", "profiler", "inductor", "inductor_prims"),
-    *("mkl", "mkldnn", "onednn", "quantized", "_quantized", *_COLLECTIVES),
-)
 # The tables in which a program can change how PyTorch's own operators are compiled.
 _REGISTRIES = (
     ("_decomp", "decomposition_table"),
@@ -40,9 +33,9 @@ _PATHS = ("debug_dir_root", "base_dir", "log_file_name")
 def settings() -> list[object]:
     """Describe the private switches and registrations that any compile can read."""
     registered = [
-        (str(operator), function)
+        pair
         for name, table in _REGISTRIES
-        for operator, function in vars(sys.modules.get("torch." + name, sys)).get(table, {}).items()
+        for pair in vars(sys.modules.get("torch." + name, sys)).get(table, {}).items()
     ]
     # A kernel for one of these dispatch keys is traced into the graph. The others are called.
     traced = [
@@ -91,7 +84,7 @@ def check_device(tensor: torch.Tensor) -> None:
 
 def of_graph(graph: Any, inputs: Sequence[object]) -> list[object]:
     """Complete Inductor's key, or raise `UnshareableError`."""
-    contracts = [_result_contract(operator, node) for operator, node in _custom_operators(graph)]
+    contracts = [_result_contract(*call) for call in operators.custom_calls(graph)]
     overwritten = module("_inductor.utils").get_donated_idxs() or []
     return [*_of_both_keys(graph, inputs), contracts, overwritten]
 
@@ -100,12 +93,11 @@ def of_autograd(graph: Any, inputs: Sequence[object]) -> list[object]:
     """Complete AOTAutograd's key, or raise `UnshareableError`.
 
     That key is taken before the graph's calls have been traced, so it says nothing of code that
-    only the graph's text names. Inductor's key is taken after, and its entry is still shared.
+    only the graph's text names. If such code cannot be described, Inductor's entry is still shared,
+    since its key is taken after.
     """
     if releases.autograd_key_may_be_random(functorch_config, dynamo_config):
         raise UnshareableError("PyTorch may have given it a random key")
-    for operator, _node in _custom_operators(graph):
-        raise UnshareableError(f"it calls the custom operator {operator}")
     for value in inputs:
         if isinstance(value, torch.Tensor) and not is_pinned(type(value).__module__):
             raise UnshareableError(f"it takes the tensor subclass {type(value).__qualname__}")
@@ -114,7 +106,7 @@ def of_autograd(graph: Any, inputs: Sequence[object]) -> list[object]:
             raise UnshareableError(f"it calls the module {type(part).__qualname__}")
         if any(isinstance(value, torch.Tensor) for value in vars(part).values()):
             raise UnshareableError("it holds a constant tensor")
-    for node in _nodes(graph):
+    for node in operators.nodes(graph):
         try:
             autograd_cache.check_node_safe(node)  # PyTorch leaves out nested graphs
         except autograd_cache.BypassAOTAutogradCache as reason:
@@ -123,7 +115,8 @@ def of_autograd(graph: Any, inputs: Sequence[object]) -> list[object]:
         if native and not is_pinned(node.target.__module__ or "torch"):
             raise UnshareableError(f"it calls the extension function {node.target.__name__}")
     autograd_state = [(v.is_leaf, v._is_view()) for v in inputs if isinstance(v, torch.Tensor)]
-    return [*_of_both_keys(graph, inputs), autograd_state, options(dynamo_config)]
+    untraced = [operators.digest(root) for root in operators.untraced_in(graph)]
+    return [*_of_both_keys(graph, inputs), autograd_state, options(dynamo_config), untraced]
 
 
 def _of_both_keys(graph: Any, inputs: Sequence[object]) -> list[object]:
@@ -137,28 +130,10 @@ def _of_both_keys(graph: Any, inputs: Sequence[object]) -> list[object]:
 def is_per_rank(graph: Any, inputs: Sequence[object]) -> bool:
     """Whether a graph has collectives or distributed tensors, whose code can depend on the rank."""
     owners = [type(value).__module__ for value in inputs]
-    owners += [getattr(node.target, "__module__", None) or "" for node in _nodes(graph)]
+    owners += [getattr(node.target, "__module__", None) or "" for node in operators.nodes(graph)]
     return any(owner.startswith("torch.distributed") for owner in owners) or any(
-        namespace in _COLLECTIVES for namespace, _operator, _node in _operators(graph)
+        operators.namespace(used) in operators.COLLECTIVES for used, _ in operators.calls(graph)
     )
-
-
-def _nodes(graph: Any) -> Iterator[Any]:
-    for part in graph.modules():
-        if isinstance(part, torch.fx.GraphModule):
-            yield from part.graph.nodes
-
-
-def _operators(graph: Any) -> Iterator[tuple[str, Any, Any]]:
-    for node in _nodes(graph):
-        for used in (node.target, *node.args):  # higher-order operators take one to call
-            packet = getattr(used, "overloadpacket", used) if callable(used) else None
-            if isinstance(packet, ops.OpOverloadPacket):
-                yield packet._qualified_op_name.partition("::")[0], used, node
-
-
-def _custom_operators(graph: Any) -> Iterator[tuple[Any, Any]]:
-    return ((used, node) for space, used, node in _operators(graph) if space not in _BUILT_IN)
 
 
 def _result_contract(operator: Any, node: Any) -> list[str]:

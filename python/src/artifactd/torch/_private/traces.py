@@ -146,7 +146,9 @@ def read_trace(recording: Recording, code: types.CodeType, traced: Any) -> Trace
         Witness(read.path, "type") if read.aspect == "read" and read.path.name in guarded else read
         for read in recording.reads[output.tracing_context]
     ]
-    witnesses = {(w.path.name, w.aspect, repr(w.detail)): w for w in reads + checked}
+    # The variants of a frame mostly differ in their inputs, so those are compared first.
+    inputs = [w for w in checked if w.aspect == "tensor" and "._parameters[" not in w.path.name]
+    witnesses = {(w.path.name, w.aspect, repr(w.detail)): w for w in inputs + reads + checked}
     loaded = {
         instruction.argval
         for nested in nested_codes(traced.bytecode)
@@ -191,6 +193,8 @@ def read_trace(recording: Recording, code: types.CodeType, traced: Any) -> Trace
         imports=output.import_sources | {"__import_torch": "torch"},
         aliases=aliases,
         inlined=list(output.tracing_context.traced_code),
+        untraced=recording.untraced,
+        unguarded=list(dict.fromkeys(recording.unguarded)),
         resumes=[resume for resume, _ in recording.resumes],
         resume_calls=[call for _, call in recording.resumes],
         sizes=sizes,
