@@ -107,7 +107,7 @@ class _Reachable(Describer):
             state += value
         return self.exactly((type(value), state))
 
-    def _class(self, cls: type) -> object:
+    def _class(self, cls: Any) -> object:
         if not is_pinned(cls.__module__):
             return super()._class(cls)
         name = _pure(cls.__module__, cls.__qualname__)
@@ -146,7 +146,7 @@ def _is_importable(function: types.FunctionType) -> bool:
 
 
 def _reads(function: types.FunctionType) -> Iterator[tuple[str, object]]:
-    """Yield the globals and closure variables that a function loads, or their members if modules."""
+    """Yield the globals and closure variables that a function loads; of a module, the member."""
     globals_ = function.__builtins__ | function.__globals__
     cells = cells_of(function)
     for code in nested_codes(function.__code__):

@@ -77,7 +77,7 @@ def add(hooks: Hooks) -> None:
     hooks.around(modules, "call_obj_hasattr")(ask)
     hooks.around(modules, releases.getattr_method(modules))(ask)
 
-    # Dynamo often has no path to the methods of an autograd function, or to the class that they get.
+    # Dynamo often has no path to the methods of an autograd function, or to their class.
     @hooks.around(variables.UserFunctionVariable, "bind_args")
     def _(original: Any, function: Any, *args: Any) -> Any:
         if (

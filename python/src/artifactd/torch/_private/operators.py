@@ -30,7 +30,7 @@ _BUILT_IN = (
     *("mkl", "mkldnn", "onednn", "quantized", "_quantized", *COLLECTIVES),
 )
 _DEVICE_KEY = re.compile(r"(Sparse|SparseCsr|Quantized|Mkldnn)?(CPU|CUDA|HIP|XPU|MPS|PrivateUse1)")
-# A line of the dispatcher's dump: the dispatch key, whether a later kernel hides it, and its origin.
+# A line of the dispatcher's dump: a kernel's key, whether a later one hides it, and its origin.
 _KERNEL = re.compile(r"(?m)^([A-Z]\w*)(?:\[alias\])?( \(inactive\))?: (.*)$")
 _CPP_SOURCE = re.compile(r"registered at (.+?\.(?:cpp|cc|cxx|cu|hip|h|hpp|cuh)):\d+")
 # What a `torch.library.custom_op` has the compiler run.
