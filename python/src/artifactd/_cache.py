@@ -28,6 +28,7 @@ T = TypeVar("T")
 _MAX_HOLDERS_AWAITED = 2
 _ENTRIES_COMPARED = 200
 _MAX_REASON = 1024
+_BUILT_FOR = "built-for:"
 
 
 class Cache:
@@ -83,7 +84,8 @@ class Cache:
 class Search:
     """One look-up of a code, and the lease and publication that may follow a miss.
 
-    A publication points `name` at the code. Invalidating the name `built_for` drops the entry.
+    A publication points `name` at the code. Invalidating the name `built_for` drops the entry;
+    if that is None, entries are found whatever they were built for.
     `label` is what lists call the entry, and `traits`, or a function that returns them, explain a
     miss by comparison with the other entries of that label.
     """
@@ -94,7 +96,7 @@ class Search:
         language: str,
         key: str,
         name: str = "",
-        built_for: str = "",
+        built_for: str | None = "",
         label: str = "",
         traits: Traits | Callable[[], Traits] = dict,
     ) -> None:
@@ -104,8 +106,9 @@ class Search:
         self._label = shorten(label or built_for or name or language)
         self._describe = traits
         # An edge on the name itself would also drop the entry when the name moves to other code.
-        depends = cache.depends | ({shorten("built-for:" + built_for)} if built_for else set())
+        depends = cache.depends | ({shorten(_BUILT_FOR + built_for)} if built_for else set())
         self._edges = [{"kind": "name", "to": name} for name in sorted(depends)]
+        self._for_any = built_for is None
         self._began = time.monotonic()
         self._strategy = ""
         self._tried: set[str] = set()
@@ -145,11 +148,14 @@ class Search:
 
     def _fits(self, entry: Document) -> bool:
         """Dependencies stand for code that no key covers, so they must match exactly."""
+        edges = entry.get("edges", [])
+        if self._for_any:
+            edges = [edge for edge in edges if not edge["to"].startswith(_BUILT_FOR)]
         return bool(
             entry["format"] == _entry.ENTRY_FORMAT
             and entry["backend"] == self._cache.backend
             and entry["target"] == self._cache.target
-            and entry.get("edges", []) == self._edges
+            and edges == self._edges
         )
 
     def find(self, pick: Callable[[list[Document]], T | None], lease_on: str = "") -> T | None:

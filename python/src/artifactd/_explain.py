@@ -19,7 +19,7 @@ STAGE = "stage"
 
 _MAX_TRAITS, _MAX_TRAIT_NAME, _MAX_TRAIT_VALUE = 32, 64, 512
 _HARDWARE = ("CPU", "GPU", "driver")
-# Of two values with more words than this, only the words that differ are shown.
+# Of two values with more words than this, or with NAME=VALUE words, only what differs is shown.
 _FEW_WORDS = 6
 
 
@@ -92,7 +92,10 @@ def _contrast(name: str, theirs: str, mine: str) -> str:
     if name == "threads":
         return f"published with {theirs} thread{'' if theirs == '1' else 's'}, you have {mine}"
     stored, here = theirs.split(), mine.split()
-    if max(len(stored), len(here)) > _FEW_WORDS and set(stored) != set(here):
-        theirs = " ".join(word for word in stored if word not in here) or "(nothing more)"
-        mine = " ".join(word for word in here if word not in stored) or "(nothing more)"
-    return f"published with {name} {theirs or '(none)'}, you have {mine or '(none)'}"
+    is_list = "=" in theirs + mine or max(len(stored), len(here)) > _FEW_WORDS
+    if is_list and set(stored) != set(here):
+        theirs = " ".join(word for word in stored if word not in here)
+        mine = " ".join(word for word in here if word not in stored)
+    if not theirs:
+        return f"published without {name} {mine}, which you have"
+    return f"published with {name} {theirs}, " + (f"you have {mine}" if mine else "which you lack")

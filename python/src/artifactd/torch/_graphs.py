@@ -23,10 +23,14 @@ from artifactd.torch import _build, _verify
 from artifactd.torch._describe import UnshareableError
 from artifactd.torch._kernels import Kernels
 from artifactd.torch._names import Function, describe_inputs
-from artifactd.torch._private import entries, keys, libraries, ranks, shapes, traits
+from artifactd.torch._private import entries, keys, ranks, shapes, traits, weights
 from artifactd.torch._trace import context, note
 
 AUTOGRAD, GRAPH = "autograd", "graph"
+
+# When a backward is compiled. That of a frame which is being recorded is compiled with its forward,
+# and never overwrites saved tensors. It can stand in for a lazy one, but not the other way round.
+_LAZY, _EAGER = "lazy", "eager"
 
 # PyTorch keeps lines of text with a graph's key, and copies them into the autograd entry that
 # names the graph. The last line that starts like this holds the graph's `_Address`.
@@ -62,6 +66,10 @@ class _Compile:
     aliasing_guards: int = dataclasses.field(default_factory=entries.aliasing_guards)
     lazy_backward: bool = dataclasses.field(default_factory=entries.backward_is_lazy)
     setup_before: float = 0.0
+    inductor_before: float = 0.0
+    backward: str = dataclasses.field(
+        default_factory=lambda: _LAZY if context.recording is None else _EAGER
+    )
     verifying: Document | None = None
     """The fingerprint of a hit that is being compiled again."""
 
@@ -98,8 +106,20 @@ class Graphs:
 
     @property
     def seconds(self) -> float:
-        """The time that this thread has spent in Inductor."""
-        return self._context.seconds
+        """The time that this thread has spent in Inductor, or on the process's one-time set-up."""
+        return self._context.seconds + self.sharing.report.setup_seconds
+
+    def _function(self) -> Function:
+        function = self._context.function
+        if (tracing := entries.tracing_context()) is not None:  # a backward may come much later
+            function = self._functions.setdefault(tracing, function)
+        return function
+
+    def warn_unshared(self, reason: str) -> None:
+        """Say that the graph which Inductor is about to compile will not be published."""
+        if self.sharing.cache is not None:
+            label = self._function().label
+            self.sharing.report.log_once(f"a graph of {label} is not shared: {reason}")
 
     @contextlib.contextmanager
     def for_function(self, function: Function) -> Iterator[None]:
@@ -114,35 +134,35 @@ class Graphs:
     def compiling(self) -> Iterator[None]:
         """Wrap one run of Inductor. A miss inside it takes a lease, released at the end."""
         state, began = self._context, time.monotonic()
-        outer, before = state.compiling, state.seconds
+        outer, before = state.compiling, self.seconds
         try:
             with contextlib.ExitStack() as state.compiling:
-                state.compiling.callback(self._kernels.rebuild_older_than, 0)
+                state.compiling.enter_context(self._kernels.compiling(self._function()))
                 yield
         finally:
-            state.compiling, state.seconds = outer, before + time.monotonic() - began
+            state.compiling = outer
+            state.seconds = before + time.monotonic() - began - self.sharing.report.setup_seconds
 
     def key(
         self, kind: str, own: str, portable: str, lines: list[str], graph: Any, inputs: Any
     ) -> str:
         """Attach the cluster's key to PyTorch's `own`. `portable` is `own` without the compiler."""
-        cache, function = self.sharing.cache, self._context.function
+        cache, function = self.sharing.cache, self._function()
         if cache is None:
             return own
-        if (tracing := entries.tracing_context()) is not None:  # a backward may come much later
-            function = self._functions.setdefault(tracing, function)
         key = Key(own)
         key.kind = kind
         try:
             details = (keys.of_graph if kind == GRAPH else keys.of_autograd)(graph, inputs)
         except UnshareableError as reason:
             note(refusal=str(reason))
+            if kind == GRAPH:
+                self.warn_unshared(str(reason))
             return key
         if ranks.backend() and keys.is_per_rank(graph, inputs):
             note(refusal="its graph depends on the rank")
         known = shapes.Shapes(inputs)
-        # The backward of a frame that is being recorded is compiled at once, and differently.
-        details.append(kind == AUTOGRAD and context.recording is not None)
+        details.append(weights.describe(graph))
         shared = digest_of(
             portable, function.name, details, known.assumptions, _build.machine(), _build.state()
         )
@@ -168,7 +188,9 @@ class Graphs:
         leased = compiling is not None and ranks.backend() is None
         hit = search.find(lambda new: self._pick(compile, new, lookup), key.kind if leased else "")
         compile.began, compile.setup_before = time.monotonic(), report.setup_seconds
+        compile.inductor_before = self.seconds
         if compile.verifying is not None:
+            self._kernels.keep_local()
             return lookup(False, None)
         if hit is not None:
             return hit
@@ -187,12 +209,15 @@ class Graphs:
         for artifact in filter(None, map(compile.cache.fetch, new)):
             with report.tolerating("loading a shared graph"):
                 guards = artifact.notes["guards"]
+                backward = artifact.notes.get("backward", compile.backward)
+                if (backward, compile.backward) == (_LAZY, _EAGER):
+                    continue
                 if not _guards_hold(compile, guards):
                     continue
                 found = lookup(False, artifact.payload)
                 if found[0] is None:
                     continue
-                if _verify.is_sampled(self.sharing):
+                if backward == compile.backward and _verify.is_sampled(self.sharing):
                     compile.verifying = artifact.notes["fingerprint"]
                     return found
                 if not self._fetch_graphs(compile.cache, compile.function, found[0]):
@@ -266,19 +291,25 @@ class Graphs:
         report = self.sharing.report
         files: dict[str, bytes] = {}
         for graph in entries.graphs_in(entry):
-            files |= self._kernels.of_module(entries.module_of(graph))
-        if files and libraries.fell_back_to_scalar():
-            report.log_once("kernels are not published: the C++ compiler cannot build vector code")
-            return
-        # The time of an autograd entry is mostly that of its graphs.
-        seconds = setup = 0.0
+            if (libraries := self._kernels.of_module(entries.module_of(graph))) is None:
+                return
+            files |= libraries
+        setup = report.setup_seconds - compile.setup_before
+        seconds = time.monotonic() - compile.began
         if compile.kind == GRAPH:
-            setup = report.setup_seconds - compile.setup_before
-            seconds = max(0.0, time.monotonic() - compile.began - setup)
+            seconds -= setup
+        elif entries.has_backward(entry) and compile.backward == _LAZY:
+            seconds = 0  # the job itself has run between the forward's compile and the backward's
+        elif entries.graphs_in(entry):
+            seconds -= setup
+        else:  # its graphs count for themselves
+            seconds -= self.seconds - compile.inductor_before
         guards = notes["guards"]
         shown = {"shapes": shapes.readable(guards), "exactly": digest_of(guards)} if guards else {}
+        if entries.has_backward(entry):
+            shown["backward"] = notes["backward"] = compile.backward
         label = f"{compile.kind} of {compile.function.name or 'a function'}"
-        if compile.search.publish(shown, Artifact(content, files, seconds, notes, setup), label):
+        if compile.search.publish(shown, Artifact(content, files, max(0.0, seconds), notes, setup), label):
             report.count("published", compile.kind)
             for _ in files:
                 report.count("published", "kernel")
@@ -294,9 +325,8 @@ def output_of(entry: Any) -> dict[str, object]:
 
 
 def _search(cache: Cache, kind: str, function: Function, key: str) -> Search:
-    label = function.name or "torch/graph"
     describe = functools.partial(traits.of, kind, function)
-    return Search(cache, "torch-" + kind, key, "", function.name, label, describe)
+    return Search(cache, "torch-" + kind, key, "", function.name, function.label, describe)
 
 
 def _why_unshareable(compile: _Compile, entry: Any) -> str:

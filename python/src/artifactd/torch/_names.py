@@ -24,6 +24,20 @@ class Function:
     code: str = ""
     inputs: str = ""
 
+    @property
+    def label(self) -> str:
+        return self.name or "torch/graph"
+
+
+def name_of_callable(function: Any) -> str:
+    """Name a function, a method or a module as `name_of` names its frame."""
+    if isinstance(function, torch.nn.Module):
+        function = function.forward
+    if isinstance(function, types.MethodType):
+        cls = type(function.__self__)
+        return f"torch/{cls.__module__}.{cls.__qualname__}.{function.__name__}"
+    return f"torch/{function.__module__}.{getattr(function, '__qualname__', 'function')}"
+
 
 def name_of(code: types.CodeType, variables: Mapping[str, Any], module: object) -> str:
     """Name a frame after the user's class or function, and not after a decorator's wrapper."""

@@ -10,7 +10,8 @@ from typing import Any
 from artifactd.torch._build import Sharing
 from artifactd.torch._graphs import AUTOGRAD, GRAPH, Graphs, Key
 from artifactd.torch._hooks.wrap import Hooks
-from artifactd.torch._private import shapes
+from artifactd.torch._names import Function, describe_inputs, name_of_callable
+from artifactd.torch._private import shapes, weights
 from artifactd.torch._private.modules import (
     autograd_cache,
     codecache,
@@ -70,6 +71,21 @@ def _hook_keys(hooks: Hooks, graphs: Graphs) -> None:
     def _(original: Any, graph: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         return make_key(GRAPH, lambda: original(graph, inputs, *args, **kwargs), graph, inputs)
 
+    @hooks.around(codecache.FxGraphCache, "prepare_key")
+    def _(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        with weights.without_packing(graph):
+            key, details = original(graph, *args, **kwargs)
+        if key is None:
+            graphs.warn_unshared(f"PyTorch cannot cache it: {details['cache_bypass_reason']}")
+        return key, details
+
+    # This traces a function without Dynamo's usual compile of a frame.
+    @hooks.around(module("_dynamo.aot_compile"), "aot_compile_fullgraph")
+    def _(original: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        described = describe_inputs({"args": tuple(inputs[0]), **inputs[1]})
+        with graphs.for_function(Function(name_of_callable(model), inputs=described)):
+            return original(model, inputs, *args, **kwargs)
+
     @hooks.around(autograd_cache, "autograd_cache_key")
     def _(original: Any, outer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         graph = outer.gm if isinstance(outer, dynamo_utils.GmWrapper) else outer
@@ -91,7 +107,11 @@ def _hook_lookups(hooks: Hooks, graphs: Graphs) -> None:
         def lookup(here: bool, content: bytes | None) -> Any:
             return original(cls, key, local and here, content and _Remote(content), *args)
 
-        return graphs.find(key, lookup)
+        found = graphs.find(key, lookup)
+        if local and key.kind == GRAPH and found[0] is not None:
+            # vLLM and SGLang note a graph's key, and expect it in this cache at their next start.
+            cls._write_to_local_cache(str(key), found[1])
+        return found
 
     @hooks.around(module("_inductor.compile_fx"), "_compile_fx_inner")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:

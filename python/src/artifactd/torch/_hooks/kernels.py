@@ -32,9 +32,9 @@ def add(hooks: Hooks, kernels: Kernels) -> None:
         )
 
     @hooks.around(codecache.PyCodeCache, "load_by_key_path")
-    def _(original: Any, cls: Any, key: str, *args: Any, **kwargs: Any) -> Any:
-        with kernels.importing(key):
-            return original(cls, key, *args, **kwargs)
+    def _(original: Any, cls: Any, key: str, path: str, *args: Any, **kwargs: Any) -> Any:
+        with kernels.importing(key, Path(path)):
+            return original(cls, key, path, *args, **kwargs)
 
     @hooks.around(codecache, "_worker_compile_cpp")
     def _(original: Any, lock: str, builders: Any) -> Any:

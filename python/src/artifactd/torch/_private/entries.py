@@ -35,6 +35,10 @@ def references_in(entry: Any) -> list[Any]:
     return [part for part in _parts(entry) if hasattr(part, "fx_graph_cache_info")]
 
 
+def has_backward(entry: Any) -> bool:
+    return getattr(entry, "compiled_bw", None) is not None
+
+
 def key_lines(graph: Any) -> list[str]:
     return graph._fx_graph_cache_debug_lines or []
 

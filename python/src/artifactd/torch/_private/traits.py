@@ -24,14 +24,8 @@ def of(stage: str, function: Function) -> dict[str, str]:
 def _changed_settings() -> str:
     settings = [(name, text) for name, text in os.environ.items() if name.startswith(_VARIABLES)]
     for config in (dynamo_config, functorch_config, inductor_config):
-        settings += [
-            (name, str(value))
-            for name, option in config._config.items()
-            if type(option.default) in (bool, int, float, str, type(None))
-            and option.alias is None
-            and type(value := getattr(config, name)) in (bool, int, float, str)
-            and value != option.default
-        ]
+        changed = config._get_dict(skip_default=True)
+        settings += [(name, str(value)) for name, value in changed.items()]
     return " ".join(
         f"{name}={text}"
         for name, text in sorted(settings)
