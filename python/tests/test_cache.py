@@ -13,8 +13,8 @@ from rig import proxy
 ARTIFACT = Artifact(b"line\npayload", {"b": b"library", "a": b""}, 1.5)
 
 
-def cache_on(servers, backend="one", features=(), depends=(), wait=60, timeout=60):
-    options = Options(tuple(depends), servers, "", timeout, wait)
+def cache_on(servers, backend="one", features=(), depends=(), wait=60, timeout=60, token=""):
+    options = Options(tuple(depends), servers, token, timeout, wait)
     return Cache(options, Report(), backend, host_target(features), [])
 
 
@@ -110,3 +110,30 @@ def test_nonsense_from_a_server_is_a_miss(cluster, body):
         cache = cache_on(address)
         assert find(cache, "variant")[1] is None
     assert cache.report.stats().reasons
+
+
+def test_a_slow_cluster_is_left_alone_once_it_has_cost_more_than_the_timeout(cluster):
+    requests = []
+
+    def slowly(request, status, body):
+        requests.append(request.path)
+        time.sleep(0.3)
+        return status, body
+
+    with proxy(cluster.servers, slowly) as address:
+        cache = cache_on(address, timeout=2)
+        for _ in range(50):
+            find(cache)
+    assert len(requests) <= 7
+    assert len(cache.report.stats().reasons) == 1
+
+
+def test_a_refused_token_is_one_warning(start, caplog):
+    guarded = start(token="a-long-enough-test-token")
+    reader = guarded.ctl("token", "create", "reader").strip()
+    for token in ("wrong", reader):
+        caplog.clear()
+        for backend in ("one", "two"):
+            search, _ = find(cache_on(guarded.servers, backend, token=token), "variant")
+            assert not search.publish({}, ARTIFACT, "label")
+        assert len(caplog.records) == 1

@@ -22,10 +22,10 @@ def test_vllms_calls_need_no_compiler_with_or_without_its_folder(workers, cluste
 
     first = run(workers.toolchain / "server")
     assert len(first) == 3
-    assert all(report["published"]["graph"] for report in first.values())
+    assert all(report["published"]["graph"] == 2 for report in first.values())
 
     for report in run(tmp_path / "empty", bare=True).values():
-        assert not {"graph", "kernel"} & report["misses"].keys(), report
+        assert report["misses"] == {}, report
         assert report["hits"].keys() & {"graph", "autograd"}, report
 
     shutil.move(workers.toolchain / "server", tmp_path / "restored")

@@ -18,6 +18,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.output_code import CompiledFxGraphConstantsWithGm
 from torch._inductor.standalone_compile import AOTCompiledArtifact
 from torch.fx.passes.split_module import split_module
+from torch.utils._pytree import tree_leaves
 
 import artifactd.torch
 
@@ -96,13 +97,14 @@ def serve(compile, backend, prepare=lambda compiled, *_: compiled):
     model, x = Model(), torch.randn(8, 4)
     if compile is torch.compile:
         torch.compiler.reset()
+        torch.compiler.config.cache_key_tag = backend.__qualname__  # keeps the cases apart
         torch._dynamo.mark_dynamic(x, 0)
         options = {"guard_filter_fn": lambda guards: [False] * len(guards)}
         compiled = compile(Model.forward, fullgraph=True, backend=backend, options=options)
         forward = prepare(compiled, model, x)
     else:
         forward = Model.forward
-    return [forward(model, x), forward(model, torch.randn(3, 4))]
+    return tree_leaves([forward(model, x), forward(model, torch.randn(3, 4))])
 
 
 @case

@@ -19,7 +19,7 @@ from artifactd._client import Document
 from artifactd._report import Report
 
 # Part of every key. Raise it when the meaning of a key or the form of a payload changes.
-_FORMAT = 2
+_FORMAT = 3
 
 _TARGET_FEATURES = {
     "AVX2": ["avx2", "fma"],

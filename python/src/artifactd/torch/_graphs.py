@@ -309,10 +309,11 @@ class Graphs:
         if entries.has_backward(entry):
             shown["backward"] = notes["backward"] = compile.backward
         label = f"{compile.kind} of {compile.function.name or 'a function'}"
-        if compile.search.publish(shown, Artifact(content, files, max(0.0, seconds), notes, setup), label):
+        if compile.search.publish(
+            shown, Artifact(content, files, max(0.0, seconds), notes, setup), label
+        ):
             report.count("published", compile.kind)
-            for _ in files:
-                report.count("published", "kernel")
+            self._kernels.count_published(files)
 
 
 def output_of(entry: Any) -> dict[str, object]:

@@ -64,6 +64,7 @@ class Kernels:
         self._context = _Context()
         self._received: dict[str, Path] = {}
         self._counted: set[str] = set()
+        self._published: set[str] = set()
         self._by_module: dict[str, dict[str, Loader]] = {}
 
     def receive(self, libraries: Mapping[str, bytes]) -> None:
@@ -114,7 +115,14 @@ class Kernels:
             seconds = max(0.0, time.monotonic() - began - setup)
             if files := self.of_module(module):
                 artifact = Artifact(b"", files, seconds, setup_seconds=setup)
-                current.search.publish({"libraries": digest_of(sorted(files))}, artifact, "kernels")
+                guards = {"libraries": digest_of(sorted(files))}
+                if current.search.publish(guards, artifact, "kernels"):
+                    self.count_published(files)
+
+    def count_published(self, libraries: Mapping[str, bytes]) -> None:
+        for _ in libraries.keys() - self._published:
+            self.sharing.report.count("published", "kernel")
+        self._published |= libraries.keys()
 
     def load(
         self,

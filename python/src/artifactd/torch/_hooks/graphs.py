@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -114,9 +115,9 @@ def _hook_lookups(hooks: Hooks, graphs: Graphs) -> None:
         return found
 
     @hooks.around(module("_inductor.compile_fx"), "_compile_fx_inner")
-    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with graphs.compiling():
-            return original(*args, **kwargs)
+    def _(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        with graphs.compiling(), _graph_cache_on(graph):
+            return original(graph, *args, **kwargs)
 
     def populate(original: Any, artifact: Any) -> None:
         original(artifact)
@@ -124,6 +125,19 @@ def _hook_lookups(hooks: Hooks, graphs: Graphs) -> None:
 
     hooks.around(codecache.InductorCacheArtifact, "populate_cache")(populate)
     hooks.around(autograd_cache.AOTAutogradCacheArtifact, "populate_cache")(populate)
+
+
+def _graph_cache_on(graph: Any) -> Any:
+    """Undo the way in which `aot_compile` and its kin turn Inductor's cache off.
+
+    They save the graph inside their own file. That works for a graph from the cache too, unless it
+    has Triton kernels, which cannot be pickled again once they are loaded.
+    """
+    if functorch_config.bundled_autograd_cache:
+        devices = module("_inductor.utils").get_all_devices(graph)
+        if all(device.type == "cpu" for device in devices):
+            return functorch_config.patch(bundled_autograd_cache=False)
+    return contextlib.nullcontext()
 
 
 def _hook_saves(hooks: Hooks, graphs: Graphs) -> None:
