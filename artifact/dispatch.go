@@ -61,6 +61,7 @@ func (r *Record) ValidAt(revision Revision) bool {
 
 // An Invalidation closes every entry that reaches one of its roots. A root that
 // is a code, or the name of one, also closes that code's own entries.
+// A name also closes the entries whose [Origin] has it as its label.
 type Invalidation struct {
 	Roots  []Edge `json:"roots"`
 	DryRun bool   `json:"dry_run,omitempty"` // only report what would be closed

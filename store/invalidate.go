@@ -89,7 +89,7 @@ func (inv *invalidation) add(serial int64, entry artifact.Fallen) {
 }
 
 // planInvalidation starts from a user's roots. Besides its dependents, a root
-// invalidates its own entries: the entry that it names, or all those of its code.
+// invalidates its own entries: the entry that it names, or all those of its code or label.
 func (v *view) planInvalidation(roots []artifact.Edge) *invalidation {
 	inv := v.newInvalidation()
 	for _, root := range roots {
@@ -111,7 +111,21 @@ func (v *view) planInvalidation(roots []artifact.Edge) *invalidation {
 			inv.follow(onCode(digest), isRoot)
 		}
 	}
+	for _, root := range roots {
+		if root.Kind == artifact.OnName {
+			inv.addLabelled(root)
+		}
+	}
 	return inv.propagate()
+}
+
+// addLabelled adds the entries whose label is a root's name, since lists show them under it.
+func (inv *invalidation) addLabelled(root artifact.Edge) {
+	for loc := range inv.matching(artifact.OriginFilter{Label: root.To}) {
+		if id := inv.kv.Get(validTable, loc.key()); id != nil {
+			inv.add(loc.serial, artifact.Fallen{Code: loc.code, Entry: digestAt(id), Via: root, After: isRoot})
+		}
+	}
 }
 
 func (v *view) Fallout(roots []artifact.Edge) (*artifact.Fallout, error) {

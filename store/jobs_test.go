@@ -124,6 +124,13 @@ func TestAJobsNameStaysWhileSomethingNeedsIt(t *testing.T) {
 	w.equal([]any{len(then.Entries), err}, []any{0, nil})
 }
 
+func TestInvalidatingALabelClosesItsEntriesEvenWithoutAnEdge(t *testing.T) {
+	w := newWorld(t).upgrade()
+	w.add("", fromJob(w.compile("kernel", "labelled"), "job", "torch/f"))
+	w.add("", fromJob(w.compile("kernel", "other"), "job", "torch/g"))
+	w.equal([]any{w.invalidate(onName("torch/f")).Count, w.valid("kernel", 0)}, "[1 [other]]")
+}
+
 func TestFramesFromVersion1BecomeEvictableInTheOrderOfTheirUse(t *testing.T) {
 	w := newWorld(t)
 	frame := func(name string) {

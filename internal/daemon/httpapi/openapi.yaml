@@ -825,7 +825,7 @@ components:
       type: object
       required: [roots]
       properties:
-        roots: {type: array, items: {$ref: "#/components/schemas/Edge"}, description: "A code, or the name of one, also loses its own entries."}
+        roots: {type: array, items: {$ref: "#/components/schemas/Edge"}, description: "A code, or the name of one, also loses its own entries. So does a label."}
         dry_run: {type: boolean}
 
     Fallout:
