@@ -36,7 +36,7 @@ func (s *Session) List(ctx context.Context, filter ListFilter) ([]artifact.Summa
 		case !filter.All && fromJob && len(c.Names)+c.Precompiled+c.JIT == 0,
 			filter.Job != "" && !slices.Contains(c.Jobs, filter.Job),
 			filter.OlderThan > 0 && !before(c.Time, filter.OlderThan),
-			filter.UnusedFor > 0 && !(fromJob && before(latest(c.Time, c.LastHit), filter.UnusedFor)): // only jobs report hits
+			filter.UnusedFor > 0 && (!fromJob || !before(latest(c.Time, c.LastHit), filter.UnusedFor)): // only jobs report hits
 			return true
 		}
 		return !pattern.MatchString(c.Label) && !slices.ContainsFunc(c.Names, pattern.MatchString)
