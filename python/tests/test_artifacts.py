@@ -20,6 +20,6 @@ def test_saved_artifacts_pass_between_processes_with_and_without_the_client(
     run(stock, "load", "precompile")
     run(cold, "save", "graphs")
     reports = run(warm, "save", "graphs")
-    assert reports["custom_binary"]["hits"] == {"graph": 1}
+    assert reports["custom_binary"]["hits"] == {"graph": 1, "autograd": 1}
     assert reports["plain_binary"]["hits"] == {"graph": 1, "autograd": 1}
     run(warm, "load", "off")

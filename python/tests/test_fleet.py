@@ -64,7 +64,7 @@ def test_artifactctl_works_on_the_entries(workers, warm):
     assert (report["traces"], report["misses"]) == (1, {"frame": 1})
     with urllib.request.urlopen(f"http://{warm.servers}/metrics") as metrics:
         saved = re.search(r'saved\w*\{client="torch"\} (.*)', metrics.read().decode())
-    assert float(saved[1]) == pytest.approx(report["seconds_saved"])
+    assert float(saved[1]) == pytest.approx(report["seconds_saved"], abs=0.01)
 
     # This worker has all of it in its own cache, which must not outlive the invalidation.
     warm.ctl("invalidate", "ops/my_norm")

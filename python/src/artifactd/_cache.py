@@ -60,8 +60,14 @@ class Cache:
         return self.store.requesting(self.report, doing, writing=writing)
 
     def _send_counts(self, tally: Document) -> None:
-        if not self.store.paused:
-            self.store.client.batch(timeout=1).post("/v1/report", tally)
+        if self.store.paused:
+            return
+        client = self.store.client.batch(timeout=1)
+        try:
+            client.post("/v1/report", tally)
+        except RefusedError as refusal:
+            if refusal.reason == "too_large":  # for a node of an earlier release
+                client.post("/v1/report", tally | {"served": []})
 
     def fetch(self, entry: Document) -> Artifact | None:
         local, client = self.store.local, self.store.client.batch()

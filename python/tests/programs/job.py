@@ -3,6 +3,7 @@
 import contextlib
 import json
 import multiprocessing
+import os
 import sys
 from unittest import mock
 
@@ -29,6 +30,8 @@ for number, argument in enumerate(sys.argv[1:]):
         for i in range(settings.pop("children", 0))
     ]
     fault, unseen_change = settings.pop("fault", ""), settings.pop("unseen_change", False)
+    if "server" in settings:  # nothing that an earlier call has downloaded is at hand
+        os.environ["ARTIFACT_CACHE"] += "-next"
     torch.compiler.reset()
     artifactd.torch.enable(**settings)
     for child in children:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,8 @@ from artifactd.torch._private.modules import (
 from artifactd.torch._trace import note
 
 _KINDS = {codecache.FxGraphCache: GRAPH, autograd_cache.AOTAutogradCache: AUTOGRAD}
+# Under `aot_compile`, a graph that PyTorch cannot hash gets a random key: a UUID or a float.
+_RANDOM_KEY = re.compile(r"[0-9a-f]{32}|[\d.e-]+")
 _DEFAULT_COMPILER = (None, "g++")
 
 
@@ -66,6 +69,8 @@ def _hook_keys(hooks: Hooks, graphs: Graphs) -> None:
             with inductor_config.patch({"cpp.cxx": _DEFAULT_COMPILER}):
                 portable, _ = compute()
         key, lines = compute()
+        if _RANDOM_KEY.fullmatch(key):
+            return key, lines
         return graphs.key(kind, key, portable or key, lines, graph, inputs), lines
 
     @hooks.around(codecache, "compiled_fx_graph_hash")
