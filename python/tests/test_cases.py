@@ -7,13 +7,13 @@ import pytest
 from rig import Cluster
 
 ORDINARY = """global_module training graph_breaks dynamic_shapes python_objects
-    same_name_in_two_modules address_of_a_module""".split()
+    same_name_in_two_modules address_of_a_module break_in_a_loop""".split()
 EDITED = """rebound_function edited_function edited_library edited_constant new_module_attribute
     shadowed_builtin edited_default new_override patched_torch_class new_hook sentinel
     environment_variable dictionary_order autocast rank patch_that_only_torch_calls
     helper_of_a_patch patch_by_another_of_torchs patch_by_an_object new_attribute new_slot
     new_attribute_of_a_function new_attribute_of_a_module registered_class global_of_a_class_hook
-    newly_set_variable list_in_a_class view_of_a_tensor""".split()
+    newly_set_variable list_in_a_class view_of_a_tensor cause_of_a_skip""".split()
 UNSHAREABLE = {"assumed_constant": "assume_constant_result"}
 AFTER_A_HIT = ["rebound_after_a_hit", "new_shapes_after_a_hit"]
 # Dynamo traces these in some releases, and breaks the graph in others.

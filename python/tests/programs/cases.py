@@ -63,6 +63,20 @@ def graph_breaks(compile):
 
 
 @case
+def break_in_a_loop(compile):
+    def layer(x):
+        return x @ X
+
+    def layers(x):
+        for _ in range(2):
+            x = layer(x)
+            print(end="")
+        return x
+
+    return compile(layers)(X + 1)
+
+
+@case
 def dynamic_shapes(compile):
     gram = compile(lambda x, n: (x.T @ x, n + x.shape[0]))
     return [gram(torch.randn(rows, 4), rows) for rows in (3, 5, 7)]
@@ -352,6 +366,21 @@ def missing_global(compile):
 def listed_names(compile):
     # edit: library.listed = True
     return compile(lambda x: x @ x @ x if "listed" in dir(library) else x @ x)(X)
+
+
+LOUD = True  # edit: LOUD = False
+
+
+@case
+def cause_of_a_skip(compile):
+    def layers(x):
+        for _ in range(2):
+            x = x @ x
+            if LOUD:
+                print(end="")
+        return x, LOUD
+
+    return compile(layers)(X)
 
 
 @case

@@ -1,18 +1,10 @@
-"""Sharing Dynamo's traces, one frame at a time.
-
-A trace is published with a witness for everything it relied on: a path from the frame to a value,
-and a description of that value. A worker follows the same paths in its own frame. If every
-description agrees, Dynamo builds its ordinary guards on the worker's own objects, so that none is
-dropped, and a later change is caught as it would be after a trace.
-"""
+"""Sharing Dynamo's traces, one frame at a time."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import json
-import logging
 import time
 import types
 from collections.abc import Callable
@@ -21,35 +13,22 @@ from typing import Any, NamedTuple
 import torch
 
 from artifactd._cache import Artifact, Cache, Search, digest_of, guards_of
-from artifactd._client import Document, sha256
+from artifactd._client import Document
 from artifactd.torch import _build, _verify
-from artifactd.torch._describe import (
-    Describer,
-    UnshareableError,
-    code_digest,
-    is_pinned_code,
-    label,
-    shadowed_builtins,
-)
+from artifactd.torch._describe import Describer, UnshareableError, code_digest, shadowed_builtins
 from artifactd.torch._graphs import Graphs, output_of
 from artifactd.torch._names import Function, describe_inputs, name_of
 from artifactd.torch._private import entries as graph_entries
-from artifactd.torch._private import keys, operators, pickling, ranks, restore, traces, traits
-from artifactd.torch._trace import Frame, Recording, Trace, Witness, recording_to
-from artifactd.torch._unguarded import class_behaviour
+from artifactd.torch._private import payloads, ranks, skips, traces, traits
+from artifactd.torch._trace import Frame, Recording, Trace, recording_to
+
+# The order in which variants are tried. Dynamo, too, runs the static one where there is one.
+_ORDER = ("static", "dynamic", "skipped")
 
 
 class _Hit(NamedTuple):
     result: Any
     artifact: Artifact
-
-
-class _MismatchError(Exception):
-    """A published trace does not hold here."""
-
-    def __init__(self, message: str, level: int = logging.INFO) -> None:
-        super().__init__(message)
-        self.level = level
 
 
 class Frames:
@@ -81,7 +60,7 @@ class Frames:
         key = digest_of(name, code_digest(frame.origin))
         verifying = _verify.is_sampled(self.sharing)
         link = None if verifying else self._graphs.link  # a hit that is verified loads no graph
-        mismatches: list[_MismatchError] = []
+        mismatches: list[payloads.MismatchError] = []
         describe = functools.partial(traits.of, "frame", function)
         search = Search(cache, "torch-frame", key, name, name, traits=describe)
         with contextlib.closing(search):
@@ -96,11 +75,23 @@ class Frames:
             elif not verifying:
                 search.count_hit("frame", hit.artifact)
                 return hit.result
-            began = time.monotonic() - self._graphs.seconds
-            machine, collectives = _build.machine(), ranks.collectives_run()
-            recording = Recording()
-            with recording_to(recording):
-                result = run_dynamo()
+            return self._trace(name, frame, guards, search, hit, run_dynamo)
+
+    def _trace(
+        self,
+        name: str,
+        frame: Frame,
+        guards: Document,
+        search: Search,
+        hit: _Hit | None,
+        run_dynamo: Callable[[], Any],
+    ) -> Any:
+        """Run Dynamo. Publish its result, or compare it with a hit that is being verified."""
+        report, recording = self.sharing.report, Recording()
+        began = time.monotonic() - self._graphs.seconds
+        machine, collectives = _build.machine(), ranks.collectives_run()
+
+        def share(read: Callable[[], Trace]) -> None:
             seconds = time.monotonic() - self._graphs.seconds - began
             try:
                 if _build.machine() != machine:  # the guards do not say which GPU it is for
@@ -109,14 +100,26 @@ class Frames:
                     raise UnshareableError("its compile ran a collective")
                 if hit is not None:
                     stored = hit.artifact.notes["fingerprint"]
-                    fresh = _fingerprint(guards, recording.result())
-                    _verify.compare(self.sharing, "frame", name, stored, fresh)
+                    _verify.compare(
+                        self.sharing, "frame", name, stored, _fingerprint(guards, read())
+                    )
                 elif search.publishes:
-                    _publish(search, frame, guards, recording.result(), seconds)
+                    _publish(search, frame, guards, read(), seconds)
                     report.count("published", "frame")
             except UnshareableError as reason:
                 report.log_once(f"{name} is traced on every worker: {reason}")
-            return result
+
+        read_skip = functools.partial(skips.read, recording, frame)
+        try:
+            with recording_to(recording):
+                result = run_dynamo()
+        except Exception as error:
+            with report.tolerating(f"publishing {name}"):
+                if skips.is_skip(frame, error):
+                    share(read_skip)
+            raise
+        share(read_skip if skips.is_skip(frame, result) else recording.result)
+        return result
 
     def _pick(
         self,
@@ -126,18 +129,17 @@ class Frames:
         guards: Document,
         entries: list[Document],
         link: Callable[[bytes], Any] | None,
-        mismatches: list[_MismatchError],
+        mismatches: list[payloads.MismatchError],
     ) -> _Hit | None:
         report = self.sharing.report
         entries = [entry for entry in entries if _may_match(guards_of(entry), guards)]
-        # Dynamo, too, runs the static variant where there is one.
-        for entry in sorted(entries, key=lambda entry: guards_of(entry)["shapes"] != "static"):
+        for entry in sorted(entries, key=lambda entry: _ORDER.index(guards_of(entry)["shapes"])):
             if (artifact := cache.fetch(entry)) is None:
                 continue
             with report.tolerating(f"loading {name}"):
                 try:
-                    return _Hit(_load(frame, artifact.payload, link), artifact)
-                except _MismatchError as mismatch:
+                    return _Hit(payloads.load(frame, artifact.payload, link), artifact)
+                except payloads.MismatchError as mismatch:
                     mismatches.append(mismatch)
         return None
 
@@ -169,36 +171,9 @@ def _may_match(stored: Document, here: Document) -> bool:
     return True
 
 
-def _observe(describer: Describer, witness: Witness, value: Any) -> str:
-    """Return the digest of what a witness looks at in a value."""
-    seen: object
-    if witness.aspect == "value":
-        seen = describer.exactly(value)
-    elif witness.aspect == "read" or callable(value) or type(value) is types.ModuleType:
-        seen = describer.loosely(value), describer.kind(value), traces.describe_instance(value)
-    else:
-        seen = describer.kind(value), traces.describe_instance(value)
-    if witness.aspect == "length":
-        seen = seen, len(value)
-    elif witness.aspect == "keys":
-        seen = seen, [describer.exactly(key) for key in value]
-    elif witness.aspect == "attribute":
-        seen = seen, hasattr(value, witness.detail)
-    elif witness.aspect == "member":
-        seen = seen, witness.detail in value
-    elif witness.aspect == "tensor":
-        seen = seen, traces.describe_tensor(value, *witness.detail)
-    return sha256(repr(seen).encode())[:32]
-
-
-def _observe_all(describer: Describer) -> list[str]:
-    """Return the digests of what no single witness shows: how classes and tensors are related."""
-    objects = describer.objects
-    return [digest_of(class_behaviour(objects)), digest_of(keys.storage_layout(objects))]
-
-
 def _fingerprint(guards: Document, trace: Trace) -> Document:
-    body = trace.body
+    if (body := trace.body) is None:
+        return _verify.fingerprint("skipped", {})
     graphs = [value for how, value in body.installs.values() if how == "graph"]
     parts = {
         "bytecode": body.bytecode.co_code.hex(),
@@ -209,41 +184,12 @@ def _fingerprint(guards: Document, trace: Trace) -> Document:
 
 
 def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, seconds: float) -> None:
-    describer = Describer(traces.describe_special)
-    describer.exactly(frame.code)
-    resolve = traces.path_resolver(frame.locals, trace.scope)
-    witnesses, digests = [], []
-    for witness in trace.witnesses:
-        try:
-            value = resolve(witness.path)
-        except Exception as error:
-            if witness.aspect == "read":  # of something that the trace itself made
-                continue
-            raise UnshareableError(f"{witness.path.name} cannot be read again") from error
-        try:
-            digests.append(_observe(describer, witness, value))
-        except UnshareableError as reason:
-            raise UnshareableError(f"{reason} ({witness.path.name})") from None
-        witnesses.append(witness)
-    digests += _observe_all(describer)
-    for code in trace.inlined:
-        if describer.number(code) is None and not is_pinned_code(code):
-            raise UnshareableError(f"no guard leads to {code.co_name} in {code.co_filename}")
-        if "__doc__" in code.co_names and not is_pinned_code(code):  # descriptions omit them
-            raise UnshareableError(f"{code.co_name} reads a docstring")
-    resumes = [pickling.dump(call, trace, describer) for call in trace.resume_calls]
-    body = pickling.dump(trace.body, trace, describer)
-    untraced = [(root, operators.digest(root)) for root in trace.untraced]
-    unguarded = [(holder, operators.digest_data(holder)) for holder in trace.unguarded]
-    named = pickling.dump((untraced, unguarded), trace, describer)
-    payload = pickling.dump((trace.imports, witnesses, digests, named, resumes, body), trace, None)
+    payload, identity = payloads.dump(frame, trace)
     sizes = {name: trace.sizes[name] for name in json.loads(guards["sizes"]) if name in trace.sizes}
-    described = [digest for _, digest in untraced + unguarded]
-    identity = digest_of(digests, described, trace.body.shape_guards)
     artifact = Artifact(payload, {}, seconds, {"fingerprint": _fingerprint(guards, trace)})
     guards = guards | {
         "sizes": json.dumps(sizes),
-        "shapes": "dynamic" if trace.dynamic else "static",
+        "shapes": "skipped" if trace.body is None else "dynamic" if trace.dynamic else "static",
         "witnesses": identity,
     }
     inputs = " ".join(
@@ -252,62 +198,3 @@ def _publish(search: Search, frame: Frame, guards: Document, trace: Trace, secon
     )
     if not search.publish(guards, artifact, f"{frame.code.co_name}({inputs})", "precompiled"):
         raise UnshareableError("the cluster did not take it")
-
-
-class _Scope(dict[str, Any]):
-    """A frame's globals, with the modules that Dynamo would add to them.
-
-    Each is imported only when a witness gets that far, as it would be while tracing.
-    """
-
-    def __init__(self, frame: Frame, imports: dict[str, str]) -> None:
-        super().__init__(frame.globals, **{traces.BUILTINS: frame.builtins})
-        self._imports = imports
-
-    def __missing__(self, alias: str) -> types.ModuleType:
-        return importlib.import_module(self._imports[alias])
-
-
-def _load(frame: Frame, payload: bytes, link: Callable[[bytes], Any] | None) -> Any:
-    try:
-        imports, witnesses, digests, named, resume_calls, body = pickling.load(payload)
-    except (ImportError, AttributeError) as error:
-        raise _MismatchError(str(error), logging.WARNING) from error
-    describer = Describer(traces.describe_special)
-    describer.exactly(frame.code)
-    resolve = traces.path_resolver(frame.locals, _Scope(frame, imports))
-    for witness, digest in zip(witnesses, digests[:-2], strict=True):
-        value = None
-        try:
-            value = resolve(witness.path)
-            same = _observe(describer, witness, value) == digest
-        except Exception:
-            same = False
-        if not same:  # different data is common, but different code deserves a warning
-            level = logging.WARNING if callable(value) else logging.INFO
-            raise _MismatchError(f"{witness.path.name} is not what was traced", level)
-    classes, storages = _observe_all(describer)
-    if classes != digests[-2]:
-        raise _MismatchError("a class's hooks or registered subclasses differ", logging.WARNING)
-    if storages != digests[-1]:
-        raise _MismatchError("its tensors share storage, or start in it, in another way")
-    _check_untraced(named, describer)
-    resumes: list[types.CodeType] = []
-    for call in resume_calls:
-        resumes.append(restore.make_resume(*pickling.load(call, describer.objects, resumes)))
-    result = restore.restore(frame, imports, pickling.load(body, describer.objects, resumes), link)
-    if isinstance(result, str):
-        raise _MismatchError(result)
-    return result
-
-
-def _check_untraced(named: bytes, describer: Describer) -> None:
-    """Compare what the compile ran or read outside Dynamo's view."""
-    try:
-        untraced, unguarded = pickling.load(named, describer.objects)
-        changed = [operators.name_of(x) for x, digest in untraced if operators.digest(x) != digest]
-        changed += [label(x) for x, digest in unguarded if operators.digest_data(x) != digest]
-    except (AttributeError, UnshareableError) as error:  # the former for a missing operator
-        raise _MismatchError(str(error), logging.WARNING) from error
-    if changed:
-        raise _MismatchError(f"{changed[0]} is not what was traced", logging.WARNING)

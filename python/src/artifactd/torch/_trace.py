@@ -60,24 +60,25 @@ class Body:
 class Trace:
     """One compile of a frame."""
 
-    body: Body
+    body: Body | None
+    """None if Dynamo gave up, and left the frame to Python."""
     witnesses: list[Witness]
-    scope: dict[str, Any]
-    """The globals that the witnesses' paths start from."""
     imports: dict[str, str]
-    aliases: dict[str, Any]
-    """The paths that stand in for globals whose names Dynamo made up."""
-    inlined: list[types.CodeType]
     untraced: list[object]
-    """The custom operators and checkpointing policies that its graphs name."""
-    unguarded: list[object]
+    """The custom operators and checkpointing policies that it met."""
+    unguarded: list[object] = dataclasses.field(default_factory=list)
     """The functions and classes whose data Dynamo may have read without a path to them."""
-    resumes: list[types.CodeType]
-    resume_calls: list[tuple[Any, ...]]
+    scope: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The globals that the witnesses' paths start from, unless those are the frame's own."""
+    aliases: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The paths that stand in for globals whose names Dynamo made up."""
+    inlined: list[types.CodeType] = dataclasses.field(default_factory=list)
+    resumes: list[types.CodeType] = dataclasses.field(default_factory=list)
+    resume_calls: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
     """How each of `resumes` was generated."""
-    sizes: dict[str, list[int | None]]
+    sizes: dict[str, list[int | None]] = dataclasses.field(default_factory=dict)
     """Of the tensors among the frame's locals; None stands for a dynamic size."""
-    dynamic: bool
+    dynamic: bool = False
 
 
 @dataclasses.dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 from artifactd.torch._build import Sharing
 from artifactd.torch._frames import Frames
 from artifactd.torch._graphs import Graphs
-from artifactd.torch._hooks import frames, graphs, kernels, operators, setup, tracer
+from artifactd.torch._hooks import frames, graphs, kernels, operators, setup, shortcuts, tracer
 from artifactd.torch._hooks.wrap import Hooks
 from artifactd.torch._kernels import Kernels
 from artifactd.torch._private import libraries
@@ -22,6 +22,7 @@ def install(sharing: Sharing) -> None:
     tracer.add(hooks)
     operators.add(hooks, sharing)
     setup.add(hooks, sharing.report)
+    shortcuts.add(hooks)
     libraries.repair_vector_probe()
     hooks.apply()
     graphs.turn_on_caches(sharing)

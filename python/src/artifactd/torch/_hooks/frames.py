@@ -9,6 +9,7 @@ import torch
 
 from artifactd.torch._frames import Frames
 from artifactd.torch._graphs import Graphs
+from artifactd.torch._hooks import shortcuts
 from artifactd.torch._hooks.wrap import Hooks
 from artifactd.torch._private.modules import convert_frame, resume_cache
 from artifactd.torch._trace import Frame
@@ -29,7 +30,7 @@ def add(hooks: Hooks, frames: Frames, graphs: Graphs) -> None:
         )
         wanted = frames.sharing.precompile and not torch.compiler.config.force_disable_caches
         function = frames.function(frame)
-        with graphs.for_function(function):
+        with graphs.for_function(function), shortcuts.collecting_rarely():
             if limited or call["export"] or not wanted or frames.sharing.cache is None:
                 return original(*args, **kwargs)
             return frames.compile(function, frame, lambda: original(*args, **kwargs))

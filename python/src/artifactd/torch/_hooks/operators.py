@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from artifactd.torch import _registrations
 from artifactd.torch._build import Sharing
 from artifactd.torch._hooks.wrap import Hooks
 from artifactd.torch._private import operators
@@ -21,13 +22,7 @@ _CACHEABLE = (
 
 
 def add(hooks: Hooks, sharing: Sharing) -> None:
-    @hooks.around(torch.library.Library, "impl")
-    def _(
-        original: Any, library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **rest: Any
-    ) -> Any:
-        result = original(library, op_name, fn, dispatch_key, **rest)
-        operators.note_kernel(library, op_name, fn, dispatch_key)
-        return result
+    _registrations.watch()
 
     @hooks.around(ops.HigherOrderOperator, "cacheable")
     def _(original: Any, operator: Any) -> Any:

@@ -42,6 +42,9 @@ def add(hooks: Hooks) -> None:
     @hooks.around(variables.builder.VariableBuilder, "__call__")
     def _(original: Any, builder: Any, value: Any) -> Any:
         _witness(builder.source, "read")
+        # An operator that is in no graph may still be why the graph was broken.
+        if context.recording is not None and (operator := operators.custom(value)) is not None:
+            context.recording.untraced.append(operator)
         return original(builder, value)
 
     # Dynamo drops its guards on the standard library's globals, such as the environment.

@@ -9,16 +9,17 @@ from __future__ import annotations
 import functools
 import re
 import sys
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from artifactd.torch import _extensions, _untraced
+from artifactd.torch import _extensions, _registrations, _untraced
 from artifactd.torch._describe import UnshareableError, cells_of, is_pinned, label
 from artifactd.torch._private import ranks
 from artifactd.torch._private.modules import C, module, ops
+
+_custom_ops = module("_library.custom_ops")
 
 POLICY = "_checkpoint_context_fn"
 """The entry of a checkpointed graph's `meta` that holds its policy."""
@@ -43,16 +44,6 @@ _DECOMPOSITIONS = (
     ("_inductor.decomposition", "decompositions"),
 )
 
-# The dispatcher does not give a Python kernel back, so each is noted as it is registered.
-_registered: dict[tuple[str, str], list[tuple[weakref.ref[Any], Any]]] = {}
-
-
-def note_kernel(library: Any, operator: Any, kernel: Any, dispatch_key: str) -> None:
-    name = operator if isinstance(operator, str) else operator.name()
-    key = dispatch_key or library.dispatch_key or "CompositeImplicitAutograd"
-    name = f"{library.ns}::{name.rpartition('::')[2]}"
-    _registered.setdefault((name, key), []).append((weakref.ref(library), kernel))
-
 
 def nodes(graph: Any) -> Iterator[Any]:
     for part in graph.modules():
@@ -69,12 +60,23 @@ def calls(graph: Any) -> Iterator[tuple[Any, Any]]:
     """Yield the operators of a graph, each with its node."""
     for node in nodes(graph):
         for used in (node.target, *node.args):  # higher-order operators take one to call
-            if isinstance(used, (ops.OpOverload, ops.OpOverloadPacket)):
+            if _is_operator(used):
                 yield used, node
 
 
 def custom_calls(graph: Any) -> Iterator[tuple[Any, Any]]:
     return (call for call in calls(graph) if namespace(call[0]) not in _BUILT_IN)
+
+
+def custom(value: Any) -> Any:
+    """Return the custom operator that a value stands for, or None."""
+    if type(value) is _custom_ops.CustomOpDef:
+        return value._opoverload
+    return value if _is_operator(value) and namespace(value) not in _BUILT_IN else None
+
+
+def _is_operator(value: object) -> bool:
+    return issubclass(type(value), (ops.OpOverload, ops.OpOverloadPacket))
 
 
 def untraced_in(graph: Any) -> list[object]:
@@ -122,14 +124,12 @@ def digest_data(holder: Any) -> str:
 
 
 def name_of(root: Any) -> str:
-    is_operator = isinstance(root, (ops.OpOverload, ops.OpOverloadPacket))
-    return f"the custom operator {root}" if is_operator else "its checkpointing policy"
+    return f"the custom operator {root}" if _is_operator(root) else "its checkpointing policy"
 
 
 def reduce(value: Any) -> tuple[Any, ...] | None:
     """Pickle an operator as its name."""
-    is_operator = isinstance(value, (ops.OpOverload, ops.OpOverloadPacket))
-    return (_find, (str(value),)) if is_operator else None
+    return (_find, (str(value),)) if _is_operator(value) else None
 
 
 def _find(name: str) -> Any:
@@ -137,11 +137,11 @@ def _find(name: str) -> Any:
 
 
 def _parts(value: Any) -> object | None:
-    if isinstance(value, module("_library.custom_ops").CustomOpDef):
+    if isinstance(value, _custom_ops.CustomOpDef):
         return [value._opoverload]
     if isinstance(value, ops.HigherOrderOperator) and is_pinned(type(value).__module__):
         return [value.name()]
-    if isinstance(value, (ops.OpOverload, ops.OpOverloadPacket)):
+    if _is_operator(value):
         if namespace(value) in _BUILT_IN:
             return [str(value), ranks.position() if namespace(value) in COLLECTIVES else None]
         if isinstance(value, ops.OpOverload):
@@ -156,7 +156,7 @@ def _overload(operator: Any) -> list[object]:
     """List all that the compiler can learn of a custom operator."""
     name = operator.name()
     entry = module("_library.simple_registry").singleton.find(name)
-    definition = module("_library.custom_ops").OPDEFS.get(name)
+    definition = _custom_ops.OPDEFS.get(name)
     fake = entry.fake_impl.kernel and entry.fake_impl.kernel.func
     if getattr(fake, "__qualname__", "").startswith("_check_pystubs_once."):
         fake = cells_of(fake)["func"]  # the wrapper has a flag that its first call sets
@@ -197,7 +197,6 @@ def _kernel(name: str, key: str, origin: str) -> object:
         return "fallthrough"
     if source := _CPP_SOURCE.search(origin):
         return _extensions.built_from(source[1])
-    for library, kernel in reversed(_registered.get((name, key), [])):
-        if getattr(library(), "m", None) is not None:  # or its kernels are gone
-            return kernel
+    if (kernel := _registrations.find(name, key)) is not None:
+        return kernel
     raise UnshareableError(f"the {key} kernel of {name} was registered before enable() was called")
