@@ -21,7 +21,6 @@ UNSHAREABLE = {
     "constant_argument": "runs named.body itself",
 }
 CASES = [*EDITED, *UNSHAREABLE, "kernel_for_a_device"]
-# Their bare worker traces, since it does not ask for precompiled frames.
 TRACED = ["autograd_formula", "schema", "helper_of_a_backward", "reentrant", "global_of_a_policy"]
 
 pytestmark = pytest.mark.essential
@@ -45,18 +44,15 @@ def reports(binaries, workers, tmp_path_factory):
     }
     with Cluster(binaries, folder) as cluster:
 
-        def run(mode, cases, **options):
-            found = workers.run(
-                cluster.servers, "operators.py", mode, *cases, **options, **extensions
-            )
+        def run(cases, **options):
+            found = workers.run(cluster.servers, "operators.py", *cases, **options, **extensions)
             assert [case["error"] for case in found.values() if case["error"]] == []
             return found
 
         return types.SimpleNamespace(
-            first=run("precompile", CASES),
-            bare=run("precompile", CASES, bare=True),
-            traced=run("graphs", TRACED, bare=True),
-            edited=run("precompile", CASES, edited=True),
+            first=run(CASES),
+            bare=run([name + "/traced" for name in TRACED] + CASES, bare=True),
+            edited=run(CASES, edited=True),
         )
 
 
@@ -69,7 +65,7 @@ def test_a_bare_worker_neither_traces_nor_compiles(reports, name):
 
 @pytest.mark.parametrize("name", TRACED)
 def test_a_worker_that_traces_gets_the_autograd_entry(reports, name):
-    traced = reports.traced[name]
+    traced = reports.bare[name + "/traced"]
     assert (traced["hits"].get("autograd"), traced["misses"]) == (1, {})
 
 

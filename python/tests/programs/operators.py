@@ -17,7 +17,7 @@ OPERATORS = torch.library.Library("named", "FRAGMENT")
 OPERATORS.define("early(Tensor x) -> Tensor")
 OPERATORS.impl("early", torch.t)  # edit: OPERATORS.impl("early", torch.detach)
 
-artifactd.torch.enable(precompile=sys.argv[1] == "precompile", timeout=60)
+artifactd.torch.enable(timeout=60)
 
 import library
 from harness import CASES, X, case, run, without_cxx
@@ -251,7 +251,6 @@ def recomputed(compile, policy):
         return checkpoint(block, x, use_reentrant=False, context_fn=contexts)
 
     calls.clear()
-    torch.compiler.reset()
     return gradient(compile(selective)), len(calls)
 
 
@@ -294,6 +293,13 @@ def constant_argument(compile):
     return compile(lambda x: (x @ x, ops.body(torch.tensor(1.0))))(X)
 
 
-for name, function in CASES.items():
-    if name in sys.argv[2:]:
-        run(lambda compile, function=function: function(without_cxx(compile)), name)
+def run_case(name):
+    """A name that ends in "/traced" runs without precompiled frames."""
+    function = CASES[name.removesuffix("/traced")]
+    artifactd.torch.enable(precompile=not name.endswith("/traced"), timeout=60)
+    torch.compiler.reset()
+    run(lambda compile: function(without_cxx(compile)), name)
+
+
+for argument in sys.argv[1:]:
+    run_case(argument)

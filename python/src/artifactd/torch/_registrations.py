@@ -33,7 +33,7 @@ def watch() -> None:
     library_class.impl = impl
 
 
-def find(operator: str, dispatch_key: str) -> object | None:
+def find(operator: str, dispatch_key: str) -> Any:
     """Return the latest kernel of an operator, unless it was registered before `watch`."""
     for library, kernel in reversed(_kernels.get((operator, dispatch_key), [])):
         if getattr(library(), "m", None) is not None:  # or its kernels were removed with it

@@ -7,6 +7,7 @@ that cannot be listed, or is not plain data, there is no description.
 
 from __future__ import annotations
 
+import builtins
 import collections
 import dis
 import functools
@@ -147,7 +148,7 @@ def _is_importable(function: types.FunctionType) -> bool:
 
 def _reads(function: types.FunctionType) -> Iterator[tuple[str, object]]:
     """Yield the globals and closure variables that a function loads; of a module, the member."""
-    globals_ = function.__builtins__ | function.__globals__
+    globals_ = vars(builtins) | function.__globals__
     cells = cells_of(function)
     for code in nested_codes(function.__code__):
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
