@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from typing import Any
 
 from artifactd._explain import STAGE
 from artifactd.torch import _build
@@ -17,17 +18,22 @@ _INCIDENTAL = ("cache", "compile_threads", "cxx")
 
 
 def of(stage: str, function: Function) -> dict[str, str]:
-    described = {STAGE: stage, "code": function.code, "inputs": function.inputs}
-    return described | _build.traits() | {"settings": _changed_settings()}
+    variables = {name: text for name, text in os.environ.items() if name.startswith(_VARIABLES)}
+    return {
+        STAGE: stage,
+        "code": function.code,
+        "inputs": function.inputs,
+        **_build.traits(),
+        "variables": _listed(variables),
+        "Dynamo's settings": _listed(dynamo_config._get_dict(skip_default=True)),
+        "AOTAutograd's settings": _listed(functorch_config._get_dict(skip_default=True)),
+        "Inductor's settings": _listed(inductor_config._get_dict(skip_default=True)),
+    }
 
 
-def _changed_settings() -> str:
-    settings = [(name, text) for name, text in os.environ.items() if name.startswith(_VARIABLES)]
-    for config in (dynamo_config, functorch_config, inductor_config):
-        changed = config._get_dict(skip_default=True)
-        settings += [(name, str(value)) for name, value in changed.items()]
+def _listed(settings: dict[str, Any]) -> str:
     return " ".join(
-        f"{name}={text}"
-        for name, text in sorted(settings)
-        if _PLAIN.fullmatch(text) and not any(word in name.lower() for word in _INCIDENTAL)
+        f"{name}={value}"
+        for name, value in sorted(settings.items())
+        if _PLAIN.fullmatch(str(value)) and not any(word in name.lower() for word in _INCIDENTAL)
     )
