@@ -1,0 +1,33 @@
+"""The process's connection to the store, which is made at the first compile."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+from artifactd import _gpu
+from artifactd._cache import Cache, host_target
+from artifactd._options import Options
+from artifactd._report import Report
+
+
+@dataclasses.dataclass
+class _Settings:
+    options: Options | None = None
+    """Those of the latest `enable`. `Backend` works without one."""
+
+
+settings = _Settings()
+report = Report("triton")
+
+
+@functools.cache
+def cache() -> Cache | None:
+    """Return the cache, or None if the settings name no usable store."""
+    import triton
+
+    with report.tolerating("Triton kernels are not shared"):
+        options, build = settings.options or Options.resolve(), f"triton/{triton.__version__}"
+        backend = f"{build} driver {_gpu.driver()}" if _gpu.driver() else build
+        return Cache.connect(options, report, backend, host_target(), ["triton", build])
+    return None

@@ -1,0 +1,138 @@
+"""Runs the Triton cases that its arguments name. They compile for a GPU, but need none."""
+
+import ctypes
+import hashlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.runtime.cache import FileCacheManager
+
+import artifactd.triton
+
+TARGET = GPUTarget("cuda", 80, 32)
+STEP = tl.constexpr(1)  # edit: STEP = tl.constexpr(2)
+compiled, timed = [], []
+
+
+class Driver:
+    """Stands in for a GPU."""
+
+    def get_current_target(self):
+        return TARGET
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+
+class OwnManager(FileCacheManager):
+    pass
+
+
+def add_stages_and_note(self, *args, add_stages=CUDABackend.add_stages):
+    compiled.append(args[1].num_warps)
+    if gate := os.environ.get("GATE"):  # the test decides when this compile ends, and how
+        Path(gate + ".reached").touch()
+        wait_for(gate)
+        if os.environ.get("FAIL"):
+            raise RuntimeError("the compile failed")
+    return add_stages(self, *args)
+
+
+def wait_for(path):
+    while not os.path.exists(path):
+        time.sleep(0.02)
+
+
+@triton.jit
+def increment(pointer):
+    offsets = tl.arange(0, 64)
+    tl.store(pointer + offsets, tl.load(pointer + offsets) + STEP)
+
+
+def kernel(warps=4):
+    source = triton.compiler.ASTSource(increment, {"pointer": "*fp32"})
+    made = triton.compile(source, target=TARGET, options={"num_warps": warps})
+    return hashlib.sha256(made.asm["cubin"]).hexdigest()
+
+
+def kernels():
+    return [kernel(warps) for warps in (1, 2, 4)]
+
+
+def failing():
+    try:
+        kernel()
+    except RuntimeError as error:
+        kept = error  # its traceback refers to the cache manager
+        wait_for(os.environ["GATE"] + ".done")
+        return str(kept)
+
+
+def launcher():
+    from triton.backends.nvidia import driver
+    from triton.runtime import build
+
+    text = """#include <Python.h>
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "stub"};
+    PyMODINIT_FUNC PyInit_stub(void) { return PyModule_Create(&definition); }
+    int answer(void) { return 42; }"""
+    driver.libraries, driver.library_dirs = [], list
+    compile_module = getattr(build, "compile_module_from_src", None)
+    module = (compile_module or driver.compile_module_from_src)(text, "stub")
+    return ctypes.CDLL(module.__file__).answer()
+
+
+@triton.jit
+def tunable(size, TYPE: tl.constexpr, BLOCK: tl.constexpr):
+    pass
+
+
+def tune(size=64):
+    """Return the best configuration. Its key and its values are not ones that JSON can hold."""
+
+    def measure(call, quantiles):
+        call()
+        warps = (1, 2)[len(timed) % 2]
+        timed.append(warps)
+        return 3 * [abs(warps - int(os.environ.get("BEST", 2)))]
+
+    configs = [triton.Config({"BLOCK": tl.int8}, num_warps=warps) for warps in (1, 2)]
+    tuner = triton.autotune(configs, key=["size", "TYPE"], do_bench=measure)(tunable)
+    return tuner.run(size, tl.float32, grid=(1,), warmup=True).metadata.num_warps
+
+
+def inductor():
+    from torch._inductor.runtime import triton_heuristics
+
+    configs = [triton.Config({"XBLOCK": block}) for block in (64, 128)]
+    source = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "ab", "cab.py")
+    left, cache, _ = triton_heuristics.check_autotune_cache(configs, str(source), {})
+    if len(left) > 1:
+        cache.save(configs[1], 5_000_000_000)
+    return [config.kwargs["XBLOCK"] for config in left], len(list(source.parent.iterdir()))
+
+
+CUDABackend.add_stages = add_stages_and_note
+triton.runtime.driver.set_active(Driver())
+if not os.environ.get("TRITON_REMOTE_CACHE_BACKEND"):
+    variables = dict(os.environ)
+    artifactd.triton.enable()
+    assert variables == dict(os.environ)
+
+for case in sys.argv[1:]:
+    compiled.clear()
+    timed.clear()
+    result = globals()[case]()
+    stats = artifactd.triton.stats()
+    counts = {"hits": stats.hits, "saved": stats.seconds_saved, "compiled": compiled}
+    print(json.dumps({"name": case, "result": result, "timed": timed, **counts}), flush=True)
