@@ -1,3 +1,4 @@
+import importlib.metadata
 import importlib.util
 import re
 
@@ -108,6 +109,9 @@ def test_a_worker_waits_for_the_holder_of_the_lease(cluster, jobs, tmp_path, fai
 
 
 def test_processes_that_compile_together_all_hit_or_all_compile(cluster, jobs):
+    if importlib.metadata.version("jax").startswith(("0.4.", "0.5.", "0.6.")):
+        pytest.skip("on CPUs, this release's jax_share_binary_between_hosts hangs by itself")
+
     def run(*servers):
         shared = {"COORDINATOR": free_address(), "ARTIFACT_WAIT": 3600}
         ranks = [jobs.start(s, "ranks", RANK=rank, **shared) for rank, s in enumerate(servers)]

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import triton
 import triton.language as tl
+from triton.backends import backends
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.compiler import CUDABackend
 from triton.runtime.cache import FileCacheManager
 
 import artifactd.triton
 
+CUDABackend = backends["nvidia"].compiler
 TARGET = GPUTarget("cuda", 80, 32)
 STEP = tl.constexpr(1)  # edit: STEP = tl.constexpr(2)
 compiled, timed = [], []
@@ -79,16 +80,15 @@ def failing():
 
 
 def launcher():
-    from triton.backends.nvidia import driver
     from triton.runtime import build
 
     text = """#include <Python.h>
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "stub"};
     PyMODINIT_FUNC PyInit_stub(void) { return PyModule_Create(&definition); }
     int answer(void) { return 42; }"""
-    driver.libraries, driver.library_dirs = [], list
-    compile_module = getattr(build, "compile_module_from_src", None)
-    module = (compile_module or driver.compile_module_from_src)(text, "stub")
+    driver = backends["nvidia"].driver.get_current_target.__globals__
+    driver.update(libraries=[], library_dirs=list)  # there is no libcuda to link to
+    module = (driver | vars(build))["compile_module_from_src"](text, "stub")
     return ctypes.CDLL(module.__file__).answer()
 
 

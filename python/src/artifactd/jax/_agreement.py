@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from artifactd._cache import digest_of
 from artifactd.jax import _private
 
 _TIMED_OUT = "timed out"
@@ -35,18 +36,18 @@ class Agreement:
         self.timed_out = False
         """Whether a process has failed to answer. It may run without us, so nobody asks again."""
 
-    def decide(self, key: str, processes: Sequence[int], own: Source, seconds: float) -> Source:
+    def decide(self, name: str, processes: Sequence[int], own: Source, seconds: float) -> Source:
         """Return the sources that every process has."""
         if self.timed_out:
             return own & Source.FOLDER
         client, give_up = _private.coordinator(), time.monotonic() + min(seconds, 86_400)
-        subject = f"artifactd/{key}/{processes[0]}"
+        subject = "artifactd/" + digest_of(name, processes)
         self._rounds[subject] += 1
         prefix = f"{subject}/{self._rounds[subject]}/"
 
-        def read(name: object) -> str:
+        def read(author: object) -> str:
             left = max(give_up - time.monotonic(), 1)
-            return str(client.blocking_key_value_get(f"{prefix}{name}", int(1000 * left)))
+            return str(client.blocking_key_value_get(f"{prefix}{author}", int(1000 * left)))
 
         try:
             if _private.process() == processes[0]:

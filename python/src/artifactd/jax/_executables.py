@@ -35,7 +35,7 @@ class Request:
         self._collaborators = call.collaborators()
         self._host = _describe.host(call.backend.platform) | _describe.devices(call.devices)
         self._traits: dict[str, str] = {}
-        key = digest_of(_FORMAT, call.key, self._host)
+        key = digest_of(_FORMAT, call.portable_key(), self._host)
         label = self._function.label
         self._search = Search(cache, "jax", key, built_for=label, traits=lambda: self._traits)
         self._missed = False
@@ -86,7 +86,9 @@ class Request:
         options, report = self._cache.options, self._cache.report
         seconds, common = max(options.wait, options.timeout), own & Source.FOLDER
         with report.tolerating("asking the job's other processes"):
-            common = _agreement.decide(self._call.key, self._collaborators, own, seconds)
+            # Not JAX's key, which in some releases differs between the processes.
+            subject = digest_of(self._call.name, _describe.inputs(self._function))
+            common = _agreement.decide(subject, self._collaborators, own, seconds)
         if _agreement.timed_out:
             report.log_once(
                 "executables that span processes are not shared: "

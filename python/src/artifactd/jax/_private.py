@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import io
 from collections.abc import Mapping
 from typing import Any
 
-from jax._src import compilation_cache, config, distributed
+from jax._src import cache_key, compilation_cache, config, distributed
 from jax._src.lib.mlir import ir
 
 # Where the executable takes its callbacks when it is loaded. Elsewhere they are stored inside it.
 _BINDS_CALLBACKS_ON_LOAD = ("cpu", "gpu")
+_AUTOTUNE_FOLDER = "xla_gpu_per_fusion_autotune_cache_dir"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +26,20 @@ class Compile:
     @property
     def key(self) -> str:
         return str(self.read["cache_key"])
+
+    def portable_key(self) -> str:
+        """Return the key without the path of the user's folder, which older releases put in it."""
+        options = self.read["compile_options"]
+        excluded = "--" + _AUTOTUNE_FOLDER in cache_key.xla_flags_to_exclude_from_cache_key
+        if excluded or not getattr(
+            options.executable_build_options.debug_options, _AUTOTUNE_FOLDER, ""
+        ):
+            return self.key
+        options = copy.deepcopy(options)
+        setattr(options.executable_build_options.debug_options, _AUTOTUNE_FOLDER, "")
+        module = self.arguments["computation"]
+        devices = self.arguments.get("devices", self.arguments.get("executable_devices"))
+        return str(compilation_cache.get_cache_key(module, devices, options, self.backend))
 
     @property
     def backend(self) -> Any:
@@ -65,7 +81,9 @@ class Compile:
 
     def unkeyed_code(self, has_depends: bool) -> str:
         """Name the Python code that shapes the executable and that no key covers, if any."""
-        rebinds = "host_callbacks" in self.read and self.backend.platform in _BINDS_CALLBACKS_ON_LOAD
+        rebinds = (
+            "host_callbacks" in self.read and self.backend.platform in _BINDS_CALLBACKS_ON_LOAD
+        )
         if self.arguments["host_callbacks"] and not rebinds:
             return "a host callback"
         module = io.BytesIO()

@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 import triton
+from triton.backends import backends
 from triton.compiler import compiler
 from triton.runtime import cache
 
@@ -36,15 +37,21 @@ def install() -> None:
 
 
 def _moved(hook: str) -> str:
-    return f"the {hook} hook of Triton {triton.__version__} has moved, so its results are not shared"
+    return (
+        f"the {hook} hook of Triton {triton.__version__} has moved, so its results are not shared"
+    )
 
 
 def _replace(original: Any, wrapper: Any) -> None:
     """Replace a function in each of Triton's modules that has imported it."""
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == "triton" and module is not None:
-            if vars(module).get(original.__name__) is original:
-                setattr(module, original.__name__, wrapper)
+    modules = [m for name, m in list(sys.modules.items()) if name.partition(".")[0] == "triton"]
+    scopes = [getattr(module, "__dict__", {}) for module in modules]
+    # Triton 3.2 keeps its drivers, which build the launchers, out of sys.modules.
+    for backend in backends.values():
+        scopes.append(getattr(backend.driver.get_current_target, "__globals__", {}))
+    for scope in scopes:
+        if scope.get(original.__name__) is original:
+            scope[original.__name__] = wrapper
 
 
 def _wrap_autotuner(cls: Any) -> None:
