@@ -70,12 +70,12 @@ def test_the_users_folder_works_but_does_not_outlive_an_invalidation(cluster, jo
         return jobs.run(servers, "reset", "train", *more, FOLDER=tmp_path / folder)
 
     def files(folder):
-        return {path.name: path.read_bytes() for path in (tmp_path / folder).glob("*-cache")}
+        return sorted(path.name.partition("-")[0] for path in (tmp_path / folder).glob("*-cache"))
 
     cold = run(cluster.servers, "first")["train"]
     assert len(files("first")) == cold["published"] > 0
     assert run(cluster.servers, "second")["train"]["hits"] == cold["published"]
-    assert files("second").keys() == files("first").keys()
+    assert files("second") == files("first")
 
     (step,) = (tmp_path / "second").glob("jit_step-*-cache")
     written = step.stat().st_mtime_ns

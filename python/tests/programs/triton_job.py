@@ -34,6 +34,16 @@ class Driver:
     def get_current_stream(self, device):
         return 0
 
+    def get_benchmarker(self):
+        return measure
+
+
+def measure(call, quantiles):
+    """Compile the next configuration, and give it a time that makes BEST win."""
+    call()
+    timed.append(len(timed) + 1)
+    return 3 * [abs(timed[-1] - int(os.environ["BEST"]))]
+
 
 class OwnManager(FileCacheManager):
     pass
@@ -97,18 +107,11 @@ def tunable(size, TYPE: tl.constexpr, BLOCK: tl.constexpr):
     pass
 
 
-def tune(size=64):
+def tune():
     """Return the best configuration. Its key and its values are not ones that JSON can hold."""
-
-    def measure(call, quantiles):
-        call()
-        warps = (1, 2)[len(timed) % 2]
-        timed.append(warps)
-        return 3 * [abs(warps - int(os.environ.get("BEST", 2)))]
-
     configs = [triton.Config({"BLOCK": tl.int8}, num_warps=warps) for warps in (1, 2)]
-    tuner = triton.autotune(configs, key=["size", "TYPE"], do_bench=measure)(tunable)
-    return tuner.run(size, tl.float32, grid=(1,), warmup=True).metadata.num_warps
+    tuner = triton.autotune(configs, key=["size", "TYPE"])(tunable)
+    return tuner.run(64, tl.float32, grid=(1,), warmup=True).metadata.num_warps
 
 
 def inductor():

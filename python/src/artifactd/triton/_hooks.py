@@ -49,9 +49,10 @@ def _replace(original: Any, wrapper: Any) -> None:
     # Triton 3.2 keeps its drivers, which build the launchers, out of sys.modules.
     for backend in backends.values():
         scopes.append(getattr(backend.driver.get_current_target, "__globals__", {}))
+    name = original.__name__
     for scope in scopes:
-        if scope.get(original.__name__) is original:
-            scope[original.__name__] = wrapper
+        if scope.get(name) is original:
+            scope[name] = wrapper
 
 
 def _wrap_autotuner(cls: Any) -> None:
