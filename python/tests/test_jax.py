@@ -19,7 +19,7 @@ def jobs(tmp_path_factory):
 
 
 def test_a_second_worker_compiles_only_what_differs(cluster, jobs):
-    cases = ["train", "constant", "callback", "placed", "partitioned"]
+    cases = ["train", "constant", "callback", "exported", "placed", "partitioned"]
     first = jobs.run(cluster.servers, *cases, XLA_FLAGS=TWO_DEVICES)
     worker = jobs.start(cluster.servers, *cases, "wider", edited=True, XLA_FLAGS=TWO_DEVICES)
     second = worker.finish()
@@ -33,10 +33,12 @@ def test_a_second_worker_compiles_only_what_differs(cluster, jobs):
     for case, results in {
         "constant": [1, 2],
         "callback": [2, 3],
+        "exported": [0.29, 0.29],
         "placed": 2 * [[[0, 1, 3, 6], True, [0, 1, 3, 6]]],
         "partitioned": [[1, 1], [2, 2]],
     }.items():
         assert [first[case]["result"], second[case]["result"]] == results, case
+    assert second["exported"]["compiled"] == []
     assert "is not shared: it uses custom_partitioning" in worker.warnings
 
     assert second["wider"]["compiled"] == ["step"]
@@ -44,24 +46,16 @@ def test_a_second_worker_compiles_only_what_differs(cluster, jobs):
     assert re.search(explanation, worker.warnings)
 
 
-def test_other_flags_or_dependencies_miss(cluster, jobs):
-    jobs.run(cluster.servers, "train")
-    for variables, reason in [
-        ({"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"}, "you have --xla_cpu_enable_fast_math"),
-        ({"ARTIFACT_DEPENDS": "ops/norm"}, "you have ops/norm"),
-    ]:
-        worker = jobs.start(cluster.servers, "train", **variables)
-        assert worker.finish()["train"]["hits"] == 0
-        assert reason in worker.warnings
+def test_other_flags_dependencies_or_hosts_miss(cluster, jobs):
+    jobs.run(cluster.servers, "constant")
+    flags = "--xla_cpu_enable_fast_math=true"
+    worker = jobs.start(cluster.servers, "constant", XLA_FLAGS=flags)
+    assert worker.finish()["constant"]["hits"] == 0
+    assert f"you have {flags}" in worker.warnings
 
-
-def test_the_host_is_in_the_key(cluster, jobs, tmp_path, monkeypatch):
-    jobs.run(cluster.servers, "train")
-    other_cpu = "from artifactd import _host\n_host.cpu_extensions = lambda: ['sse2']"
-    (tmp_path / "sitecustomize.py").write_text(other_cpu)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    worker = jobs.start(cluster.servers, "train")
-    assert worker.finish()["train"]["hits"] == 0
+    worker = jobs.start(cluster.servers, "depending", "elsewhere")
+    assert worker.finish()["elsewhere"]["hits"] == 0
+    assert "you have ops/norm" in worker.warnings
     assert "published with CPU extensions" in worker.warnings
 
 

@@ -58,6 +58,21 @@ def constant():
     return jax.jit(lambda i: jnp.asarray(table)[i])(2000).item()
 
 
+def depending():
+    artifactd.jax.enable(depends=["ops/norm"])
+    return constant()
+
+
+def elsewhere():
+    from artifactd import _host
+    from artifactd.jax import _describe
+
+    artifactd.jax.enable()
+    _host.cpu_extensions = lambda: ["sse2"]
+    _describe.host.cache_clear()
+    return constant()
+
+
 def callback():
     factor = 2  # edit: factor = 3
 
@@ -66,6 +81,17 @@ def callback():
         return jax.pure_callback(lambda v: np.asarray(v) * factor, jax.eval_shape(lambda: x), x)
 
     return scaled(np.float32(1)).item()
+
+
+def exported():
+    from jax.experimental import serialize_executable
+
+    ahead = jax.jit(loss).lower(np.eye(2), np.eye(2)).compile()
+    jax.jit(jnp.cos)(1.0)  # a later hit must not make it forgotten
+    parts = serialize_executable.serialize(ahead)
+    devices = {"execution_devices": jax.devices()[:1]} if jax.__version_info__ > (0, 6) else {}
+    loaded = serialize_executable.deserialize_and_load(*parts, **devices)
+    return round(loaded(np.eye(2), np.eye(2)).item(), 2)
 
 
 def sharded(devices):

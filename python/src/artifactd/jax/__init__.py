@@ -9,6 +9,7 @@ artifactd.jax.enable()
 #   _hooks        wraps JAX's functions
 #   _executables  looks up and publishes the result of one compile
 #   _agreement    makes the processes of a job all hit or all compile
+#   _pickling     lets a job serialize a hit
 #   _private      calls JAX's private API
 #   _describe     the host, and the names that people see
 #   _background   the thread that publishes

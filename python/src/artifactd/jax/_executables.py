@@ -8,7 +8,7 @@ from typing import Any
 
 from artifactd._cache import Artifact, Cache, Search, digest_of
 from artifactd._client import Document
-from artifactd.jax import _background, _describe, _private
+from artifactd.jax import _background, _describe, _pickling, _private
 from artifactd.jax._agreement import Agreement, Source
 
 # Part of every key. Raise it when the meaning of a key or the form of a payload changes.
@@ -73,6 +73,9 @@ class Request:
                 self._call.add_to_folder(hit.artifact.payload, hit.artifact.seconds)
         if hit is None:
             return None, None
+        if self._call.backend.platform == "cpu":
+            with report.tolerating("serialize_executable may not work on a hit"):
+                _pickling.remember(hit.executable, hit.artifact.payload)
         self._search.count_hit(_KIND, hit.artifact)
         return hit.executable, hit.artifact.seconds
 

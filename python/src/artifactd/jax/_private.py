@@ -101,9 +101,7 @@ class Compile:
 
     def load(self, value: bytes) -> Any:
         """Load a value that `pack` has made."""
-        content = compilation_cache.decompress_executable(value)
-        serialized, _ = compilation_cache.extract_executable_and_time(content)
-        read = self.read
+        serialized, read = unpack(value), self.read
         devices = [read["executable_devices"]] if "executable_devices" in read else []
         callbacks = [read["host_callbacks"]] if read.get("host_callbacks") else []
         options = read["compile_options"]
@@ -130,6 +128,17 @@ def pack(serialized: bytes, seconds: float) -> bytes:
     """Return an executable in the format of JAX's persistent cache."""
     content = compilation_cache.combine_executable_and_time(serialized, int(seconds))
     return bytes(compilation_cache.compress_executable(content))
+
+
+def unpack(value: bytes) -> bytes:
+    content = compilation_cache.decompress_executable(value)
+    return bytes(compilation_cache.extract_executable_and_time(content)[0])
+
+
+def executable_pickler() -> Any:
+    from jax.experimental import serialize_executable
+
+    return serialize_executable._JaxPjrtPickler
 
 
 def compression() -> str:
