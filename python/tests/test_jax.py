@@ -51,12 +51,12 @@ def test_other_flags_dependencies_or_hosts_miss(cluster, jobs):
     flags = "--xla_cpu_enable_fast_math=true"
     worker = jobs.start(cluster.servers, "constant", XLA_FLAGS=flags)
     assert worker.finish()["constant"]["hits"] == 0
-    assert f"you have {flags}" in worker.warnings
+    assert f"XLA flags {flags}" in worker.warnings
 
     worker = jobs.start(cluster.servers, "depending", "elsewhere")
     assert worker.finish()["elsewhere"]["hits"] == 0
-    assert "you have ops/norm" in worker.warnings
-    assert "published with CPU extensions" in worker.warnings
+    assert "depends ops/norm" in worker.warnings
+    assert "CPU extensions" in worker.warnings
 
 
 def test_the_users_folder_works_but_does_not_outlive_an_invalidation(cluster, jobs, tmp_path):
