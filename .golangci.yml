@@ -206,6 +206,8 @@ linters:
             - github.com/artifactd/artifactd/exec
             - github.com/artifactd/artifactd/guard
             - github.com/artifactd/artifactd/internal/cli
+            - github.com/artifactd/artifactd/internal/daemon/gateway
+            - github.com/artifactd/artifactd/python
             - github.com/artifactd/artifactd/internal/format
             - github.com/artifactd/artifactd/internal/service/embedded
             - github.com/artifactd/artifactd/internal/storage/storeapi

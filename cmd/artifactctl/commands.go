@@ -9,6 +9,7 @@ import (
 // commands lists every command, in the order of the help. Each has its own file.
 func commands() []*cli.Command {
 	return []*cli.Command{
+		wrapCommand(),
 		loadCommand(),
 		runCommand(),
 		resetCommand(),
@@ -28,6 +29,7 @@ func commands() []*cli.Command {
 		verifyCommand(),
 		gcCommand(),
 		gocacheprogCommand(),
+		wrappedGoCacheCommand(),
 		completion.Command(usagef),
 	}
 }

@@ -46,6 +46,8 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 			flags = append(flags, "--help")
 		case command >= 0 && len(positional) == 0:
 			path, known, choices = append(path, arg), everyFlag(choices[command:command+1]), choices[command].Subcommands
+		case isWrap(path): // the rest is the wrapped command's
+			positional, i = args[i:], len(args)
 		default:
 			positional = append(positional, arg)
 		}
@@ -57,6 +59,9 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 	}
 	return slices.Concat(path, flags, []string{"--"}, positional), nil
 }
+
+// isWrap reports whether a command line, as flagsFirst orders it, is that of wrap.
+func isWrap(args []string) bool { return len(args) > 1 && args[1] == wrapName }
 
 // everyFlag lists the flags of commands and their subcommands, since a flag may come before its command.
 func everyFlag(commands []*cli.Command) (flags []cli.Flag) {

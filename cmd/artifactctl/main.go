@@ -25,11 +25,15 @@ const (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-
 	app := newApp()
 	args, err := flagsFirst(app, os.Args)
+
+	ctx := context.Background()
+	if !isWrap(args) { // whose signals are for its job
+		var stop func()
+		ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+		context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	}
 	if err == nil {
 		err = app.RunContext(ctx, args)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/worker/cache"
@@ -45,6 +46,9 @@ func openLocal(dir string, limit int64) (*local, error) {
 	err = os.MkdirAll(dir, 0o777)
 	if err == nil {
 		err = l.lock.RLock()
+	}
+	if err == nil {
+		err = unix.Access(dir, unix.W_OK) // the lock can be taken in a read-only folder
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the go command needs a cache folder that can be written; set --cache: %w", err)

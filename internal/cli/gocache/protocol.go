@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -61,6 +62,9 @@ type session struct {
 // uploads. The go command waits for that.
 func Serve(ctx context.Context, in io.Reader, out io.Writer, config Config) error {
 	l, err := openLocal(config.Dir, config.Limit)
+	if err != nil && config.GoCache != "" {
+		l, err = openLocal(filepath.Join(config.GoCache, "artifactd"), config.Limit)
+	}
 	if err != nil {
 		return err
 	}
@@ -78,7 +82,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, config Config) erro
 		}
 		switch r.Command {
 		case "get":
-			gets.Go(func() error { return c.reply(c.get(r), nil) })
+			gets.Go(func() error { return c.reply(c.get(ctx, r), nil) })
 		case "put":
 			err = c.put(ctx, r)
 		case "close":
@@ -129,13 +133,17 @@ func (c *session) next() (r request, err error) {
 	return r, nil
 }
 
-func (c *session) get(r request) response {
+func (c *session) get(ctx context.Context, r request) response {
 	found, ok := c.local.get(r.ActionID)
 	if !ok {
 		found, ok = c.shared.get(r.ActionID)
 	}
 	if !ok {
-		return response{ID: r.ID, Miss: true}
+		found, ok = c.local.adopt(ctx, c.shared.config.GoCache, r.ActionID)
+		if !ok {
+			return response{ID: r.ID, Miss: true}
+		}
+		c.shared.put(r.ActionID, found)
 	}
 	return response{ID: r.ID, OutputID: found.Digest[:], Size: found.Size, Time: &found.Time, DiskPath: found.path}
 }

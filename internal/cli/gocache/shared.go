@@ -22,7 +22,9 @@ type Config struct {
 	Cluster   *client.Client
 	Namespace string
 	ReadOnly  bool // upload nothing
-	Log       *slog.Logger
+	// GoCache, if set, is the go command's own cache. Its outputs are used and shared, and it is the fallback for Dir.
+	GoCache string
+	Log     *slog.Logger
 }
 
 // shared is the cluster's copy of the cache. No failure of it fails the build.
