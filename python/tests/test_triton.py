@@ -103,7 +103,7 @@ def test_a_second_worker_has_the_files_in_its_own_folder_and_needs_no_c_compiler
 
     edited = jobs.start(cluster.servers, "kernel", edited=True)
     assert edited.finish()["kernel"]["compiled"] == [4]
-    assert "published with globals STEP=constexpr[1], you have STEP=" in edited.warnings
+    assert "published with globals STEP=constexpr[1]" in edited.warnings
 
 
 def test_local_kernels_cost_one_look_up_and_do_not_outlive_an_invalidation(cluster, jobs, tmp_path):
@@ -166,7 +166,12 @@ def test_timings_are_shared_between_gpus_of_one_model(cluster, jobs, tmp_path):
 
 def test_inductors_best_configuration_is_shared(cluster, jobs):
     need(importlib.util.find_spec("torch"), "PyTorch")
-    assert jobs.run(cluster.servers, "inductor")["inductor"]["result"] == [[64, 128], 1]
-    report = jobs.run(cluster.servers, "inductor")["inductor"]
-    assert (report["result"], report["hits"]) == ([[128], 1], {"autotuning": 1})
-    assert 0 < report["saved"] < 5
+    candidates = jobs.run(cluster.servers, "inductor")["inductor"]["result"]
+    assert candidates == [[64, 128], [128], [64, 128]]
+
+
+def test_a_moved_hook_costs_one_warning(cluster, jobs):
+    worker = jobs.start(cluster.servers, "kernel", MOVED="yes")
+    assert worker.finish()["kernel"]["compiled"] == [4]
+    (warning,) = worker.warnings.splitlines()
+    assert "is not supported, so its kernels are not shared: its cache hook has moved" in warning

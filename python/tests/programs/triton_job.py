@@ -118,15 +118,22 @@ def inductor():
     from torch._inductor.runtime import triton_heuristics
 
     configs = [triton.Config({"XBLOCK": block}) for block in (64, 128)]
-    source = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "ab", "cab.py")
-    left, cache, _ = triton_heuristics.check_autotune_cache(configs, str(source), {})
-    if len(left) > 1:
-        cache.save(configs[1], 5_000_000_000)
-    return [config.kwargs["XBLOCK"] for config in left], len(list(source.parent.iterdir()))
+    results = []
+    for folder, kernel_file in [("cold", "cab.py"), ("empty", "cab.py"), ("other", "cac.py")]:
+        source = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], folder, kernel_file)
+        left, cache, _ = triton_heuristics.check_autotune_cache(configs, str(source), {})
+        if len(left) > 1:
+            cache.save(configs[1], 5_000_000_000)
+        assert len(list(source.parent.glob("*.best_config"))) == 1
+        results.append([config.kwargs["XBLOCK"] for config in left])
+    return results
 
 
 CUDABackend.add_stages = add_stages_and_note
 triton.runtime.driver.set_active(Driver())
+if os.environ.get("MOVED"):
+    del triton.runtime.cache.FileCacheManager
+    triton.compiler.compiler.get_cache_manager = lambda key: FileCacheManager(key)
 if not os.environ.get("TRITON_REMOTE_CACHE_BACKEND"):
     variables = dict(os.environ)
     artifactd.triton.enable()

@@ -23,6 +23,7 @@ def install() -> None:
 
     @functools.wraps(original_manager)
     def get_cache_manager(*args: Any, **kwargs: Any) -> Any:
+        _inductor.install_if_loaded()
         manager = original_manager(*args, **kwargs)
         if type(manager) is cache.FileCacheManager:  # otherwise it is the user's own
             with _connection.report.tolerating(_moved("cache")):

@@ -24,10 +24,16 @@ _FAULT = "Inductor's autotuning results are not shared"
 
 def install_when_loaded() -> None:
     """Wrap Inductor's cache, now or when the job imports it."""
-    if _MODULE in sys.modules:
-        _install(sys.modules[_MODULE])
-    else:
+    if _MODULE not in sys.modules:
         sys.meta_path.insert(0, _Finder())
+    install_if_loaded()
+
+
+def install_if_loaded() -> None:
+    """Wrap Inductor's cache, unless its module is absent or is itself importing Triton."""
+    module = sys.modules.get(_MODULE)
+    if module is not None and not getattr(module.__spec__, "_initializing", False):
+        _install(module)
 
 
 class _Finder:
@@ -44,6 +50,7 @@ class _Loader(SourceFileLoader):
         _install(module)
 
 
+@functools.cache
 def _install(module: ModuleType) -> None:
     with _connection.report.tolerating(_FAULT + ", since their hook has moved"):
         cls = module.AutotuneCache
