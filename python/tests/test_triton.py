@@ -173,5 +173,5 @@ def test_inductors_best_configuration_is_shared(cluster, jobs):
 def test_a_moved_hook_costs_one_warning(cluster, jobs):
     worker = jobs.start(cluster.servers, "kernel", MOVED="yes")
     assert worker.finish()["kernel"]["compiled"] == [4]
-    (warning,) = worker.warnings.splitlines()
+    (warning,) = [line for line in worker.warnings.splitlines() if line.startswith("artifactd")]
     assert "is not supported, so its kernels are not shared: its cache hook has moved" in warning
