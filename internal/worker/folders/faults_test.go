@@ -132,6 +132,7 @@ func TestABadManifestIsRefusedAndThenReplaced(t *testing.T) {
 		{of(file("../escaped")), "not a path inside"},
 		{of(file("%2E%2E%2Fescaped")), "not a path inside"},
 		{of(file(filepath.Join(outside, "escaped"))), "not a path inside"},
+		{of(file(strings.Repeat("d/", maxDepth) + "x")), "not a path inside"},
 		{of(link("l", outside)), "leads outside"},
 		{of(link("a/l", "../..")), "leads outside"},
 		{of(link("self", "."), link("l", "self/..")), "leads outside"},

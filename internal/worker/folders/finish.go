@@ -18,19 +18,11 @@ func (w *watcher) finish(ctx context.Context) {
 	if succeeded {
 		err = w.settleLast(ctx)
 	}
-	err = cmp.Or(err, w.withLedger(ctx, func(l *ledger, _ *os.Root) error {
-		found, err := scan(w.dir)
-		changed := l.changes(found)
-		if err != nil || len(changed) == 0 || !w.isLastJob() {
-			return err
-		}
-		for _, name := range changed {
-			if s := found[name]; s != (stamp{}) {
-				l.Others[name] = s
-			}
-		}
-		return w.save(l)
-	}))
+	if succeeded && err == nil && len(w.changed) == 0 {
+		w.markEnded() // another job marks it again at its next scan
+	} else {
+		err = cmp.Or(err, w.withLedger(ctx, w.enterLeftovers))
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		w.warn("was not published", err)
 	}
@@ -56,9 +48,20 @@ func (w *watcher) settleLast(ctx context.Context) error {
 	return err
 }
 
-// isLastJob reports whether no other job is using the folder. Call it within withLedger.
-func (w *watcher) isLastJob() bool {
-	_ = w.inUse.Unlock()
-	defer func() { _ = w.inUse.RLock() }()
-	return w.aloneInFolder()
+// enterLeftovers records the files that have not settled, so that the next job does not take them for the user's.
+func (w *watcher) enterLeftovers(l *ledger, _ *os.Root) error {
+	if !w.isLastJob() {
+		return nil
+	}
+	found, err := scan(w.dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range l.changes(found) {
+		if s := found[name]; s != (stamp{}) {
+			l.Others[name] = s
+		}
+	}
+	w.markEnded()
+	return w.save(l)
 }

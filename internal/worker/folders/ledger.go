@@ -133,16 +133,17 @@ func (l *ledger) confirm(ctx context.Context, root *os.Root, found listing) erro
 	return nil
 }
 
-// reconcile accounts for what happened to the folder while no job used it. That was the user's doing.
-func (l *ledger) reconcile(ctx context.Context, root *os.Root, found listing) error {
+// reconcile accounts for what happened to the folder while no job used it. That was the user's
+// doing, unless it happened before killedBy, the time by which a killed job had last been seen alive.
+func (l *ledger) reconcile(ctx context.Context, root *os.Root, found listing, killedBy time.Time) error {
 	if err := l.confirm(ctx, root, found); err != nil {
 		return err
 	}
 	others := listing{}
 	for name, s := range found {
-		switch s {
-		case l.Files[name].Stamp:
-		case l.Others[name]:
+		switch {
+		case s == l.Files[name].Stamp:
+		case s == l.Others[name], !l.isUsers(name) && s.Kind != kindDir && time.Unix(0, s.Ctime).Before(killedBy):
 			others[name] = s
 		default:
 			others[name] = stamp{}
@@ -194,19 +195,4 @@ func (f *share) save(l *ledger) error {
 		return err
 	}
 	return disk.WriteFile("folder.ledger", f.statePath(".ledger"), data.Bytes())
-}
-
-// aloneInFolder reports whether no other job is using the folder. Each holds a shared
-// lock while it runs. Call this within withLedger, and without that lock.
-func (f *share) aloneInFolder() bool {
-	probe := flock.New(f.statePath(".jobs"))
-	defer probe.Close()
-	alone, _ := probe.TryLock()
-	return alone
-}
-
-// join marks the folder as in use. Call it within withLedger.
-func (f *share) join() error {
-	f.inUse = flock.New(f.statePath(".jobs"))
-	return f.inUse.RLock()
 }

@@ -118,7 +118,7 @@ func (l listing) add(parent int, dir, prefix string) {
 	names, _ := opened.Readdirnames(-1)
 	for _, name := range names {
 		var st unix.Stat_t
-		if len(l) > maxNodes || len(prefix+name) > maxPath || leftOut(name) || unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		if len(l) > maxNodes || !withinLimits(prefix+name) || leftOut(name) || unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
 			continue
 		}
 		s := stampOf(&st)

@@ -179,7 +179,7 @@ func unpack(root *os.Root, pack io.Reader, names []string, from *snapshot) error
 			}
 			continue
 		}
-		if _, err := content.Discard(int(offset - position)); err != nil && err != io.EOF {
+		if _, err := content.Discard(int(offset - position)); err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		if err := writeFile(root, name, n, content); err != nil {
@@ -215,7 +215,7 @@ func writeFile(root *os.Root, name string, n node, content *bufio.Reader) error 
 			left -= int64(len(chunk))
 		}
 	}
-	if err == io.EOF || err == nil && artifact.Digest(hash.Sum(nil)) != n.Digest {
+	if errors.Is(err, io.EOF) || err == nil && artifact.Digest(hash.Sum(nil)) != n.Digest {
 		err = damaged(fmt.Errorf("%.200q fails its checksum", name))
 	}
 	if err := cmp.Or(err, file.Chmod(n.Mode|0o400), file.Close(), failpoint.Hit("folder.write")); err != nil {

@@ -98,7 +98,7 @@ func (f *share) inspect(ctx context.Context, l *ledger, root *os.Root, state *ar
 		return nil, false, err
 	}
 	if alone {
-		err = l.reconcile(ctx, root, found)
+		err = l.reconcile(ctx, root, found, f.aliveUntil())
 	}
 	if otherKey {
 		l.disown()

@@ -93,7 +93,7 @@ func (r blobReader) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := r.content.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = blobError(err)
 	}
 	return n, err

@@ -15,6 +15,7 @@ const (
 	maxNodes = 500_000
 	maxBytes = 1 << 40
 	maxPath  = 4096
+	maxDepth = 64
 )
 
 type kind string
@@ -113,7 +114,11 @@ func (n node) check(name string) error {
 
 // validPath is like [fs.ValidPath], but takes names that are not UTF-8, and refuses the root.
 func validPath(name string) bool {
-	return name != "." && len(name) <= maxPath && !strings.Contains(name, "\x00") && fs.ValidPath(strings.ToValidUTF8(name, "?"))
+	return name != "." && withinLimits(name) && !strings.Contains(name, "\x00") && fs.ValidPath(strings.ToValidUTF8(name, "?"))
+}
+
+func withinLimits(name string) bool {
+	return len(name) <= maxPath && strings.Count(name, "/") < maxDepth
 }
 
 // staysInside reports whether a link leads to a place in the folder. It allows ".." only

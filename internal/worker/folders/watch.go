@@ -45,12 +45,12 @@ func newWatcher(f *share, l *ledger) *watcher {
 
 func (w *watcher) run() {
 	ctx := w.aborted
-	for sleep(w.closing, w.pause()) {
+	for w.pause() {
 		settled, err := w.poll(ctx, w.timing.settle)
 		if err != nil && ctx.Err() == nil {
 			w.warn("was not published", err)
 		}
-		done := w.building != nil && w.buildIsDone()
+		done := w.building != nil && w.buildIsDone() && (settled || err != nil)
 		if settled && (done || time.Now().After(w.nextPublish)) {
 			w.tryPublish(ctx)
 		}
@@ -62,12 +62,15 @@ func (w *watcher) run() {
 	w.finish(ctx)
 }
 
-func (w *watcher) pause() time.Duration {
+// pause waits for the next scan, and reports whether the job is still running.
+func (w *watcher) pause() bool {
 	perFile := idlePausePerFile
 	if len(w.changed) > 0 || w.building != nil {
 		perFile = busyPausePerFile
 	}
-	return max(w.timing.poll, time.Duration(w.files)*perFile)
+	pause := max(w.timing.poll, time.Duration(w.files)*perFile)
+	w.markAliveUntil(time.Now().Add(pause))
+	return sleep(w.closing, pause)
 }
 
 // poll scans the folder. If nothing has changed for the given time, it enters the changes in the ledger and returns true.
