@@ -13,6 +13,7 @@ from artifactd.torch._private.modules import codecache
 
 
 def install(sharing: Sharing) -> None:
+    shortcuts.import_inductor()
     shared_kernels = Kernels(sharing)
     shared_graphs = Graphs(sharing, shared_kernels)
     hooks = Hooks(sharing.report)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
+import inspect
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,6 +18,29 @@ from artifactd.torch._private.modules import inductor_config, module, symbolic_c
 
 # Python's default is some hundreds, while a trace or the load of one keeps about this many.
 _ALLOCATIONS_PER_COLLECTION = 200_000
+
+
+def import_inductor() -> None:
+    """Import what the hooks wrap, without compiling the dozens of templates for GPU kernels."""
+    with collecting_rarely():
+        kernel_template = module("_inductor.codegen.common").KernelTemplate
+        original = inspect.getattr_static(kernel_template, "_template_from_string")
+        lazy = functools.partial(_LazyTemplate, original.__func__)
+        kernel_template._template_from_string = staticmethod(lazy)
+        try:
+            module("_inductor.compile_fx")
+        finally:
+            kernel_template._template_from_string = original
+
+
+class _LazyTemplate:
+    """A Jinja template that is compiled when it is first used."""
+
+    def __init__(self, compile: Callable[[str], Any], source: str) -> None:
+        self._template = functools.cache(lambda: compile(source))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_template")(), name)
 
 
 def add(hooks: Hooks) -> None:
