@@ -7,7 +7,7 @@ import pytest
 from rig import Cluster
 
 ORDINARY = """global_module training graph_breaks dynamic_shapes python_objects
-    same_name_in_two_modules address_of_a_module break_in_a_loop""".split()
+    same_name_in_two_modules address_of_a_module break_in_a_loop function_made_before_a_break""".split()
 EDITED = """rebound_function edited_function edited_library edited_constant new_module_attribute
     shadowed_builtin edited_default new_override patched_torch_class new_hook sentinel
     environment_variable dictionary_order autocast rank patch_that_only_torch_calls

@@ -76,6 +76,16 @@ def break_in_a_loop(compile):
     return compile(layers)(X + 1)
 
 
+@torch.compiler.disable
+def call(function):
+    return function()
+
+
+@case
+def function_made_before_a_break(compile):
+    return compile(lambda x: call(lambda: x @ X) @ x)(X + 1)
+
+
 @case
 def dynamic_shapes(compile):
     gram = compile(lambda x, n: (x.T @ x, n + x.shape[0]))

@@ -100,6 +100,11 @@ SCHEMA = "(Tensor(a!) x, Tensor y) -> ()"  # edit: SCHEMA = "(Tensor x, Tensor(a
 define("add_to_one" + SCHEMA, add_to_one, fake=lambda x, y: None)
 
 
+@torch.library.custom_op("named::fill", mutates_args=["out"])
+def fill(x: torch.Tensor, out: torch.Tensor) -> None:
+    out.copy_(x.sin())  # edit: out.copy_(x.cos())
+
+
 @case
 def schema(compile):
     def mutating(x):
@@ -149,7 +154,12 @@ define("body(Tensor x) -> Tensor", torch.sin)  # edit: define("body(Tensor x) ->
 
 @case
 def kernel_for_a_device(compile):
-    return compile(lambda x: ops.body(x) @ x)(X)
+    def filled(x):
+        out = torch.empty_like(x)
+        fill(ops.body(x), out)
+        return out @ x
+
+    return compile(filled)(X)
 
 
 # Autograd functions

@@ -92,6 +92,8 @@ class _Reachable(Describer):
     def _content(self, value: Any, item: Callable[[object], object]) -> object | None:
         if (parts := self._parts(value)) is not None:
             return "parts", self.exactly(parts)
+        if type(value).__name__ == "_tuplegetter":  # a field of a named tuple
+            return repr(value)
         if type(value) is types.MappingProxyType:
             return self.exactly(dict(value))
         return super()._content(value, item) or self._instance(value)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import re
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -139,6 +140,8 @@ def _find(name: str) -> Any:
 def _parts(value: Any) -> object | None:
     if isinstance(value, _custom_ops.CustomOpDef):
         return [value._opoverload]
+    if isinstance(value, C.DispatchKeySet):
+        return [str(value)]
     if isinstance(value, ops.HigherOrderOperator) and is_pinned(type(value).__module__):
         return [value.name()]
     if _is_operator(value):
@@ -147,8 +150,13 @@ def _parts(value: Any) -> object | None:
         if isinstance(value, ops.OpOverload):
             return _overload(value)
         return [getattr(value, name) for name in sorted(value.overloads())]
-    if callable(value) and str(getattr(value, "__module__", "")).startswith("torch.distributed"):
+    # The answers of these functions are in no key.
+    is_code = isinstance(value, (type, types.FunctionType))
+    owner = (value.__module__ or "") if is_code else ""
+    if owner.startswith("torch.distributed"):
         return [label(value), torch.distributed.is_initialized(), ranks.position()]
+    if owner.startswith(("torch.cuda", "torch.accelerator")):
+        return [label(value), torch.cuda.device_count()]
     return None
 
 
@@ -162,7 +170,9 @@ def _overload(operator: Any) -> list[object]:
         fake = cells_of(fake)["func"]  # the wrapper has a flag that its first call sets
     lines = _KERNEL.findall(C._dispatch_dump(name))
     active = {key: origin for key, inactive, origin in lines if not inactive}
-    replaced = {key for key, inactive, _ in lines if inactive}
+    replaced = [key for key, inactive, _ in lines if inactive]
+    if definition is not None and "ADInplaceOrView" in replaced:  # it registers two itself
+        replaced.remove("ADInplaceOrView")
     # Inductor folds pointwise operators on constants, and some without a fake kernel are run too.
     has_fake = "Meta" in active
     is_run = torch.Tag.pointwise in operator.tags or (not has_fake and operator._schema.returns)

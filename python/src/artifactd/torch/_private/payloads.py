@@ -32,8 +32,7 @@ class MismatchError(Exception):
 
 def dump(frame: Frame, trace: Trace) -> tuple[bytes, str]:
     """Return a trace's payload, and a digest of the conditions under which it holds."""
-    describer = Describer(traces.describe_special)
-    describer.exactly(frame.code)
+    describer = _describer(frame)
     resolve = traces.path_resolver(frame.locals, trace.scope or _Scope(frame, trace.imports))
     witnesses, digests = [], []
     for witness in trace.witnesses:
@@ -86,8 +85,7 @@ def load(frame: Frame, payload: bytes, link: Callable[[bytes], Any] | None) -> A
         imports, witnesses, digests, named, resume_calls, body = pickling.load(payload)
     except (ImportError, AttributeError) as error:
         raise MismatchError(str(error), logging.WARNING) from error
-    describer = Describer(traces.describe_special)
-    describer.exactly(frame.code)
+    describer = _describer(frame)
     resolve = traces.path_resolver(frame.locals, _Scope(frame, imports))
     for witness, digest in zip(witnesses, digests[:-2], strict=True):
         value = None
@@ -126,6 +124,13 @@ def _check_untraced(named: bytes, describer: Describer) -> None:
         raise MismatchError(str(error), logging.WARNING) from error
     if changed:
         raise MismatchError(f"{changed[0]} is not what was traced", logging.WARNING)
+
+
+def _describer(frame: Frame) -> Describer:
+    describer = Describer(traces.describe_special)
+    describer.exactly(frame.code)
+    describer.kind(frame.globals)  # bytecode that makes a function holds them as a constant
+    return describer
 
 
 def _observe(describer: Describer, witness: Witness, value: Any) -> str:
