@@ -11,8 +11,8 @@ from rig import need
 
 need(importlib.util.find_spec("torch"), "PyTorch")
 
-from artifactd.torch import _untraced
-from artifactd.torch._describe import UnshareableError
+from artifactd.torch import _untraced  # noqa: E402
+from artifactd.torch._describe import UnshareableError  # noqa: E402
 
 PRELUDE = "import collections, contextlib, dataclasses, enum, functools, math, os, time, torch\n"
 # Each defines a function NEW that reaches the function OLD in one way.
