@@ -117,6 +117,7 @@ def test_processes_that_compile_together_all_hit_or_all_compile(cluster, jobs):
     assert run(cluster.servers, cluster.servers) == [(False, 1), (False, 1)]
     # The second would wait for ever for the first one's compile, if the first took its hit.
     assert run(cluster.servers, free_address()) == [(True, 0), (False, 0)]
+    assert "another process of this job cannot use it" in jobs.started[-2].warnings
 
 
 def test_a_moved_hook_costs_one_warning(cluster, jobs):

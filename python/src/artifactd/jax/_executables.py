@@ -61,11 +61,12 @@ class Request:
         if self._collaborators:
             sources = self._agree(sources)
         if Source.STORE not in sources:
+            rejection = "another process of this job cannot use it" if hit else ""
             hit = None
             if Source.FOLDER in sources and (found := read_folder())[0] is not None:
                 return found  # it is not published, since any kind of host may have written it
             with report.tolerating("looking up an executable"):
-                hit = self._wait_or_miss()
+                hit = self._wait_or_miss(rejection)
         with report.tolerating("updating JAX's cache folder"):
             if not self._trusts_folder:
                 self._call.remove_from_folder(unless=hit.artifact.payload if hit else None)
@@ -99,7 +100,7 @@ class Request:
             )
         return common
 
-    def _wait_or_miss(self) -> _Hit | None:
+    def _wait_or_miss(self, rejection: str) -> _Hit | None:
         cache, function = self._cache, self._function
         if unkeyed := self._call.unkeyed_code(bool(cache.options.depends)):
             cache.report.log_once(f"{function.label} is not shared: it uses {unkeyed}")
@@ -113,7 +114,7 @@ class Request:
         self._traits = {"inputs": _describe.inputs(function), **self._host, **_describe.settings()}
         self._traits["compression"] = _private.compression()
         if not self._is_trivial:
-            self._search.count_miss(_KIND)
+            self._search.count_miss(_KIND, rejection)
         else:  # their explanations would bury those of the user's functions
             cause = "invalidated" if self._search.invalidated else "absent"
             cache.report.count_miss(_KIND, cause if self._search.online else "unavailable")
