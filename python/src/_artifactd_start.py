@@ -4,7 +4,7 @@ Every Python process of a job imports this module as it starts, through `sitecus
 `artifactd.pth`. So it imports nothing else, and runs on any Python from 2.7 on.
 """
 
-# ruff: noqa: UP, F401, SIM105
+# ruff: noqa: F401, SIM105, UP004, UP031, UP036
 
 import os
 import sys

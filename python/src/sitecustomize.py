@@ -1,4 +1,4 @@
-"""`artifactctl wrap` puts this module first on PYTHONPATH. It must run on any Python from 2.7 on."""
+"""`artifactctl wrap` puts this module first on PYTHONPATH. It runs on any Python from 2.7 on."""
 
 import os
 import sys

@@ -1,0 +1,50 @@
+"""When `artifactctl wrap` and ARTIFACT_ENABLE turn the real PyTorch on."""
+
+import importlib.util
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from rig import clean_environment, need
+
+SCRIPT = """
+import sys, torch
+def show():
+    print(getattr(sys.modules.get("artifactd.torch"), "_sharing", None) is not None)
+torch.optim.SGD([torch.ones(1)]).step()
+show()
+{}
+show()
+print(sys.modules["artifactd.torch"]._sharing.cache is not None)
+"""
+
+
+def check(command, statement, **variables):
+    need(importlib.util.find_spec("torch"), "PyTorch")
+    environment = clean_environment() | variables
+    environment.pop("PYTHONPATH", None)
+    command = [*command, sys.executable, "-c", SCRIPT.format(statement)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.stdout.split() == ["False", "True", "True"], done.stderr
+    assert "artifactd: what" not in done.stderr
+
+
+@pytest.mark.essential
+def test_wrap_waits_until_the_job_compiles(binaries, tmp_path):
+    wrap = [binaries / "artifactctl", "--data", tmp_path / "data", "--cache", tmp_path, "wrap"]
+    check(wrap, "torch.compile(lambda x: x)")
+
+
+def test_an_installed_package_starts_from_its_variable(cluster):
+    installed = Path(sysconfig.get_path("purelib"))
+    need((installed / "artifactd").exists(), "The package")
+    assert not (installed / "sitecustomize.py").exists()
+    check(
+        [],
+        "import torch._inductor.codecache",
+        ARTIFACT_ENABLE="torch",
+        ARTIFACT_SERVER=cluster.servers,
+    )
