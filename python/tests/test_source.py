@@ -90,7 +90,8 @@ def test_the_public_names_are_those_of_the_manual():
     assert {str(path.relative_to(root)): public(public_names(path)) for path in files} == {
         "__init__.py": "Client Error RefusedError UnavailableError",
         "torch/__init__.py": "Stats enable stats",
-        "triton.py": "Backend",
+        "jax/__init__.py": "Stats enable stats",
+        "triton/__init__.py": "Stats enable stats",
     }
     members = public(dir(artifactd.Client("127.0.0.1:1")))
     assert members == "close codes delete get invalidate put state status"

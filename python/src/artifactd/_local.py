@@ -15,7 +15,6 @@ import contextlib
 import json
 import os
 import re
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,6 +32,7 @@ class LocalCache:
         base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         self._root = Path(os.environ.get("ARTIFACT_CACHE") or f"{base}/artifactd", "python")
         self._own = self._root / store
+        self._next_trim = 0.0
 
     def blob(self, digest: str) -> bytes | None:
         content = _read(self._root / "blobs" / _file_name(digest))
@@ -75,18 +75,20 @@ class LocalCache:
         if not self._root.is_absolute() and self._root.parts[0] == "~":  # there is no home
             return False
         with contextlib.suppress(OSError):
-            self._root.mkdir(0o700, parents=True, exist_ok=True)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._trim()
-            with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
-                file.write(content)
-            os.replace(file.name, path)
+            if not path.parent.is_dir():
+                self._root.mkdir(0o700, parents=True, exist_ok=True)
+                path.parent.mkdir(parents=True, exist_ok=True)
+            if time.monotonic() >= self._next_trim:
+                self._trim()
+            temporary = path.with_name("." + new_id())
+            temporary.write_bytes(content)
+            temporary.replace(path)
             return True
         return False
 
     def _trim(self) -> None:
         """Now and then, delete the least recently used files that exceed the cache's size."""
-        stamp = self._root / "trimmed"
+        stamp, self._next_trim = self._root / "trimmed", time.monotonic() + _TRIM_EVERY
         if stamp.exists() and abs(time.time() - stamp.stat().st_mtime) < _TRIM_EVERY:
             return
         stamp.touch()

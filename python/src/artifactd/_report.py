@@ -29,7 +29,8 @@ class Stats:
     """What the cluster has done for this process.
 
     `hits`, `misses` and `published` count by kind: "frame" (Dynamo's guards and bytecode),
-    "autograd", "graph" (Inductor's output) and "kernel" (a compiled library).
+    "autograd", "graph" (Inductor's output), "kernel" (a compiled library), JAX's "executable",
+    and Triton's "launcher" and "autotuning".
     """
 
     hits: Counter[str]
