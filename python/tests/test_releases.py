@@ -107,7 +107,7 @@ def test_a_cold_fleet_builds_each_kernel_once_and_only_avoided_builds_are_hits(j
 @long
 def test_a_miss_is_built_by_a_compiler_older_than_the_probed_one(jobs, tmp_path):
     jobs.run("scale=2")
-    older, _ = logging_compiler(tmp_path, 'case "$*" in *-mavx512vnni* | *-mamx*) exit 1 ;; esac')
+    older, _ = logging_compiler(tmp_path, 'case "$*" in *-mfma*) exit 1 ;; esac')
     assert counts(jobs.run("scale=2", "scale=3", compiler=older)) == (1, 1, 1)
     assert counts(jobs.run("scale=3", compiler=None)) == (1, 0, 0)
 

@@ -9,9 +9,8 @@ from __future__ import annotations
 from artifactd.torch._build import Sharing
 from artifactd.torch._fallback.kernels import Kernels
 from artifactd.torch._fallback.probes import Probes
-from artifactd.torch._private import compiler, libraries
+from artifactd.torch._private import compiler
 
 
 def install(sharing: Sharing) -> None:
     compiler.intercept(sharing.report, Kernels(sharing).load, Probes(sharing).answer)
-    libraries.repair_vector_probe()

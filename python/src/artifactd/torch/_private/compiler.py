@@ -25,6 +25,7 @@ from torch._inductor import codecache, config, cpp_builder, cpu_vec_isa
 from artifactd._client import sha256
 from artifactd._report import Report
 from artifactd.torch import _names
+from artifactd.torch._private import libraries
 
 Loader = Callable[[], Any]
 
@@ -83,7 +84,10 @@ def intercept(
         run = functools.partial(check_build, isa, *args, **kwargs)
         question = [str(isa), isa.build_arch_flags(), repr(args), repr(kwargs)]
         used_by_torch = str(isa).upper() == torch.backends.cpu.get_cpu_capability()
-        return answer(Probe(question, run, lambda works: works or not used_by_torch))
+        # The probe is not repaired here: a later run without this package would find vector code
+        # in PyTorch's local graph cache, and fail to build it.
+        should_work = used_by_torch and not libraries.has_separate_sleef()
+        return answer(Probe(question, run, lambda works: works or not should_work))
 
     def is_of_family(name: str) -> Any:
         # The builder chooses flags for the real compiler. The code generator only chooses pragmas.

@@ -13,14 +13,25 @@ import torch
 import torch._dynamo  # Inductor's modules import each other in a cycle unless this comes first
 from torch._inductor import codecache, config, cpu_vec_isa
 
+_SLEEF = "libsleef.so.3"
+
+
+def has_separate_sleef() -> bool:
+    """Whether SLEEF is a library of its own, as in conda's builds.
+
+    Inductor's probe for vector instructions then fails to load, and it silently writes scalar code.
+    """
+    try:
+        ctypes.CDLL(_SLEEF, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
 
 def repair_vector_probe() -> None:
-    """Let vector kernels find SLEEF where it is a library of its own, as in conda's builds.
-
-    Otherwise Inductor's probe fails to load, and it silently writes scalar code.
-    """
+    """Let the probe and vector kernels find a separate SLEEF."""
     with contextlib.suppress(OSError):
-        ctypes.CDLL("libsleef.so.3", os.RTLD_NOLOAD | os.RTLD_GLOBAL)
+        ctypes.CDLL(_SLEEF, os.RTLD_NOLOAD | os.RTLD_GLOBAL)
         maps = Path("/proc/self/maps").read_text().splitlines()
         path = next(line[line.index("/") :] for line in maps if "/libsleef.so" in line)
         preload = f"import ctypes; ctypes.CDLL({path!r}, ctypes.RTLD_GLOBAL)"
