@@ -34,14 +34,16 @@ func (w *watcher) finish(ctx context.Context) {
 func (w *watcher) settleLast(ctx context.Context) error {
 	quiet := w.timing.settle
 	err := w.withLedger(ctx, func(l *ledger, _ *os.Root) error {
-		if w.ledger = l; w.isLastJob() {
+		w.ledger, w.unpublished = l, l.unpublished()
+		if w.isLastJob() {
 			quiet = 0
 		}
 		return nil
 	})
-	for giveUp := time.Now().Add(2 * w.timing.settle); err == nil; {
+	for waited := time.Duration(0); err == nil; waited += w.timing.poll {
 		var settled bool
-		if settled, err = w.poll(ctx, quiet); settled || time.Now().After(giveUp) || !sleep(ctx, w.timing.poll) {
+		settled, err = w.poll(ctx, quiet)
+		if settled || waited > 2*w.timing.settle || !sleep(ctx, w.timing.poll) {
 			break
 		}
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
 const (
@@ -194,5 +193,10 @@ func (f *share) save(l *ledger) error {
 	if err := gob.NewEncoder(&data).Encode(l); err != nil {
 		return err
 	}
-	return disk.WriteFile("folder.ledger", f.statePath(".ledger"), data.Bytes())
+	// A sync could have to wait for all the files that were just restored, and an old or a lost ledger is safe.
+	path := f.statePath(".ledger")
+	if err := os.WriteFile(path+".new", data.Bytes(), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
 }
