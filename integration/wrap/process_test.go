@@ -3,10 +3,13 @@
 package wrap_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -74,10 +77,28 @@ while (number := os.read(read, 1)[0]) != signal.SIGTERM:
     print(number, flush=True)
 raise SystemExit(5)`
 
-// expectOnce checks that a signal has arrived, and that no copy of it precedes a later one through wrap.
-func (j *job) expectOnce(sig syscall.Signal) {
+// children lists the processes that a process has started.
+func children(pid int) (pids []string) {
+	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
+	for _, path := range lists {
+		list, _ := os.ReadFile(path) // a thread may have ended
+		pids = append(pids, strings.Fields(string(list))...)
+	}
+	return pids
+}
+
+// sendOnce sends a signal, and checks that no copy of it precedes a later one through wrap.
+func (j *job) sendOnce(target int, sig syscall.Signal) {
 	j.t.Helper()
+	before := children(j.Process.Pid)
+	testcluster.Must(j.t, syscall.Kill(target, sig))
 	j.expect(strconv.Itoa(int(sig)))
+	testcluster.Eventually(j.t, func() error { // wrap replaces its witness as it handles a signal
+		if !slices.ContainsFunc(children(j.Process.Pid), func(pid string) bool { return !slices.Contains(before, pid) }) {
+			return errors.New("wrap has not handled the signal")
+		}
+		return nil
+	})
 	testcluster.Must(j.t, j.Process.Signal(syscall.SIGWINCH))
 	j.expect(strconv.Itoa(int(syscall.SIGWINCH)))
 }
@@ -89,8 +110,7 @@ func TestEachSignalReachesTheJobOnce(t *testing.T) {
 	j.expect("ready")
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR1} {
 		for _, target := range []int{j.Process.Pid, -j.Process.Pid, -j.Process.Pid, j.Process.Pid} {
-			testcluster.Must(t, syscall.Kill(target, sig))
-			j.expectOnce(sig)
+			j.sendOnce(target, sig)
 		}
 	}
 	testcluster.Must(t, j.Process.Signal(syscall.SIGTERM))
@@ -177,9 +197,7 @@ func TestAsPID1(t *testing.T) {
 	const script = `orphan=$(sh -c 'true & echo $!'); while [ -e /proc/$orphan ]; do sleep 0.01; done; exec "$0" -c "$1"`
 	j := m.start(append(namespace, m.ctl, "wrap", "sh", "-c", script, python(t), signalCounter)...)
 	j.expect("ready")
-	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", j.Process.Pid))
-	testcluster.Must(t, err)
-	init, err := strconv.Atoi(strings.TrimSpace(string(children)))
+	init, err := strconv.Atoi(children(j.Process.Pid)[0])
 	testcluster.Must(t, err)
 	testcluster.Must(t, syscall.Kill(init, syscall.SIGTERM))
 	equal(t, "the status", j.wait().ExitStatus(), 5)

@@ -94,13 +94,14 @@ func (p *process) run(signals signals) (Exit, error) {
 	witness := startWitness()
 	defer witness.stop()
 
+	early := len(signals) // the process cannot have got these, even if the witness has
 	pid, err := p.start()
 	if errors.Is(err, fs.ErrNotExist) && disk.Exists(p.program) {
 		return Exit{Status: exitNotFound}, fmt.Errorf("%s: its interpreter was not found", p.args[0])
 	} else if err != nil {
 		return cannotRun(p.args[0], err)
 	}
-	for len(signals) > 0 { // these came too early for the process to have got them too
+	for range early {
 		_ = syscall.Kill(pid, (<-signals).(syscall.Signal))
 	}
 	signals.catchIgnored()

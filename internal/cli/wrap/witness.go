@@ -10,7 +10,7 @@ import (
 // is. In the second case the job has the signal already, and must not get it twice.
 //
 // A signal does not say which it was. So the witness is an idle cat in the same group, which
-// dies of what the group gets. If there is no cat, every signal is forwarded.
+// dies of what the group gets. If there is no cat, as while it is being replaced, a signal is forwarded.
 type witness struct {
 	pid   int // 0 if there is none
 	input *os.File
@@ -49,7 +49,9 @@ func (w *witness) got(sig syscall.Signal) bool {
 		w.ended(w.stop())
 	}
 	got := w.justGot(sig)
-	w.killedBy = 0
+	if got {
+		w.killedBy = 0
+	}
 	if w.pid == 0 {
 		w.start()
 	}
