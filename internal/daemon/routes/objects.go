@@ -64,7 +64,7 @@ func readObject(objects service.ObjectReader, w http.ResponseWriter, r *http.Req
 	}
 	options := service.ReadOptions{Linearizable: consistency == "linearizable", Bazel: true}
 	if r.Method == http.MethodGet {
-		options.Client = stats.ClientOf(r.UserAgent())
+		options.Client = stats.ClientOf(r.UserAgent(), key.Namespace)
 	}
 	blob, content, err := objects.Open(r.Context(), key.Key, options)
 	if err == nil {

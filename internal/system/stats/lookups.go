@@ -32,9 +32,12 @@ var agents = [...]struct{ word, client string }{
 	{"torch", "torch"}, {"bazel", "bazel"}, {"sccache", "sccache"}, {"opendal", "sccache"}, {"ccache", "ccache"}, {"go-http-client", "go"},
 }
 
-// ClientOf returns the kind of client that sends a User-Agent.
-func ClientOf(userAgent string) string {
+// ClientOf returns the kind of client that reads a namespace with a User-Agent.
+func ClientOf(userAgent, namespace string) string {
 	userAgent = strings.ToLower(userAgent)
+	if strings.Contains(userAgent, "go-http-client") && (namespace == "ccache" || namespace == "sccache") {
+		return namespace // artifactctl wrap reads on their behalf
+	}
 	for _, agent := range agents {
 		if strings.Contains(userAgent, agent.word) {
 			return agent.client
