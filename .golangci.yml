@@ -195,6 +195,21 @@ linters:
             - github.com/artifactd/artifactd/internal/system
             - github.com/artifactd/artifactd/raftfsm
             - github.com/artifactd/artifactd/store
+        workspace:
+          list-mode: lax
+          files: ["${base-path}/internal/workspace/**", "${base-path}/internal/session/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/client
+            - github.com/artifactd/artifactd/compiler
+            - github.com/artifactd/artifactd/exec
+            - github.com/artifactd/artifactd/internal/format
+            - github.com/artifactd/artifactd/internal/service/embedded
+            - github.com/artifactd/artifactd/internal/system
+            - github.com/artifactd/artifactd/internal/worker
+            - github.com/artifactd/artifactd/internal/workspace
+            - github.com/artifactd/artifactd/precompile
         cli:
           list-mode: lax
           files: ["${base-path}/internal/cli/**", "!$test"]
@@ -213,6 +228,7 @@ linters:
             - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/internal/system
             - github.com/artifactd/artifactd/internal/worker
+            - github.com/artifactd/artifactd/internal/workspace
             - github.com/artifactd/artifactd/kernel
             - github.com/artifactd/artifactd/planner
             - github.com/artifactd/artifactd/precompile

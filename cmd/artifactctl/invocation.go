@@ -17,6 +17,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cli/ctl"
 	"github.com/artifactd/artifactd/internal/cli/terminal"
 	"github.com/artifactd/artifactd/internal/format/bytesize"
+	"github.com/artifactd/artifactd/internal/workspace"
 )
 
 // An invocation is one run of a command.
@@ -56,11 +57,11 @@ func clientAction(n int, do func(*invocation, *client.Client) error) cli.ActionF
 }
 
 func (inv *invocation) servers() []string {
-	return strings.Fields(strings.ReplaceAll(inv.String("server"), ",", " "))
+	return workspace.SplitServers(inv.String("server"))
 }
 
 func (inv *invocation) withSession(do func(*ctl.Session) error) error {
-	opts := ctl.Options{Token: inv.String("token"), CA: inv.String("ca"), Data: inv.String("data"), Cache: inv.String("cache")}
+	opts := workspace.Options{Token: inv.String("token"), CA: inv.String("ca"), Data: inv.String("data"), Cache: inv.String("cache")}
 	opts.Servers = inv.servers()
 	if len(opts.Servers) > 0 {
 		if _, err := client.New(opts.Servers); err != nil {

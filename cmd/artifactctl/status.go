@@ -4,6 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/internal/cli/ctl"
+	"github.com/artifactd/artifactd/internal/workspace"
 )
 
 func statusCommand() *cli.Command {
@@ -12,7 +13,7 @@ func statusCommand() *cli.Command {
 
 func status(inv *invocation, s *ctl.Session) error { return printStatus(inv, s.Store) }
 
-func printStatus(inv *invocation, store ctl.Store) error {
+func printStatus(inv *invocation, store workspace.Store) error {
 	st, err := store.Status(inv.ctx)
 	if err != nil {
 		return err

@@ -13,22 +13,15 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/bundle"
+	"github.com/artifactd/artifactd/internal/workspace"
 	"github.com/artifactd/artifactd/precompile"
 )
-
-func openBundle(path string) (*bundle.Bundle, error) {
-	b, err := bundle.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("bundle %s: %w", path, err)
-	}
-	return b, nil
-}
 
 func (s *Session) loadBundle(ctx context.Context, path string, opts LoadOptions) (*LoadReport, error) {
 	if len(opts.Shapes)+len(opts.Targets) > 0 {
 		return nil, errors.New("a bundle states its own shapes and targets; leave out --shape and --target")
 	}
-	b, err := openBundle(path)
+	b, err := workspace.OpenBundle(path)
 	if err != nil {
 		return nil, err
 	}
@@ -74,15 +67,15 @@ func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bund
 
 // loadIfBundle publishes a bundle that is run by its path, without a name, if the store lacks
 // its code. A code that the store has is left alone, or every run would undo a reset.
-func (s *Session) loadIfBundle(ctx context.Context, arg *codeArg, call Call) error {
-	if arg.bundle == nil || call.Options.RunOnly || call.Config.Revision != 0 {
+func (s *Session) loadIfBundle(ctx context.Context, arg *workspace.CodeArg, call Call) error {
+	if arg.Bundle == nil || call.Options.RunOnly || call.Config.Revision != 0 {
 		return nil
 	}
-	if _, err := s.Store.Resolve(ctx, arg.ref); !errors.Is(err, artifact.ErrNotFound) {
+	if _, err := s.Store.Resolve(ctx, arg.Ref); !errors.Is(err, artifact.ErrNotFound) {
 		return nil // the run meets any other error itself, and may not need the store
 	}
-	arg.bundle.Name = ""
-	_, err := s.publishBundle(ctx, arg.text, arg.bundle, false)
+	arg.Bundle.Name = ""
+	_, err := s.publishBundle(ctx, arg.Text, arg.Bundle, false)
 	if errors.As(err, new(revivalError)) {
 		return fmt.Errorf("%w: %w", precompile.ErrMiss, err)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/tensorfile"
 	"github.com/artifactd/artifactd/internal/worker/binding"
+	"github.com/artifactd/artifactd/internal/workspace"
 )
 
 // readInputs reads [NAME=]FILE arguments into a code's order. A NAME binds its
@@ -67,7 +68,7 @@ func splitInputs(params []artifact.Param, args []string) (paths, bare []string, 
 		i := namedInput(params, arg)
 		name, _, hasName := strings.Cut(arg, "=")
 		switch {
-		case i < 0 && hasName && !isFile(arg):
+		case i < 0 && hasName && !workspace.IsFile(arg):
 			return nil, nil, fmt.Errorf("the model has no input %q; it takes %s", name, Signature(params))
 		case i < 0:
 			bare = append(bare, arg)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/workspace"
 )
 
 // bareEntryID matches what may be an entry's ID without "entry:". Eight digits are too many to match by chance.
@@ -38,11 +39,11 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 		return nil, err
 	}
 	roots := []artifact.Edge{root}
-	if root.Kind == artifact.OnCode && !hasModelExtension(dep) {
+	if root.Kind == artifact.OnCode && !workspace.HasModelExtension(dep) {
 		// A dependency such as "cafe" may have been declared before any hash had that prefix.
 		roots = append(roots, artifact.Edge{Kind: artifact.OnName, To: dep})
 	}
-	if root.Kind == artifact.OnName && (isBundlePath(dep) || isFile(dep)) {
+	if root.Kind == artifact.OnName && (workspace.IsBundlePath(dep) || workspace.IsFile(dep)) {
 		// A bundle, or a model under another extension, is a CODE. Any other file is only a name.
 		if code, err := s.Resolve(ctx, dep); err == nil {
 			roots = append(roots, artifact.Edge{Kind: artifact.OnCode, To: code.String()})
@@ -96,16 +97,16 @@ func (s *Session) edge(ctx context.Context, dep string) (artifact.Edge, error) {
 		return artifact.Edge{Kind: artifact.OnEntry, To: id.String()}, err
 	}
 	// Other files, such as the header that a dependency is named after, are not codes.
-	if hasModelExtension(dep) {
+	if workspace.HasModelExtension(dep) {
 		code, err := s.Resolve(ctx, dep)
-		if err != nil || isFile(dep) {
+		if err != nil || workspace.IsFile(dep) {
 			return artifact.Edge{Kind: artifact.OnCode, To: code.String()}, err
 		}
 	}
 	if code, err := artifact.ParseDigest(dep); err == nil {
 		return artifact.Edge{Kind: artifact.OnCode, To: code.String()}, nil
 	}
-	state, err := s.storedState(ctx, dep, 0)
+	state, err := s.StoredState(ctx, dep, 0)
 	if errors.Is(err, artifact.ErrNotFound) || err == nil && slices.Contains(state.Names, dep) {
 		return artifact.Edge{Kind: artifact.OnName, To: dep}, nil
 	}

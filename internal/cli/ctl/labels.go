@@ -7,6 +7,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/workspace"
 )
 
 // IsJobLanguage reports whether codes of a language are compiled and run by jobs, such as
@@ -19,7 +20,7 @@ func IsJobLanguage(language string) bool {
 // code that has the name or hash, and then the others with that label, newest first.
 // It returns none if the argument is a model, or is unknown.
 func (s *Session) JobCodes(ctx context.Context, ref string, at artifact.Revision) ([]*artifact.State, error) {
-	if isBundlePath(ref) || isModelPath(ref) {
+	if workspace.IsBundlePath(ref) || workspace.IsModelPath(ref) {
 		return nil, nil
 	}
 	var timelines []*artifact.State

@@ -70,7 +70,7 @@ func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*Loa
 	if info, err := os.Stat(path); err == nil && info.IsDir() || bundle.Is(path) {
 		return s.loadBundle(ctx, path, opts)
 	}
-	source, err := s.compiler(opts.OptLevel).OpenFile(path)
+	source, err := s.Compiler(opts.OptLevel).OpenFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*Loa
 	}
 	defer s.Cache.Trim() // the compile adds kernels to it
 	recorder := narrowingRecorder{source, map[string][]artifact.Narrowing{}}
-	loaded, err := s.dispatcher(precompile.Config{}).Load(ctx, recorder, load)
+	loaded, err := s.Dispatcher(precompile.Config{}).Load(ctx, recorder, load)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/workspace"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -21,7 +22,7 @@ func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*R
 	if err != nil {
 		return nil, err
 	}
-	defer arg.close()
+	defer arg.Close()
 	code, err := s.storedCode(ctx, arg, call)
 	if err != nil {
 		return nil, err
@@ -60,19 +61,19 @@ type remoteMiss struct{ error }
 func (remoteMiss) Unwrap() error { return precompile.ErrMiss }
 
 // storedCode returns a call's code, and first publishes a model file that the store lacks.
-func (s *Session) storedCode(ctx context.Context, arg *codeArg, call Call) (artifact.Code, error) {
-	state, err := s.storedState(ctx, arg.ref, call.Config.Revision)
+func (s *Session) storedCode(ctx context.Context, arg *workspace.CodeArg, call Call) (artifact.Code, error) {
+	state, err := s.StoredState(ctx, arg.Ref, call.Config.Revision)
 	switch {
 	case err == nil:
 		return state.Code, nil
-	case arg.file == nil:
-		return artifact.Code{}, arg.annotate(err)
+	case arg.File == nil:
+		return artifact.Code{}, arg.Annotate(err)
 	case !errors.Is(err, artifact.ErrNotFound) || call.Config.Revision != 0:
 		return artifact.Code{}, err
 	case call.Options.RunOnly:
-		return artifact.Code{}, remoteMiss{fmt.Errorf("the cluster has no entry for %s, and the call is run-only", arg.text)}
+		return artifact.Code{}, remoteMiss{fmt.Errorf("the cluster has no entry for %s, and the call is run-only", arg.Text)}
 	}
-	source, err := arg.file.open()
+	source, err := arg.File.Open()
 	if err != nil {
 		return artifact.Code{}, err
 	}

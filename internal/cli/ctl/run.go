@@ -15,6 +15,7 @@ import (
 	"github.com/artifactd/artifactd/internal/format/bundle"
 	"github.com/artifactd/artifactd/internal/format/npy"
 	"github.com/artifactd/artifactd/internal/worker/isolate"
+	"github.com/artifactd/artifactd/internal/workspace"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -66,15 +67,15 @@ func (s *Session) Run(ctx context.Context, call Call, opts RunOptions) (*RunRepo
 	if err != nil {
 		return nil, err
 	}
-	defer arg.close()
+	defer arg.Close()
 
 	call.Config.Runtime = exec.NewRuntime(opts.Threads)
 	defer call.Config.Runtime.Close()
 	stop := isolateBundles(ctx, &call.Config, opts.Threads)
 	defer stop()
-	d := s.dispatcher(call.Config)
+	d := s.Dispatcher(call.Config)
 	defer d.Close()
-	f, err := arg.open(ctx, d)
+	f, err := arg.Open(ctx, d)
 	if err != nil {
 		return nil, err
 	}
@@ -99,18 +100,18 @@ func (s *Session) Run(ctx context.Context, call Call, opts RunOptions) (*RunRepo
 }
 
 // prepareRun makes the output folder, resolves the call's code and loads it if it is a new bundle.
-func (s *Session) prepareRun(ctx context.Context, call Call, opts RunOptions) (*codeArg, error) {
+func (s *Session) prepareRun(ctx context.Context, call Call, opts RunOptions) (*workspace.CodeArg, error) {
 	if opts.Output != "" {
 		if err := os.MkdirAll(opts.Output, 0o777); err != nil {
 			return nil, fmt.Errorf("make the output folder: %w", err)
 		}
 	}
-	arg, err := s.resolveArg(ctx, call.Code, call.Config.Revision)
+	arg, err := s.ResolveArg(ctx, call.Code, call.Config.Revision)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.loadIfBundle(ctx, arg, call); err != nil {
-		arg.close()
+		arg.Close()
 		return nil, err
 	}
 	return arg, nil
@@ -203,14 +204,14 @@ type Explanation struct {
 
 // Explain says why each entry of a code would or would not serve a call.
 func (s *Session) Explain(ctx context.Context, call Call) (*Explanation, error) {
-	arg, err := s.resolveArg(ctx, call.Code, call.Config.Revision)
+	arg, err := s.ResolveArg(ctx, call.Code, call.Config.Revision)
 	if err != nil {
 		return nil, err
 	}
-	defer arg.close()
-	d := s.dispatcher(call.Config)
+	defer arg.Close()
+	d := s.Dispatcher(call.Config)
 	defer d.Close()
-	f, err := arg.open(ctx, d)
+	f, err := arg.Open(ctx, d)
 	if err != nil {
 		return nil, err
 	}
