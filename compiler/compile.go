@@ -30,6 +30,7 @@ type job struct {
 	units     []*unit // of each step
 	constants pool
 	layout    *layout.Layout
+	library   []byte // nil if there is no kernel
 	build     *artifact.Build
 }
 
@@ -46,6 +47,7 @@ var passes = []struct {
 	{"pack", (*job).pack, nil},
 	{"plan", (*job).plan, func(j *job) string { return fmt.Sprintf("%d bytes copied\n", j.layout.Copied) }},
 	{"build", (*job).buildKernels, nil},
+	{"link", (*job).link, nil},
 	{"assemble", (*job).assemble, func(j *job) string { return string(j.build.Blobs[j.build.Entry.Program.Digest]) + "\n" }},
 }
 
@@ -136,18 +138,19 @@ func (j *job) assemble(context.Context) error {
 	for i, output := range j.graph.Outputs {
 		program.Outputs = append(program.Outputs, artifact.Port{Name: j.model.code.Outputs[i].Name, DType: output.DType, Shape: output.Shape})
 	}
-	kernels := map[*unit]int{}
+	if j.library != nil {
+		entry.Libraries = []artifact.Blob{keep(j.library)}
+	}
+	kernels := map[string]int{}
 	for _, u := range j.usedUnits() {
-		library := keep(u.compiled.Library)
-		kernels[u] = slices.Index(entry.Libraries, library)
-		if kernels[u] < 0 {
-			kernels[u], entry.Libraries = len(entry.Libraries), append(entry.Libraries, library)
-			program.Kernels = append(program.Kernels, artifact.Kernel{Library: kernels[u], Symbol: u.compiled.Symbol})
+		if _, listed := kernels[u.compiled.Symbol]; !listed {
+			kernels[u.compiled.Symbol] = len(program.Kernels)
+			program.Kernels = append(program.Kernels, artifact.Kernel{Symbol: u.compiled.Symbol})
 		}
 	}
 	for i, step := range j.layout.Steps {
 		task, u := &program.Tasks[i], j.units[step]
-		task.Kernel = kernels[u]
+		task.Kernel = kernels[u.compiled.Symbol]
 		task.Tiles = u.compiled.Tiles.Substitute(func(symbol int) dim.Expr { return task.Dims[symbol] })
 		if u.source.Faults {
 			task.Faults = []string{kernel.ErrIndex.Error()}

@@ -33,7 +33,7 @@ func TestMissingOrBrokenCCompiler(t *testing.T) {
 		}
 	}
 	_, err := model.Compile(t.Context(), v, compiler.Options{CC: "true"})
-	wantError(t, err, "wrote no library")
+	wantError(t, err, "wrote no object file")
 }
 
 func TestKernelsAreReusedByContentAndADamagedOneIsBuiltAgain(t *testing.T) {
@@ -53,18 +53,20 @@ func TestKernelsAreReusedByContentAndADamagedOneIsBuiltAgain(t *testing.T) {
 		model := open(t, m.Output(y, f32).Save(t))
 		p := compile(t, model, variant(x), options)
 		agrees(t, model, p, []artifact.Tensor{x})
-		if len(p.Entry.Libraries) != 1 {
-			t.Errorf("%d equal layers have %d libraries", layers, len(p.Entry.Libraries))
+		if kernels := decode(t, p.Build).Kernels; len(kernels) != 1 {
+			t.Errorf("%d equal layers have %d kernels", layers, len(kernels))
 		}
 		data, _ := os.ReadFile(log)
 		return len(data)
 	}
-	if first, second := builds(3), builds(5); first != 1 || second != 0 {
-		t.Errorf("the C compiler ran %d and %d times, want 1 and 0", first, second)
+	if first, second := builds(3), builds(5); first != 2 || second != 0 {
+		t.Errorf("the C compiler ran %d and %d times, want 2 (compile and link) and 0", first, second)
 	}
 	cached, _ := filepath.Glob(filepath.Join(options.CacheDir, "*"))
-	must(t, os.Truncate(cached[0], 4000))
-	if again := builds(2); again != 1 {
+	for _, file := range cached {
+		must(t, os.Truncate(file, 1000))
+	}
+	if again := builds(2); again != 2 {
 		t.Errorf("after damage the C compiler ran %d times", again)
 	}
 }

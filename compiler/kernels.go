@@ -84,9 +84,10 @@ func (j *job) usedUnits() []*unit {
 	return units
 }
 
-// A cCompiler builds one kernel's files of C into a library.
+// A cCompiler makes an object file of one kernel's files of C, and a library of object files.
 type cCompiler interface {
-	Build(ctx context.Context, files []string) ([]byte, error)
+	Compile(ctx context.Context, files []string) ([]byte, error)
+	Link(ctx context.Context, objects [][]byte) ([]byte, error)
 }
 
 func (j *job) buildKernels(ctx context.Context) (err error) {
@@ -107,8 +108,8 @@ func (j *job) buildKernels(ctx context.Context) (err error) {
 	for _, u := range units {
 		group.Go(func() (err error) {
 			u.compiled, err = u.spec.Kernel(ctx, u.args, func() (*kernel.Compiled, error) {
-				library, err := j.cc.Build(ctx, u.source.Files)
-				return &kernel.Compiled{Library: library, Symbol: codegen.Symbol, Tiles: u.source.Tiles}, err
+				object, err := j.cc.Compile(ctx, u.source.Files)
+				return &kernel.Compiled{Library: object, Symbol: u.source.Symbol, Tiles: u.source.Tiles}, err
 			})
 			mu.Lock()
 			defer mu.Unlock()
@@ -120,4 +121,20 @@ func (j *job) buildKernels(ctx context.Context) (err error) {
 		})
 	}
 	return group.Wait()
+}
+
+// link puts all the kernels in one library, since a worker pays for each library with a
+// download, a file and a dlopen before its first result.
+func (j *job) link(ctx context.Context) (err error) {
+	var objects [][]byte
+	linked := map[string]bool{}
+	for _, u := range j.usedUnits() {
+		if !linked[u.compiled.Symbol] { // two specs may generate the same C
+			objects, linked[u.compiled.Symbol] = append(objects, u.compiled.Library), true
+		}
+	}
+	if len(objects) > 0 {
+		j.library, err = j.cc.Link(ctx, objects)
+	}
+	return err
 }

@@ -84,7 +84,7 @@ func drive(t *testing.T, driver []string, build *artifact.Build, inputs []artifa
 	}
 	for _, task := range p.Tasks {
 		library := build.Entry.Libraries[p.Kernels[task.Kernel].Library]
-		line := []any{"t", save(build.Blobs[library.Digest]), value(task.Tiles), len(task.Reads) + len(task.Writes)}
+		line := []any{"t", save(build.Blobs[library.Digest]), p.Kernels[task.Kernel].Symbol, value(task.Tiles), len(task.Reads) + len(task.Writes)}
 		for _, o := range slices.Concat(task.Reads, task.Writes) {
 			if o.Space == artifact.ConstantSpace {
 				data := build.Blobs[build.Entry.Constants[o.Index].Digest][value(o.Offset):][:value(o.Size)]

@@ -14,7 +14,7 @@ import (
 // outputDigest is the compiler's version: a hash of all that it emits for the models
 // of TestTheBackendFollowsTheCompilersOutput, which gives the new value when that changes.
 // It is part of every entry's backend, so workers stop using another version's jit entries.
-const outputDigest = "c17e1944e76c"
+const outputDigest = "7447be464a20"
 
 // DefaultOptLevel is the highest level, which needs the least memory.
 const DefaultOptLevel = 2
@@ -44,7 +44,12 @@ func (o Options) Backend() string {
 
 // KernelSource returns the C that this package generated for one of an entry's
 // libraries. It reports false for a library from elsewhere.
-func KernelSource(library []byte) (string, bool) { return codegen.Listing(library) }
+func KernelSource(library []byte) (string, bool) { return SymbolSource(library, "") }
+
+// SymbolSource is like [KernelSource] for one of the library's kernels.
+func SymbolSource(library []byte, symbol string) (string, bool) {
+	return codegen.Listing(library, symbol)
+}
 
 // ParseTarget reads "host", or a family of CPUs: "avx512", "avx2", "neon", or
 // "portable" for any CPU of this machine's architecture.

@@ -91,7 +91,7 @@ type TensorDesc struct {
 
 // Compiled is a kernel for one [ArgSpec].
 type Compiled struct {
-	Library []byte // a shared object
+	Library []byte // a shared object, or an object file to link into one
 	Symbol  string // a function in it; see [artifact.Kernel]
 	Tiles   dim.Expr
 }

@@ -3,7 +3,8 @@
 // standard input has these lines:
 //
 //   b SIZE FILE                                   a buffer, filled from FILE unless that is "-"
-//   t LIBRARY TILES N (BUFFER OFFSET)... N DIM... a task, run one tile at a time
+//   t LIBRARY SYMBOL TILES N (BUFFER OFFSET)... N DIM...
+//                                                 a task, run one tile at a time
 //   o BUFFER                                      write the buffer to standard output
 
 #include <dlfcn.h>
@@ -20,7 +21,7 @@ static long number(void) { return atol(text()); }
 static int task(void) {
   void *library = dlopen(text(), RTLD_NOW), *args[256];
   if (!library) return fprintf(stderr, "%s\n", dlerror());
-  int32_t (*kernel)(void *const *, const int64_t *, int64_t, int64_t) = dlsym(library, "artifact_kernel");
+  int32_t (*kernel)(void *const *, const int64_t *, int64_t, int64_t) = dlsym(library, text());
   int64_t dims[64] = {0}, tiles = number();
   for (long i = 0, n = number(); i < n; i++) {
     char *buffer = buffers[number()];

@@ -10,10 +10,10 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// maxCached is how many libraries the cache keeps, at about 15 KiB each.
+// maxCached is how many files the cache keeps. Most are one kernel's object file, of about 10 KiB.
 const maxCached = 4096
 
-// A cache is a folder of libraries, each followed by a checksum. It only saves
+// A cache is a folder of object files and libraries, each followed by a checksum. It only saves
 // time, so every failure in it is a miss.
 type cache string
 
@@ -22,8 +22,8 @@ func (c cache) path(key artifact.Digest) string {
 }
 
 // checksum covers the key too, so that a file under the wrong name is no hit.
-func checksum(key artifact.Digest, library []byte) artifact.Digest {
-	return artifact.Sum(slices.Concat(key[:], library))
+func checksum(key artifact.Digest, built []byte) artifact.Digest {
+	return artifact.Sum(slices.Concat(key[:], built))
 }
 
 func (c cache) get(key artifact.Digest) ([]byte, bool) {
@@ -39,16 +39,16 @@ func (c cache) get(key artifact.Digest) ([]byte, bool) {
 	return data[:end], true
 }
 
-func (c cache) put(key artifact.Digest, library []byte) {
+func (c cache) put(key artifact.Digest, built []byte) {
 	if c == "" || os.MkdirAll(string(c), 0o755) != nil {
 		return
 	}
 	// A reader that meets half a file sees the checksum fail.
-	sum := checksum(key, library)
-	_ = os.WriteFile(c.path(key), slices.Concat(library, sum[:]), 0o644)
+	sum := checksum(key, built)
+	_ = os.WriteFile(c.path(key), slices.Concat(built, sum[:]), 0o644)
 }
 
-// trim removes the least recently used libraries.
+// trim removes the least recently used files.
 func (c cache) trim() {
 	files, _ := os.ReadDir(string(c))
 	files = slices.DeleteFunc(files, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) != ".kernel" })

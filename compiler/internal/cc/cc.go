@@ -24,7 +24,7 @@ var ErrMissing = errors.New("no C compiler")
 type Compiler struct {
 	command []string
 	target  artifact.Target
-	salt    string // everything besides the source that decides a library's bytes
+	salt    string // everything besides the source that decides what it builds
 	cache   cache
 }
 
@@ -79,57 +79,82 @@ var architectures = map[string]struct {
 	"arm64": {elf.EM_AARCH64, "-march=armv8-a", "aarch64-linux-gnu-"},
 }
 
-// Libraries follow the source files on the compiler's command line.
-const Libraries = "-lm"
-
 // Flags returns the compiler's options for a target, followed by those of a family of CPUs.
 func Flags(target artifact.Target, family []string) []string {
 	flags := strings.Fields(`-std=gnu11 -O2 -ftree-vectorize -fopenmp-simd -ffp-contract=off -fno-math-errno
-		-fno-trapping-math -fwrapv -fno-stack-protector -fno-asynchronous-unwind-tables -fPIC -shared -pipe -w`)
-	if target.OS == "linux" {
-		flags = append(flags, "-nostdlib", "-s", "-Wl,--as-needed")
-	}
+		-fno-trapping-math -fwrapv -fno-stack-protector -fno-asynchronous-unwind-tables -fPIC -pipe -w`)
 	if baseline := architectures[target.Arch].baseline; baseline != "" {
 		flags = append(flags, baseline)
 	}
 	return append(flags, family...)
 }
 
-// Build returns the shared library for some files of C.
-func (c *Compiler) Build(ctx context.Context, files []string) ([]byte, error) {
-	key := artifact.Sum([]byte(c.salt + strings.Join(files, "\x00")))
-	if library, ok := c.cache.get(key); ok {
-		return library, nil
+// LinkFlags follow the object files on the command line that makes a library.
+func LinkFlags(target artifact.Target) []string {
+	if target.OS == "linux" {
+		return []string{"-shared", "-nostdlib", "-s", "-Wl,--as-needed", "-lm"}
+	}
+	return []string{"-shared", "-lm"}
+}
+
+// Compile returns one object file for some files of C.
+func (c *Compiler) Compile(ctx context.Context, files []string) ([]byte, error) {
+	inputs := make([][]byte, len(files))
+	for i, text := range files {
+		inputs[i] = []byte(text)
+	}
+	flags := []string{"-c"}
+	if len(files) > 1 {
+		flags = []string{"-r", "-nostdlib"}
+	}
+	return c.run(ctx, inputs, ".c", flags, "object file")
+}
+
+// Link returns the shared library for some object files.
+func (c *Compiler) Link(ctx context.Context, objects [][]byte) ([]byte, error) {
+	library, err := c.run(ctx, objects, ".o", LinkFlags(c.target), "library")
+	if err != nil {
+		return nil, err
+	}
+	return library, c.check(library)
+}
+
+// run returns what the compiler makes of some files, from the cache if it is there.
+func (c *Compiler) run(ctx context.Context, inputs [][]byte, extension string, flags []string, product string) ([]byte, error) {
+	recipe := fmt.Append(nil, c.salt, flags)
+	for _, input := range inputs {
+		recipe = fmt.Append(recipe, artifact.Sum(input))
+	}
+	key := artifact.Sum(recipe)
+	if made, ok := c.cache.get(key); ok {
+		return made, nil
 	}
 	dir, err := os.MkdirTemp("", "artifact-kernel-")
 	if err != nil {
 		return nil, fmt.Errorf("making a folder for the C compiler: %w", err)
 	}
 	defer os.RemoveAll(dir)
-	output := filepath.Join(dir, "kernel.so")
+	output := filepath.Join(dir, "output")
 	arguments := append(slices.Clone(c.command[1:]), "-o", output)
-	for i, text := range files {
-		path := filepath.Join(dir, fmt.Sprintf("kernel%d.c", i))
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+	for i, input := range inputs {
+		path := filepath.Join(dir, fmt.Sprint("kernel", i, extension))
+		if err := os.WriteFile(path, input, 0o600); err != nil {
 			return nil, fmt.Errorf("writing a file for the C compiler: %w", err)
 		}
 		arguments = append(arguments, path)
 	}
-	cmd := exec.CommandContext(ctx, c.command[0], append(arguments, Libraries)...)
+	cmd := exec.CommandContext(ctx, c.command[0], append(arguments, flags...)...)
 	if messages, err := cmd.CombinedOutput(); ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil {
 		return nil, fmt.Errorf("the C compiler %s failed for %v (%w): %s", c.command[0], c.target, err, bytes.TrimSpace(messages[:min(len(messages), 2000)]))
 	}
-	library, err := os.ReadFile(output)
+	made, err := os.ReadFile(output)
 	if err != nil {
-		return nil, fmt.Errorf("the C compiler %s wrote no library: %w", c.command[0], err)
+		return nil, fmt.Errorf("the C compiler %s wrote no %s: %w", c.command[0], product, err)
 	}
-	if err := c.check(library); err != nil {
-		return nil, err
-	}
-	c.cache.put(key, library)
-	return library, nil
+	c.cache.put(key, made)
+	return made, nil
 }
 
 // check keeps a library for another machine from being published under this target.

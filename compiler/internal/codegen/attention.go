@@ -39,7 +39,7 @@ func GenerateAttention(whole *kernel.Spec, stages []Stage, keys int64, m Machine
 	for i, stage := range stages {
 		name := []string{"SCORE", "NORMALISE", "MIX"}[i]
 		part := generate(stage.Spec, stage.Args, m, band)
-		source.Files = append(source.Files, fmt.Sprintf("#define %s stage%d\n%s", Symbol, i, part.Files[0]))
+		source.Files = append(source.Files, fmt.Sprintf("#define %s %[1]s_stage%d\n%s", symbolPrefix, i, part.Files[0]))
 		source.Faults = source.Faults || part.Faults
 
 		var args, dims []string
@@ -54,8 +54,8 @@ func GenerateAttention(whole *kernel.Spec, stages []Stage, keys int64, m Machine
 		for _, symbol := range append(slices.Clone(stage.Symbols), whole.NumInputs()-inputs) {
 			dims = append(dims, fmt.Sprintf("dims[%d]", symbol))
 		}
-		fmt.Fprintf(&driver, "#define %s(from, to, ...) stage%d((void *[]){%s}, (int64_t[]){%s}, __VA_ARGS__)\n",
-			name, i, strings.Join(append(args, "to"), ", "), strings.Join(dims, ", "))
+		fmt.Fprintf(&driver, "#define %s(from, to, ...) %s_stage%d((void *[]){%s}, (int64_t[]){%s}, __VA_ARGS__)\n",
+			name, symbolPrefix, i, strings.Join(append(args, "to"), ", "), strings.Join(dims, ", "))
 
 		if product := productIn(stage.Spec); product != nil {
 			s, global := shapeOf(product), func(symbol int) dim.Expr { return dim.Symbol(stage.Symbols[symbol]) }
@@ -69,6 +69,7 @@ func GenerateAttention(whole *kernel.Spec, stages []Stage, keys int64, m Machine
 		}
 	}
 	e := emitUntilStable(whole, (*emitter).declareArguments)
-	source.Files = withHeaders(append(source.Files, driver.String()+e.text.String()+"\n"+include("attention.h")))
+	source.Files = append(source.Files, driver.String()+e.text.String()+"\n"+include("attention.h"))
+	source.finish()
 	return source
 }

@@ -19,9 +19,6 @@ import (
 	"github.com/artifactd/artifactd/kernel"
 )
 
-// Symbol names the function that every kernel's library exports.
-const Symbol = "artifact_kernel"
-
 var (
 	//go:embed c/prelude.h
 	preludeHeader string
@@ -36,6 +33,7 @@ var (
 // A Source is a generated kernel.
 type Source struct {
 	Files   []string // to compile and link together
+	Symbol  string   // of the kernel's function
 	Tiles   dim.Expr
 	InPlace []int // the inputs whose memory the output may take over
 	Faults  bool  // it returns 1 for an index out of range
@@ -45,7 +43,7 @@ type Source struct {
 // contiguous is the right operand of a matrix product, as [Pack] lays it out.
 func Generate(spec *kernel.Spec, args kernel.ArgSpec, m Machine) Source {
 	source := generate(spec, args, m, 0)
-	source.Files = withHeaders(source.Files)
+	source.finish()
 	return source
 }
 

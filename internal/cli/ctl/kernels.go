@@ -25,14 +25,17 @@ func (s *Session) Kernels(ctx context.Context, entry *artifact.Entry, source boo
 		return nil, fmt.Errorf("entry %s has no kernels to show: %w", entry.ID().Short(), err)
 	}
 	kernels := make([]Kernel, len(program.Kernels))
+	libraries := map[artifact.Blob][]byte{}
 	for i, k := range program.Kernels {
-		kernels[i] = Kernel{Library: entry.Libraries[k.Library], Symbol: k.Symbol}
-		if source {
-			kernels[i].Source, err = s.kernelSource(ctx, kernels[i].Library)
+		library := entry.Libraries[k.Library]
+		if source && libraries[library] == nil {
+			libraries[library], err = s.readLibrary(ctx, library)
 			if err != nil {
 				return nil, err
 			}
 		}
+		kernels[i] = Kernel{Library: library, Symbol: k.Symbol}
+		kernels[i].Source, _ = compiler.SymbolSource(libraries[library], k.Symbol)
 	}
 	for _, task := range program.Tasks {
 		kernels[task.Kernel].Tasks = append(kernels[task.Kernel].Tasks, task.Name)
@@ -40,13 +43,11 @@ func (s *Session) Kernels(ctx context.Context, entry *artifact.Entry, source boo
 	return kernels, nil
 }
 
-func (s *Session) kernelSource(ctx context.Context, library artifact.Blob) (string, error) {
+func (s *Session) readLibrary(ctx context.Context, library artifact.Blob) ([]byte, error) {
 	r, err := s.Store.OpenBlob(ctx, library)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer r.Close()
-	data, err := memory.ReadAll(r, library.Size, library.Size)
-	source, _ := compiler.KernelSource(data)
-	return source, err
+	return memory.ReadAll(r, library.Size, library.Size)
 }

@@ -2,8 +2,8 @@
 // that thinks it has the whole tensor of scores. It is given a pointer that puts
 // the rows of its tiles in the band here.
 
-__attribute__((visibility("hidden"))) int32_t stage0(PARAMETERS, int64_t, int64_t),
-    stage1(PARAMETERS, int64_t, int64_t), stage2(PARAMETERS, int64_t, int64_t);
+__attribute__((visibility("hidden"))) int32_t artifact_kernel_stage0(PARAMETERS, int64_t, int64_t),
+    artifact_kernel_stage1(PARAMETERS, int64_t, int64_t), artifact_kernel_stage2(PARAMETERS, int64_t, int64_t);
 
 KERNEL {
   ARGUMENTS
