@@ -10,7 +10,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-// OpenBlob opens a blob. If the download breaks, it resumes where it was, on
+// OpenBlob opens a blob. If the download breaks or stalls, it resumes where it was, on
 // another server if necessary. The caller should check the digest of what it reads.
 func (c *Client) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
 	d := &download{client: c, ctx: ctx, blob: blob}
@@ -31,7 +31,7 @@ type download struct {
 }
 
 func (d *download) connect(server string) error {
-	r := request{method: http.MethodGet, path: "/v1/blobs/" + d.blob.Digest.String(), from: d.offset}
+	r := request{method: http.MethodGet, path: "/v1/blobs/" + d.blob.Digest.String(), from: d.offset, download: true}
 	response, err := d.client.send(d.ctx, server, r)
 	if err != nil {
 		return err

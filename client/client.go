@@ -29,6 +29,7 @@ type Client struct {
 	transport *http.Transport // the default one
 	token     string
 	patience  time.Duration
+	stall     time.Duration
 }
 
 // An Option changes how a [Client] works.
@@ -49,7 +50,7 @@ func WithTransport(transport http.RoundTripper) Option {
 // New returns a client of the cluster at the given URLs; "http://" may be left out.
 // It makes no connection yet.
 func New(servers []string, options ...Option) (*Client, error) {
-	c := &Client{patience: 8 * time.Second, http: &http.Client{
+	c := &Client{patience: 8 * time.Second, stall: stallTimeout, http: &http.Client{
 		Transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
 			DialContext:         dial,

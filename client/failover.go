@@ -21,6 +21,9 @@ const (
 	// request is canceled if its server also stops answering /healthz.
 	probeEvery = time.Second
 	probeWait  = 2 * time.Second
+	// stallTimeout is how long a download waits for its next bytes. A server whose disk
+	// or proxy hangs still answers probes.
+	stallTimeout = 30 * time.Second
 
 	retryEvery = 50 * time.Millisecond
 	maxRefusal = 16 << 20
@@ -91,6 +94,7 @@ type request struct {
 	method, path string
 	id           string // makes a write safe to retry
 	from         int64  // the first byte wanted
+	download     bool   // [stallTimeout] applies
 	body         io.Reader
 	size         int64
 }
@@ -115,7 +119,12 @@ func (c *Client) send(ctx context.Context, server string, r request) (*http.Resp
 	}
 	request.ContentLength = r.size
 	c.setHeaders(request.Header, r)
+	var stall stallTimer
+	if r.download {
+		stall = stallTimer{time.AfterFunc(c.stall, func() { cancel(errors.New("the download has stalled")) }), c.stall}
+	}
 	response, err := c.http.Do(request)
+	stall.pause()
 	if err != nil {
 		done()
 		if err := source.failure(r.size); err != nil {
@@ -123,7 +132,7 @@ func (c *Client) send(ctx context.Context, server string, r request) (*http.Resp
 		}
 		return nil, unreachableError{err}
 	}
-	response.Body = &responseBody{response.Body, done}
+	response.Body = &responseBody{response.Body, done, stall}
 	if response.StatusCode/100 != 2 {
 		defer response.Body.Close()
 		return nil, parseRefusal(server, response)
@@ -174,11 +183,32 @@ func parseRefusal(server string, response *http.Response) error {
 // A responseBody reports a broken stream as an unreachable server.
 type responseBody struct {
 	io.ReadCloser
-	done func()
+	done  func()
+	stall stallTimer
+}
+
+// A stallTimer runs only while the client waits for the server. The zero value never fires.
+type stallTimer struct {
+	timer   *time.Timer
+	timeout time.Duration
+}
+
+func (s stallTimer) restart() {
+	if s.timer != nil {
+		s.timer.Reset(s.timeout)
+	}
+}
+
+func (s stallTimer) pause() {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
 }
 
 func (b *responseBody) Read(p []byte) (int, error) {
+	b.stall.restart()
 	n, err := b.ReadCloser.Read(p)
+	b.stall.pause()
 	if err != nil && err != io.EOF {
 		err = unreachableError{err}
 	}

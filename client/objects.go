@@ -57,7 +57,7 @@ func (c *Client) OpenObject(ctx context.Context, namespace, key string, consiste
 	}
 	d := &download{client: c, ctx: ctx}
 	err = c.failover(ctx, func(server string) error {
-		response, err := c.send(ctx, server, request{method: http.MethodGet, path: path + "?consistency=" + url.QueryEscape(string(consistency))})
+		response, err := c.send(ctx, server, request{method: http.MethodGet, path: path + "?consistency=" + url.QueryEscape(string(consistency)), download: true})
 		if err != nil {
 			return err
 		}

@@ -10,3 +10,6 @@ func adviseHugePages(data []byte) {
 	data = aligned(data, hugePage)
 	_ = unix.Madvise(data[:len(data)/hugePage*hugePage], unix.MADV_HUGEPAGE)
 }
+
+// populate takes the page faults of reading data in one call. It too is only a hint.
+func populate(data []byte) { _ = unix.Madvise(data, unix.MADV_POPULATE_READ) }

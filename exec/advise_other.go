@@ -3,3 +3,5 @@
 package exec
 
 func adviseHugePages([]byte) {}
+
+func populate([]byte) {}

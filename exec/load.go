@@ -1,13 +1,13 @@
 package exec
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"sync"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec/internal/layout"
@@ -29,7 +29,8 @@ type Executable struct {
 	libraries []*native.Library
 	heap      native.Heap
 	kernels   []uintptr
-	constants [][]byte
+	constants constants
+	needed    []int // see constantsNeeded
 	shapes    shapeCache
 	arenas    arenaPool
 	runs      inFlight
@@ -44,6 +45,35 @@ type opener func(artifact.Blob) (*os.File, error)
 // while the executable is open; deleting them is fine. A file with the wrong
 // size or hash gives a [DamagedError].
 func Load(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (*Executable, error) {
+	e, err := loadCode(entry, open)
+	if err != nil {
+		return nil, err
+	}
+	e.constants.populate = make([]bool, len(entry.Constants)) // with no run to overlap, it would save little
+	if _, err := e.constants.await(context.Background(), len(entry.Constants), new(time.Duration)); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return e, nil
+}
+
+// Stream is like [Load], but returns before the constants are opened. Another goroutine
+// opens them one at a time, in the entry's order, and faults them in. open may block
+// while a constant is fetched, and a run meanwhile starts the tasks that have theirs.
+//
+// If open fails, the runs that wait for it return its error, and a later run calls it
+// again. A run succeeds only once every constant is open. Close waits for open to return.
+func Stream(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (*Executable, error) {
+	e, err := loadCode(entry, open)
+	if err != nil {
+		return nil, err
+	}
+	e.constants.populate = readWhole(e.program.Program, len(entry.Constants))
+	e.constants.start()
+	return e, nil
+}
+
+// loadCode loads everything but the constants.
+func loadCode(entry *artifact.Entry, open opener) (*Executable, error) {
 	if err := entry.Validate(); err != nil {
 		return nil, err
 	}
@@ -51,6 +81,7 @@ func Load(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (*E
 		return nil, fmt.Errorf("the entry cannot run here: %w", err)
 	}
 	e := &Executable{heap: native.NewHeap(), shapes: shapeCache{shapes: map[string]*shape{}}}
+	e.constants.blobs, e.constants.open = entry.Constants, open
 	if err := e.load(entry, open); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -62,14 +93,7 @@ func (e *Executable) load(entry *artifact.Entry, open opener) error {
 	if err != nil {
 		return err
 	}
-	e.program = program
-	for i, blob := range entry.Constants {
-		data, err := open.mmap(blob)
-		if err != nil {
-			return fmt.Errorf("map constant %d: %w", i, err)
-		}
-		e.constants = append(e.constants, data)
-	}
+	e.program, e.needed = program, constantsNeeded(program.Program)
 	for i, blob := range entry.Libraries {
 		data, err := readBlob(open.stream, blob, MaxLibraryBytes)
 		if err != nil {
@@ -113,10 +137,7 @@ func (e *Executable) Close() error {
 			errs = append(errs, library.Close())
 		}
 		e.heap.Release()
-		for _, data := range e.constants {
-			errs = append(errs, unmap(data))
-		}
-		errs = append(errs, e.arenas.close())
+		errs = append(errs, e.constants.close(), e.arenas.close())
 	})
 	return errors.Join(errs...)
 }
@@ -170,28 +191,4 @@ func readBlob(open artifact.BlobOpener, blob artifact.Blob, limit int64) ([]byte
 		return nil, &DamagedError{blob}
 	}
 	return data, nil
-}
-
-func (open opener) mmap(blob artifact.Blob) ([]byte, error) {
-	f, err := open.sized(blob)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	if blob.Size == 0 {
-		return nil, nil
-	}
-	// No MAP_POPULATE: it saves little time, and would make all of an embedding table resident.
-	data, err := unix.Mmap(int(f.Fd()), 0, int(blob.Size), unix.PROT_READ, unix.MAP_SHARED)
-	if err == nil {
-		adviseHugePages(data)
-	}
-	return data, err
-}
-
-func unmap(data []byte) error {
-	if data == nil {
-		return nil
-	}
-	return unix.Munmap(data)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -37,6 +38,7 @@ type Result struct {
 	Outputs    []artifact.Tensor
 	ArenaBytes int64
 	Profile    []artifact.Span // in the program's order; tasks without tiles are left out
+	Waited     time.Duration   // for constants; see [Stream]
 }
 
 // Run computes the outputs for inputs, which it does not change. When ctx ends,
@@ -76,7 +78,7 @@ func (e *Executable) Run(ctx context.Context, rt *Runtime, inputs []artifact.Ten
 	}
 	defer e.arenas.put(scratch)
 
-	regions := append(make([][]byte, 0, 1+len(inputs)+len(s.Outputs)+len(e.constants)), scratch.data)
+	regions := append(make([][]byte, 0, 1+len(inputs)+len(s.Outputs)+len(e.constants.blobs)), scratch.data)
 	for _, input := range inputs {
 		regions = append(regions, alignedData(input))
 	}
@@ -86,18 +88,48 @@ func (e *Executable) Run(ctx context.Context, rt *Runtime, inputs []artifact.Ten
 		}
 		regions = append(regions, result.Outputs[i].Data)
 	}
-	launch := native.Launch{Regions: append(regions, e.constants...), Heap: e.heap, Seed: opts.Seed, Profile: opts.Profile}
-	outcome := rt.pool.Run(ctx, s.graph, launch)
-	if outcome.Reason != native.OK {
-		return nil, e.failure(ctx, outcome)
-	}
-	for i, span := range outcome.Spans {
-		if task := &e.program.Tasks[i]; span.Start > 0 {
-			span.Name, span.Kernel = task.Name, e.program.Kernels[task.Kernel].Symbol
-			result.Profile = append(result.Profile, span)
-		}
+	launch := native.Launch{Regions: regions, Heap: e.heap, Seed: opts.Seed, Profile: opts.Profile}
+	if err := e.runTasks(ctx, rt, s.graph, launch, result); err != nil {
+		return nil, err
 	}
 	return result, nil
+}
+
+// runTasks runs a graph, and fills in the result's profile and wait. launch lacks the constants.
+// Until they are all mapped it works in stages, each of the next tasks that have theirs.
+func (e *Executable) runTasks(ctx context.Context, rt *Runtime, graph *native.Graph, launch native.Launch, result *Result) error {
+	regions, all := launch.Regions, len(e.constants.blobs)
+	for first, last := 0, 0; ; first = last {
+		need := all
+		if first < len(e.needed) && !launch.Profile { // a profile is of one whole graph
+			need = e.needed[first]
+		}
+		mapped, err := e.constants.await(ctx, need, &result.Waited)
+		if err != nil {
+			return err
+		}
+		last, _ = slices.BinarySearch(e.needed, len(mapped)+1)
+		launch.Regions = append(append(regions, mapped...), make([][]byte, all-len(mapped))...)
+		outcome := rt.pool.Run(ctx, graph.Slice(first, last), launch)
+		if outcome.Reason != native.OK {
+			outcome.Task += first
+			return e.failure(ctx, outcome)
+		}
+		if len(mapped) == all {
+			result.Profile = e.profile(outcome.Spans)
+			return nil
+		}
+	}
+}
+
+func (e *Executable) profile(spans []artifact.Span) (named []artifact.Span) {
+	for i, span := range spans {
+		if task := &e.program.Tasks[i]; span.Start > 0 {
+			span.Name, span.Kernel = task.Name, e.program.Kernels[task.Kernel].Symbol
+			named = append(named, span)
+		}
+	}
+	return named
 }
 
 func (e *Executable) failure(ctx context.Context, outcome native.Outcome) error {

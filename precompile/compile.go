@@ -169,6 +169,7 @@ func (c *call) loadBuild(ctx context.Context, build *artifact.Build) (*program, 
 		return nil, errors.Join(fmt.Errorf("the compiler gave an entry that refuses its own inputs: %v", failures), err)
 	}
 	p.resource = c.d.executable(&p.entry, build.Blobs)
+	p.complete.Store(true)
 	if _, err := p.acquire(ctx); err != nil {
 		return nil, fmt.Errorf("load the compiled entry: %w", err)
 	}

@@ -61,7 +61,7 @@ type Executable interface {
 }
 
 func loadInProcess(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (Executable, error) {
-	return exec.Load(entry, open)
+	return exec.Stream(entry, open)
 }
 
 // A Config describes a [Dispatcher]. Only Store is required.
@@ -69,7 +69,8 @@ type Config struct {
 	Store    Store
 	Runtime  *exec.Runtime // needed to run; the caller closes it
 	Compiler Compiler      // with none, every call is run-only
-	// Loader makes an entry ready to run. With none, it is [exec.Load].
+	// Loader makes an entry ready to run. With none, it is [exec.Stream]. It may
+	// call open until the executable is closed.
 	Loader func(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (Executable, error)
 
 	// CacheDir keeps blobs on this machine, for any number of processes. It may be

@@ -83,7 +83,7 @@ func (f *Function) keep(p *program, began moment, published bool) {
 	switch {
 	case fresh && !published && listed == nil:
 		f.admit(p)
-	case fresh && published && listed != nil && !listed.isOpen():
+	case fresh && published && listed != nil && !listed.complete.Load():
 		p.published = listed.published
 		f.drop(listed)
 		f.admit(p)

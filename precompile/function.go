@@ -37,7 +37,7 @@ type Result struct {
 	Origin  Origin
 	Entry   *artifact.Entry // nil if interpreted
 	Reason  string          // why it was interpreted
-	Elapsed time.Duration   // computing alone, without the look-up or any compile
+	Elapsed time.Duration   // computing alone, without the look-up, any compile or any download
 }
 
 // A Function is one code with its entries in memory. It is safe for concurrent use.
@@ -85,22 +85,23 @@ func (f *Function) Run(ctx context.Context, inputs []artifact.Tensor, opts RunOp
 	}
 	c := &call{Function: f, inputs: inputs, runOnly: opts.RunOnly || f.d.config.Compiler == nil}
 	c.runOnly = c.runOnly || f.Code().Language == artifact.BundleLanguage
-	chosen, executable, err := c.choose(ctx)
-	defer c.count(chosen)
-	if err != nil {
-		return nil, err
+	for {
+		chosen, err := c.choose(ctx)
+		if err != nil {
+			c.count(choice{})
+			return nil, err
+		}
+		result, loadErr, err := c.serve(ctx, chosen, opts.RunOptions)
+		if loadErr == nil {
+			c.count(chosen)
+			return result, err
+		}
+		if chosen.origin == Compiled || !c.withdraw(ctx, chosen.program, loadErr) {
+			c.count(choice{})
+			return nil, fmt.Errorf("load entry %s: %w", chosen.program.id.Short(), loadErr)
+		}
+		opts.Allocate = nil // it may have been called for each output already
 	}
-	_, ctx = f.state.Enter(ctx) // for the codes that this one calls
-	if chosen.program == nil {
-		return f.interpret(ctx, inputs, opts.Seed, chosen.reason)
-	}
-	defer chosen.program.release()
-	began := time.Now()
-	result, err := executable.Run(ctx, f.d.config.Runtime, inputs, opts.RunOptions)
-	if err != nil {
-		return nil, err
-	}
-	return &Result{Result: *result, Origin: chosen.origin, Entry: &chosen.program.entry, Elapsed: time.Since(began)}, nil
 }
 
 // A call is the state of one Run.
@@ -113,31 +114,47 @@ type call struct {
 	missCause artifact.MissCause // set once the store's latest entries have missed too
 }
 
-// choose decides how to serve the call. The caller must release a chosen program.
-func (c *call) choose(ctx context.Context) (choice, Executable, error) {
-	for {
-		chosen, err := c.lookUp(ctx)
-		if chosen.program == nil && err == nil {
-			err = checkInputs(c.Code(), c.inputs)
-		}
-		if !settled(chosen, err) {
-			chosen, err = c.miss(ctx)
-		}
-		p := chosen.program
-		if p == nil || err != nil {
-			return chosen, nil, err
-		}
-		executable, err := p.acquire(ctx)
-		if chosen.origin == Compiled {
-			p.release() // held since the compile, so that it stays loaded even if it was not kept
-		}
-		if err == nil {
-			return chosen, executable, nil
-		}
-		if !c.withdraw(ctx, p, err) {
-			return choice{}, nil, fmt.Errorf("load entry %s: %w", p.id.Short(), err)
-		}
+// choose decides how to serve the call. [call.serve] must follow.
+func (c *call) choose(ctx context.Context) (choice, error) {
+	chosen, err := c.lookUp(ctx)
+	if chosen.program == nil && err == nil {
+		err = checkInputs(c.Code(), c.inputs)
 	}
+	if !settled(chosen, err) {
+		return c.miss(ctx)
+	}
+	return chosen, err
+}
+
+// serve computes the call as chosen. loadErr says that the chosen program could not
+// be loaded, which may show only in the run, since its constants arrive meanwhile.
+func (c *call) serve(ctx context.Context, chosen choice, opts exec.RunOptions) (result *Result, loadErr, err error) {
+	_, inner := c.state.Enter(ctx) // for the codes that this one calls
+	p := chosen.program
+	if p == nil {
+		result, err = c.interpret(inner, c.inputs, opts.Seed, chosen.reason)
+		return result, nil, err
+	}
+	executable, err := p.acquire(ctx)
+	if chosen.origin == Compiled {
+		p.release() // held since the compile, so that it stays loaded even if it was not kept
+	}
+	if err != nil {
+		return nil, err, nil
+	}
+	defer p.release()
+	began := time.Now()
+	ran, err := executable.Run(inner, c.d.config.Runtime, c.inputs, opts)
+	if failed, ok := errors.AsType[fetchError](err); ok {
+		p.complete.Store(false)
+		return nil, failed, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	if !p.complete.Load() { // a store on every call would make threads contend
+		p.complete.Store(true)
+	}
+	return &Result{Result: *ran, Origin: chosen.origin, Entry: &p.entry, Elapsed: time.Since(began) - ran.Waited}, nil, nil
 }
 
 // A choice is how to serve a call. The zero choice is a miss.
@@ -165,7 +182,7 @@ func (c *call) lookUp(ctx context.Context) (choice, error) {
 	switch {
 	case hit == nil:
 		return choice{}, err
-	case slices.Contains(c.lost, hit.ID) && !hit.Program.isOpen():
+	case slices.Contains(c.lost, hit.ID) && !hit.Program.complete.Load():
 		c.discard(hit.Program) // until the next hydration, when its blobs may be back
 		return c.lookUp(ctx)
 	case hit.Program.entry.Kind == artifact.Precompiled:

@@ -13,11 +13,12 @@ import (
 
 // A program is an entry whose blobs are fetched and loaded when it first runs.
 type program struct {
-	*resource[Executable]
+	*resource[*loaded]
 	entry     artifact.Entry
 	id        artifact.Digest
 	published artifact.Revision // of its record; 0 for a local program, which has none
 	counted   atomic.Bool       // as a hit or a miss
+	complete  atomic.Bool       // all its blobs are on this machine: it was built here, or has run
 }
 
 // read returns the state of a code: the latest, or that of the pinned revision.

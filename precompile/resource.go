@@ -56,12 +56,6 @@ func (r *resource[T]) use(opened *T) *T {
 	return r.value
 }
 
-func (r *resource[T]) isOpen() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.value != nil
-}
-
 func (r *resource[T]) release() { r.change(func() { r.users-- }) }
 func (r *resource[T]) retire()  { r.change(func() { r.retired = true }) }
 

@@ -4,6 +4,8 @@ package native
 import "C"
 
 import (
+	"slices"
+
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec/internal/layout"
 )
@@ -77,4 +79,26 @@ func (g *Graph) addDescriptor(shape []int64) {
 	g.dims = append(g.dims, 0, 0, 0)
 	g.dims = append(g.dims, shape...)
 	g.dims = append(g.dims, strides...)
+}
+
+// Slice returns the graph of the tasks from first up to last, for a run after the earlier ones have ended.
+func (g *Graph) Slice(first, last int) *Graph {
+	if first == 0 && last == len(g.tasks) {
+		return g
+	}
+	s := &Graph{tasks: slices.Clone(g.tasks[first:last]), operands: g.operands, dims: g.dims}
+	for i := range s.tasks {
+		s.tasks[i].predecessors = 0
+	}
+	for i := range s.tasks {
+		span, begin := &s.tasks[i].successors, len(s.successors)
+		for _, successor := range g.successors[span.first:][:span.count] {
+			if int(successor) < last {
+				s.successors = append(s.successors, successor-C.int32_t(first))
+				s.tasks[int(successor)-first].predecessors++
+			}
+		}
+		*span = C.ax_span{C.int32_t(begin), C.int32_t(len(s.successors) - begin)}
+	}
+	return s
 }

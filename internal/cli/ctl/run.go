@@ -126,7 +126,7 @@ func isolateBundles(ctx context.Context, config *precompile.Config, threads int)
 		if entry.Backend == bundle.Backend {
 			return supervisor.Load(entry, open)
 		}
-		return exec.Load(entry, open)
+		return exec.Stream(entry, open)
 	}
 	unwatch := context.AfterFunc(ctx, supervisor.Close)
 	return func() {

@@ -85,6 +85,9 @@ func (c *Cache) Open(blob artifact.Blob) (*os.File, error) {
 	return nil, fmt.Errorf("%w: %w", fs.ErrNotExist, err)
 }
 
+// Has reports whether there is a file for the blob, which [Cache.Open] may yet refuse.
+func (c *Cache) Has(blob artifact.Blob) bool { return disk.Exists(c.path(blob)) }
+
 func (c *Cache) check(f *os.File, blob artifact.Blob) error {
 	before, err := statFile(f)
 	if err != nil {
