@@ -48,6 +48,14 @@ func Open(path string) (*Model, error) {
 	return m, nil
 }
 
+// Parse is like [Open] for a file's content, which must not change until the model is closed.
+// The model cannot have external data.
+func Parse(content []byte) (*Model, error) {
+	return parse(content, func(location string) ([]byte, error) {
+		return nil, fmt.Errorf("the model has external data in %q, so it must be opened by its path", location)
+	})
+}
+
 func readModel(path string) ([]byte, error) {
 	info, err := os.Stat(path)
 	switch {

@@ -56,6 +56,14 @@ func Functions(data []byte, target artifact.Target) ([]string, error) {
 	return functions, nil
 }
 
+// callsRuntime reports whether a library needs a symbol of the runtime.
+func callsRuntime(file *elf.File) bool {
+	symbols, _ := file.DynamicSymbols() // the loader reports a table that cannot be read
+	return slices.ContainsFunc(symbols, func(s elf.Symbol) bool {
+		return s.Section == elf.SHN_UNDEF && native.IsRuntimeSymbol(s.Name)
+	})
+}
+
 // isThirdParty reports whether a library is not a system library, so that only the
 // worker that loads it can tell which symbols it provides.
 func isThirdParty(library string) bool {

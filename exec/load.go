@@ -120,7 +120,11 @@ func (e *Executable) load(entry *artifact.Entry, open opener) error {
 
 func openLibrary(data []byte, target artifact.Target) (*native.Library, error) {
 	if target.OS == "linux" {
-		if _, err := readELF(data, target); err != nil {
+		file, err := readELF(data, target)
+		if err == nil && callsRuntime(file) {
+			err = native.ShareSymbols()
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

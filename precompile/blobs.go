@@ -61,9 +61,12 @@ func (f *Function) openSource(ctx context.Context) (Source, error) {
 		source, err := (*open)()
 		if err == nil && source.Code().Hash != f.hash {
 			source.Close()
-			return nil, fmt.Errorf("the source of code %s has changed since it was opened", f.hash.Short())
+			source, err = nil, fmt.Errorf("the source of code %s has changed since it was opened", f.hash.Short())
 		}
-		return source, err
+		// A long-lived process may outlast its file, and then needs the store's copy.
+		if err == nil || len(f.lastState().Code.Source) == 0 {
+			return source, err
+		}
 	}
 	if f.d.config.Compiler == nil {
 		return nil, errors.New("there is no compiler to read the source")

@@ -118,7 +118,9 @@ type call struct {
 func (c *call) choose(ctx context.Context) (choice, error) {
 	chosen, err := c.lookUp(ctx)
 	if chosen.program == nil && err == nil {
-		err = checkInputs(c.Code(), c.inputs)
+		if cause := checkInputs(c.Code(), c.inputs); cause != nil {
+			err = inputError{cause}
+		}
 	}
 	if !settled(chosen, err) {
 		return c.miss(ctx)

@@ -1,11 +1,20 @@
 package precompile
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
 )
+
+// ErrInput is matched by the error of a call whose inputs are not what its code declares.
+var ErrInput = errors.New("invalid input")
+
+// inputError keeps the message that names the input.
+type inputError struct{ error }
+
+func (e inputError) Unwrap() []error { return []error{e.error, ErrInput} }
 
 // checkInputs refuses inputs that the code's declaration rules out. A hit needs
 // no such check: its guards are stricter.

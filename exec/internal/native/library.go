@@ -68,6 +68,11 @@ func Open(data []byte) (*Library, error) {
 	if err != nil {
 		return nil, fmt.Errorf("copy it to memory: %w", err)
 	}
+	// The loader knows libraries by path. If a process closes its descriptors after a fork, a new
+	// image can get the path of one that is still loaded, and needs another spelling of it.
+	for C.is_loaded(cString(img.path)) != 0 {
+		img.path = "/." + img.path
+	}
 	path := cString(img.path)
 	flushEveryLine()
 	opened := C.open_library(path)

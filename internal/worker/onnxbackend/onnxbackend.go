@@ -39,6 +39,11 @@ func (c *Compiler) OpenFile(path string) (precompile.Source, error) {
 	return c.wrap(compiler.Open(path))
 }
 
+// Parse reads the content of an ONNX file, which must not change until the source is closed.
+func (c *Compiler) Parse(content []byte) (precompile.Source, error) {
+	return c.wrap(compiler.Parse(content))
+}
+
 func (c *Compiler) wrap(model *compiler.Model, err error) (precompile.Source, error) {
 	if err != nil {
 		return nil, err

@@ -119,6 +119,11 @@ func (db *DB) openFile() (file *bbolt.DB, head Position, err error) {
 func (db *DB) Close() error {
 	db.flushing.Lock()
 	defer db.flushing.Unlock()
+	if db.options.ReadOnly {
+		// bbolt ends a reader's lock only by closing the file. If the process has forked
+		// meanwhile, the child's descriptor would hold the lock for as long as the child lives.
+		_ = syscall.Flock(int(db.handle.Fd()), syscall.LOCK_UN)
+	}
 	return db.file.Close()
 }
 
