@@ -152,9 +152,12 @@ func (v *view) startingWith(table kv.Table, digits string, from []byte) iter.Seq
 	}
 }
 
-func (v *view) NamesOf(code artifact.Digest) []string {
+func (v *view) NamesOf(code artifact.Digest) []string { return v.namesIn(codeNamesTable, code) }
+
+// namesIn returns the names that a table lists under a code.
+func (v *view) namesIn(table kv.Table, code artifact.Digest) []string {
 	names := []string{}
-	for key := range v.kv.Scan(codeNamesTable, code[:], nil) {
+	for key := range v.kv.Scan(table, code[:], nil) {
 		names = append(names, string(key[len(code):]))
 	}
 	return names
@@ -169,6 +172,13 @@ func (v *view) validEntries(code artifact.Digest) iter.Seq2[entryLocation, artif
 			}
 		}
 	}
+}
+
+func (v *view) countEntries(code artifact.Digest) (valid int) {
+	for range v.validEntries(code) {
+		valid++
+	}
+	return valid
 }
 
 func (v *view) record(loc entryLocation) artifact.Record {
@@ -196,9 +206,10 @@ func (v *view) stateWithoutEntries(code artifact.Digest) (*artifact.State, error
 	state := &artifact.State{
 		History: cursor.History, Revision: cursor.Revision, Code: stored, Names: v.NamesOf(code),
 		Entries: []artifact.Record{}, Strategy: s.Strategy, Frame: s.Frame, Depends: s.Depends,
+		Invalidated: v.invalidatedAt(onCode(code)),
 	}
-	for _, e := range append(slices.Clone(s.Depends), onCode(code)) {
-		state.Invalidated = max(state.Invalidated, v.invalidatedAt(e))
+	for _, e := range s.Depends {
+		state.Invalidated = max(state.Invalidated, v.brokenAt(e))
 	}
 	return state, nil
 }

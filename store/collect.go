@@ -26,11 +26,17 @@ func (tx *txn) freeUnused(since time.Time, limit int) int {
 	return len(keys)
 }
 
-// dropCodeIfUnused removes a code that has neither a name nor an entry.
+// dropCodeIfUnused removes a code that has neither a name nor an entry, and is in no name's history.
 func (tx *txn) dropCodeIfUnused(hash artifact.Digest, mode freeMode) bool {
-	if !tx.HasCode(hash) || tx.hasRows(codeNamesTable, hash[:]) || tx.hasRows(entriesTable, hash[:]) {
+	if !tx.HasCode(hash) || tx.hasRows(codeNamesTable, hash[:]) || tx.hasRows(entriesTable, hash[:]) || tx.isInHistory(hash) {
 		return false
 	}
+	tx.dropCode(hash, mode)
+	return true
+}
+
+// dropCode removes a stored code whose names and entries are gone.
+func (tx *txn) dropCode(hash artifact.Digest, mode freeMode) {
 	code := tx.code(hash)
 	tx.kv.Delete(codesTable, hash[:])
 	tx.kv.Delete(settingsTable, hash[:])
@@ -38,7 +44,6 @@ func (tx *txn) dropCodeIfUnused(hash artifact.Digest, mode freeMode) bool {
 	tx.release(mode, sourceBlobs(&code)...)
 	tx.head.usage.Codes--
 	tx.emitCode(artifact.EventDelete, hash)
-	return true
 }
 
 func (tx *txn) Collect() (freed artifact.Collection, err error) {

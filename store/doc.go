@@ -18,6 +18,7 @@
 //
 //   - applying a change: tx.go, requests.go (at most once), store.go (flushing)
 //   - codes and entries: catalog.go, publish.go, settings.go, leases.go, timeline.go, summary.go
+//   - names and their histories: names.go; deleting a code: remove.go
 //   - what jobs publish: jobs.go, origins.go (the index), hits.go
 //   - dependencies: edges.go, invalidate.go
 //   - other compilers' caches: objects.go, ttl.go, holds.go

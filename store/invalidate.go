@@ -9,7 +9,7 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-const invalidatedTable kv.Table = "broken" // edge key → the revision that last invalidated its target; see also lastTransferKey
+const invalidatedTable kv.Table = "broken" // edge key → the revision that last invalidated its target; see also lastTransferKey and removalKey
 
 const (
 	maxListed = 1000 // entries in the answer to an invalidation
@@ -77,7 +77,7 @@ func (inv *invalidation) follow(e artifact.Edge, cause int) {
 	}
 	if e.Kind == artifact.OnCode {
 		for _, name := range inv.NamesOf(target(e)) {
-			inv.follow(artifact.Edge{Kind: artifact.OnName, To: name}, cause)
+			inv.follow(onName(name), cause)
 		}
 	}
 }
@@ -139,7 +139,12 @@ func (tx *txn) Invalidate(roots []artifact.Edge) (*artifact.Fallout, error) {
 	}
 	inv := tx.planInvalidation(roots)
 	tx.applyInvalidation(inv)
-	return &artifact.Fallout{Revision: tx.Cursor().Revision, Count: len(inv.entries), Fallen: inv.entries[:min(len(inv.entries), maxListed)]}, nil
+	return new(tx.fallout(inv.entries)), nil
+}
+
+// fallout describes the entries that this change has invalidated.
+func (tx *txn) fallout(entries []artifact.Fallen) artifact.Fallout {
+	return artifact.Fallout{Revision: tx.Cursor().Revision, Count: len(entries), Fallen: entries[:min(len(entries), maxListed)]}
 }
 
 // applyInvalidation records the revision on each edge followed, closes the entries and tells the watchers.

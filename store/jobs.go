@@ -1,8 +1,6 @@
 package store
 
 import (
-	"slices"
-
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
@@ -55,20 +53,18 @@ func (tx *txn) stampFrames() {
 // dropJobCode removes a job's code, with its names, if it has no entry left and nothing else needs it.
 func (tx *txn) dropJobCode(code artifact.Digest) {
 	s := tx.settings(code)
-	configured := s.Strategy != (artifact.Strategy{}) || len(s.Depends) > 0
+	configured := s.Strategy != (artifact.Strategy{}) || len(s.Depends) > 0 || tx.isInHistory(code)
 	if configured || tx.hasRows(entriesTable, code[:]) || len(tx.code(code).Source) > 0 {
 		return
 	}
 	for _, name := range tx.NamesOf(code) {
 		// Dependents keep the name, since pointing it at other code must still invalidate them.
-		onName := edgeKey(artifact.Edge{Kind: artifact.OnName, To: name})
-		if tx.hasRows(backedgesTable, onName) {
+		key := edgeKey(onName(name))
+		if tx.hasRows(backedgesTable, key) {
 			continue
 		}
-		tx.putNumber(invalidatedTable, onName, tx.takeRevision()) // refuses a dependent that is being compiled
-		tx.retireName(name, code)
-		tx.kv.Delete(namesTable, []byte(name))
-		tx.kv.Delete(codeNamesTable, slices.Concat(code[:], []byte(name)))
+		tx.putNumber(invalidatedTable, key, tx.takeRevision()) // refuses a dependent that is being compiled
+		tx.dropName(name, code)
 	}
 	tx.dropCodeIfUnused(code, freeNow)
 }

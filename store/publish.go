@@ -14,6 +14,9 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
+	if err := tx.checkNotRemoved(p); err != nil {
+		return err
+	}
 	code := p.Code.Hash
 	s, err := tx.mergedSettings(p)
 	if err != nil {
@@ -23,7 +26,7 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 	old, named := tx.codeNamed(p.Name)
 	moves, inv := named && old != code, tx.newInvalidation()
 	if moves {
-		inv.follow(artifact.Edge{Kind: artifact.OnName, To: p.Name}, isRoot)
+		inv.follow(onName(p.Name), isRoot)
 	}
 	added, replaced, err := inv.propagate().entriesToAdd(p, s.Depends)
 	if err != nil {
@@ -51,6 +54,9 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 		tx.emitCode(artifact.EventPublish, code)
 	}
 	if p.Name != "" {
+		if tx.startsOrAddsToHistory(p) {
+			tx.addBinding(p.Name, tx.bindings(p.Name), code, byLoad)
+		}
 		tx.setName(p.Name, code)
 	}
 	return tx.retain(blobs...)
@@ -89,7 +95,7 @@ func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artif
 // survive the invalidation, or come earlier in the same publication (addedIDs).
 func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision, addedIDs map[artifact.Digest]bool) error {
 	for _, e := range edgesOf(r) {
-		invalidated := inv.invalidatedAt(e)
+		invalidated := inv.brokenAt(e)
 		if transfer := inv.lastTransfer(e); transfer > began && invalidated <= began {
 			return artifact.Refuse(artifact.Stale, "the compile began at revision %d, and an entry of %v may have been reset or evicted at revision %d", began, e, transfer)
 		}
@@ -111,18 +117,6 @@ func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision,
 		}
 	}
 	return nil
-}
-
-func (tx *txn) setName(name string, code artifact.Digest) {
-	if old, named := tx.codeNamed(name); named {
-		if old == code {
-			return
-		}
-		tx.kv.Delete(codeNamesTable, slices.Concat(old[:], []byte(name)))
-	}
-	tx.kv.Put(namesTable, []byte(name), code[:])
-	tx.kv.Put(codeNamesTable, slices.Concat(code[:], []byte(name)), nil)
-	tx.emit(storeapi.CodeFeed, storedEvent{Kind: artifact.EventName, Code: code, Name: name})
 }
 
 func (tx *txn) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {

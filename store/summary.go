@@ -7,6 +7,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
 func (v *view) List() ([]artifact.Summary, error) {
@@ -77,9 +78,11 @@ func (v *view) PermanentBytes() (total int64) {
 			blobs, total = append(blobs, r.Blobs()...), total+int64(len(row))
 		}
 	}
-	for _, hash := range v.Names("") {
-		code := v.code(hash)
-		blobs = append(blobs, sourceBlobs(&code)...)
+	for _, table := range []kv.Table{codeNamesTable, codeBindingsTable} {
+		for key := range v.kv.Scan(table, nil, nil) {
+			code := v.code(digestAt(key))
+			blobs = append(blobs, sourceBlobs(&code)...)
+		}
 	}
 	for blob := range distinct(blobs) {
 		record, _ := v.blob(blob.Digest)

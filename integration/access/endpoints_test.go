@@ -50,6 +50,8 @@ var endpoints = []endpoint{
 	{"GET /v1/codes/" + hash, readers},
 	{"GET /v1/blobs/" + hash, readers},
 	{"GET /v1/timeline?ref=m", readers},
+	{"GET /v1/history?name=m", readers},
+	{"POST /v1/codes/" + hash + `/remove < {"dry_run":true}`, readers},
 	{"GET /v1/entries?label=m", readers},
 	{`POST /v1/entries/reset < {"job":"j","dry_run":true}`, readers},
 	{"GET /v1/watch", readers},
@@ -67,6 +69,9 @@ var endpoints = []endpoint{
 	{"PUT /v1/codes/" + hash + "/strategy", writers},
 	{`POST /v1/invalidate < {"roots":[{"kind":"name","to":"m"}]}`, writers},
 	{`POST /v1/entries/reset < {"job":"j"}`, writers},
+	{`POST /v1/tag < {"name":"n","code":"` + hash + `"}`, writers},
+	{`POST /v1/rollback < {"name":"n"}`, writers},
+	{"POST /v1/codes/" + hash + "/remove < {}", writers},
 	{"POST /v1/claim", writers},
 	{"POST /v1/run", executors},
 

@@ -147,6 +147,74 @@ paths:
           description: Done.
           content: {application/json: {schema: {$ref: "#/components/schemas/Written"}}}
         default: {$ref: "#/components/responses/Refusal"}
+  /v1/codes/{code}/remove:
+    post:
+      operationId: removeCode
+      tags: [codes]
+      summary: Delete a code with its names, entries and source
+      description: >-
+        It is a conflict if entries of other codes depend on it, unless it is forced. A dry run needs only the read role.
+      x-role: write
+      parameters:
+        - {$ref: "#/components/parameters/Code"}
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/RemoveOptions"}}}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Removal"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/history:
+    get:
+      operationId: history
+      tags: [codes]
+      summary: List what a name has pointed at
+      x-role: read
+      parameters:
+        - {name: name, in: query, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: Up to 100 bindings, newest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Binding"}}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/tag:
+    post:
+      operationId: tag
+      tags: [codes]
+      summary: Point a name at a stored code
+      description: >-
+        If the name pointed at another code, what depends on the name is invalidated.
+      x-role: write
+      parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Tag"}}}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Move"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/rollback:
+    post:
+      operationId: rollback
+      tags: [codes]
+      summary: Point a name at the code before
+      description: >-
+        Each further rollback goes one more step back. It is a conflict if there is no earlier code, or if that was removed.
+      x-role: write
+      parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Move"}}}
+        default: {$ref: "#/components/responses/Refusal"}
   /v1/timeline:
     get:
       operationId: timeline
@@ -844,6 +912,68 @@ components:
         entry: {$ref: "#/components/schemas/Digest"}
         via: {$ref: "#/components/schemas/Edge"}
         after: {type: integer, format: int64, description: "The index of the entry whose invalidation broke that edge, or -1."}
+
+    Binding:
+      description: One that was made at cluster version 1, or by a job, has no revision, time or action.
+      type: object
+      required: [code]
+      properties:
+        code: {$ref: "#/components/schemas/Digest"}
+        revision: {$ref: "#/components/schemas/Revision"}
+        time: {type: string, format: date-time}
+        action: {type: string, enum: [load, tag, rollback]}
+        token: {type: string, description: "The name of the token that made it."}
+        current: {type: boolean, description: "The name points at the code now."}
+        previous: {type: boolean, description: "A rollback would return here."}
+        rolled_back: {type: boolean, description: "A rollback has undone it, and later ones pass over it."}
+        removed: {type: boolean, description: "The store no longer holds the code."}
+
+    Tag:
+      type: object
+      additionalProperties: false
+      required: [name, code]
+      properties:
+        name: {type: string}
+        code: {$ref: "#/components/schemas/Digest"}
+
+    Rollback:
+      type: object
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {type: string}
+        from: {allOf: [{$ref: "#/components/schemas/Digest"}], description: "It is a conflict unless the name points at this code."}
+
+    Move:
+      description: Its fallout is the entries that depended on the name.
+      allOf:
+        - {$ref: "#/components/schemas/Fallout"}
+        - type: object
+          required: [name, code, entries]
+          properties:
+            name: {type: string}
+            code: {$ref: "#/components/schemas/Digest"}
+            previous: {allOf: [{$ref: "#/components/schemas/Digest"}], description: "What the name pointed at until then, which may be the same code."}
+            entries: {allOf: [{$ref: "#/components/schemas/Count"}], description: "The code's valid entries."}
+
+    RemoveOptions:
+      type: object
+      additionalProperties: false
+      properties:
+        force: {type: boolean, description: "Invalidate the entries that depend on the code."}
+        dry_run: {type: boolean}
+
+    Removal:
+      description: Its fallout is the entries of other codes that depended on the code.
+      allOf:
+        - {$ref: "#/components/schemas/Fallout"}
+        - type: object
+          required: [code, names, entries]
+          properties:
+            code: {$ref: "#/components/schemas/Digest"}
+            names: {type: array, items: {type: string}, description: "Deleted with it."}
+            entries: {allOf: [{$ref: "#/components/schemas/Count"}], description: "Its valid entries."}
+            previous_of: {type: array, items: {type: string}, description: "The names that a rollback would have pointed at it."}
 
     Claim:
       type: object

@@ -24,6 +24,11 @@ func Shared(s *service.Service) map[string]Route {
 		"PUT /v1/uploads/{upload}/{digest}": Document(s.CodeWriter, upload).WithLoad(limit.Blob),
 		"GET /v1/blobs/{digest}":            Raw(s.CodeReader, limit.Document, blob),
 
+		"GET /v1/history":              Document(s.CodeReader, history),
+		"POST /v1/tag":                 Document(s.CodeWriter, tag),
+		"POST /v1/rollback":            Document(s.CodeWriter, rollback),
+		"POST /v1/codes/{code}/remove": Document(s.CodeReader, h.remove), // and a writer, unless it is a dry run
+
 		"GET /v1/entries":        Document(s.CodeReader, entries),
 		"POST /v1/entries/reset": Document(s.CodeReader, h.resetEntries), // and a writer, unless it is a dry run
 

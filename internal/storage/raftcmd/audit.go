@@ -50,6 +50,18 @@ func (c *Publish) subject() (storeapi.Trail, string) {
 		listed(c.Entries, func(e artifact.Entry) string { return e.ID().Short() }))
 }
 
+func (c *Tag) subject() (storeapi.Trail, string) {
+	return storeapi.EntryTrail, fmt.Sprintf("%s name=%+q", c.Code, c.Name)
+}
+
+func (c *Rollback) subject() (storeapi.Trail, string) {
+	return storeapi.EntryTrail, fmt.Sprintf("name=%+q", c.Name)
+}
+
+func (c *Remove) subject() (storeapi.Trail, string) {
+	return storeapi.EntryTrail, fmt.Sprintf("%s force=%t", c.Code, c.Force)
+}
+
 func (c *Reset) subject() (storeapi.Trail, string) {
 	return storeapi.EntryTrail, fmt.Sprintf("%s all=%t", c.Code, c.All)
 }

@@ -52,6 +52,9 @@ var commands = [...][]Command{
 		&EndHolds{},
 		&ResetEntries{},
 		&CountHits{},
+		&Tag{},
+		&Rollback{},
+		&Remove{},
 	},
 }
 

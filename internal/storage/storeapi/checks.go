@@ -42,7 +42,7 @@ func CheckPublication(p *artifact.Publication) error {
 		return artifact.Refuse(artifact.Invalid, "a publication has at most %d entries, not %d", MaxEntries, len(p.Entries))
 	}
 	if p.Name != "" {
-		if err := checkText("name", p.Name, maxName); err != nil {
+		if err := CheckName(p.Name); err != nil {
 			return err
 		}
 	}
@@ -70,6 +70,9 @@ func CheckPublication(p *artifact.Publication) error {
 	}
 	return nil
 }
+
+// CheckName refuses what cannot name a code.
+func CheckName(name string) error { return checkText("name", name, maxName) }
 
 func checkDispatch(p *artifact.Publication) error {
 	for i := range p.Entries {

@@ -40,6 +40,8 @@ type View interface {
 	Entry(id artifact.Digest) (artifact.Record, error)
 	// Fallout is a dry run of [Tx.Invalidate]. The roots must have passed [CheckEdges].
 	Fallout(roots []artifact.Edge) (*artifact.Fallout, error)
+	// Removal is a dry run of [Tx.Remove] with force.
+	Removal(code artifact.Digest) (*artifact.Removal, error)
 	// PeekClaim returns what [Tx.Claim] would answer at the given time, and whether it would write.
 	PeekClaim(c *artifact.Claim, now time.Time) (_ artifact.Lease, writes bool)
 
@@ -47,6 +49,8 @@ type View interface {
 	Names(after string) iter.Seq2[string, artifact.Digest]
 	// NamesOf returns the names that point at a code, in order.
 	NamesOf(code artifact.Digest) []string
+	// History lists what a name has pointed at, newest first.
+	History(name string) ([]artifact.Binding, error)
 	// Codes yields, in order, the hashes after the given one that start with some lower-case hexadecimal digits.
 	Codes(digits string, after artifact.Digest) iter.Seq[artifact.Digest]
 	// StatePage is like [View.State] with up to limit entries, newest first, after
@@ -82,6 +86,14 @@ type Tx interface {
 	// Publish stores a code, points a name at it and adds the entries that are new.
 	// The publication must have passed [CheckPublication].
 	Publish(p *artifact.Publication) error
+	// Tag points a name at a stored code. The name must have passed [CheckName].
+	Tag(name string, code artifact.Digest) (*artifact.Move, error)
+	// Rollback points a name at the newest other code in its history that has not been
+	// rolled back. Unless from is zero, it refuses if the name does not point at from.
+	Rollback(name string, from artifact.Digest) (*artifact.Move, error)
+	// Remove deletes a code with its names and all its entries, which pinned revisions lose
+	// too. If entries of other codes depend on it, it refuses, or with force invalidates them.
+	Remove(code artifact.Digest, force bool) (*artifact.Removal, error)
 	// Reset closes a code's precompiled entries and counts them. With all it closes
 	// the jit entries too, and forgets the frame state and the inherited edges.
 	Reset(code artifact.Digest, all bool) (dropped int, err error)
@@ -136,8 +148,8 @@ type Tx interface {
 	Expire(age time.Duration, limit int) (dropped int, err error)
 	// Prune drops a batch of the requests, events, objects and unused blobs that have expired.
 	Prune()
-	// Collect frees the codes that have neither a name nor an entry, and every blob
-	// that nothing refers to.
+	// Collect frees the codes that have neither a name, an entry nor a place in a
+	// name's history, and every blob that nothing refers to.
 	Collect() (freed artifact.Collection, err error)
 
 	// Upgrade raises the version of the state, unless it is that high already. It takes no revision.
