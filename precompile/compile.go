@@ -65,6 +65,8 @@ func (c *call) withoutCompiling() (choice, error) {
 		return choice{}, c.offline() // whether an entry matches is unknown
 	case c.runOnly:
 		return choice{}, fmt.Errorf("%w the inputs %v, and the call is run-only", ErrMiss, c.inputs)
+	case c.lastState().Code.Hash.IsZero() && c.local.Load() == nil: // compiling from the cached source would bring it back
+		return choice{}, artifact.Refuse(artifact.NotFound, "code %s is no longer in the store", c.hash.Short())
 	case len(c.Code().Source) == 0:
 		return choice{}, fmt.Errorf("no entry matches %v, and the code has no source to compile", c.inputs)
 	case c.state.Compiles(c.d.backend) >= limit:

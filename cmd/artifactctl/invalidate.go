@@ -39,13 +39,17 @@ func invalidate(inv *invocation, s *ctl.Session) error {
 		} else {
 			p.line("invalidated %s at revision %d", entries(report.Count), report.Revision)
 		}
-		for i, entry := range report.Fallen {
-			p.row("  "+entry.Entry.Short(), path(report, i))
-		}
-		if rest := report.Count - len(report.Fallen); rest > 0 {
-			p.line("  and %d more", rest)
-		}
+		listFallen(p, report)
 	})
+}
+
+func listFallen(p *page, report *ctl.InvalidateReport) {
+	for i, entry := range report.Fallen {
+		p.row("  "+entry.Entry.Short(), path(report, i))
+	}
+	if rest := report.Count - len(report.Fallen); rest > 0 {
+		p.line("  and %d more", rest)
+	}
 }
 
 // path leads from the root to the code of invalidated entry i, as in "cudnn -> encoder -> pipeline".

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
+	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/cli/ctl"
 	"github.com/artifactd/artifactd/internal/format/shape"
@@ -25,7 +26,7 @@ func loadCommand() *cli.Command {
 	}
 }
 
-func load(inv *invocation, s *ctl.Session) error {
+func load(inv *invocation, s *ctl.Session) (err error) {
 	opts := ctl.LoadOptions{Name: inv.String("name"), Depends: inv.all("depends"), OptLevel: inv.Int("opt-level"), Revive: inv.Bool("revive")}
 	if opts.OptLevel < 0 || opts.OptLevel > 2 {
 		return usagef("--opt-level is 0, 1 or 2, not %d", opts.OptLevel)
@@ -37,12 +38,9 @@ func load(inv *invocation, s *ctl.Session) error {
 		}
 		opts.Shapes = append(opts.Shapes, parsed)
 	}
-	for _, text := range inv.all("target") {
-		target, err := compiler.ParseTarget(text)
-		if err != nil {
-			return usageError{err}
-		}
-		opts.Targets = append(opts.Targets, target)
+	opts.Targets, err = inv.targets()
+	if err != nil {
+		return err
 	}
 	report, err := s.Load(inv.ctx, inv.Args().First(), opts)
 	if err != nil {
@@ -53,5 +51,20 @@ func load(inv *invocation, s *ctl.Session) error {
 		for _, e := range report.Entries {
 			p.row("  "+e.ID.Short(), e.Target, e.Annotation)
 		}
+		if !report.Previous.IsZero() {
+			p.line("repointed %s from %s to %s; rollback undoes that", report.Name, report.Previous.Short(), report.Code.Short())
+		}
 	})
+}
+
+// targets reads the repeated flag --target.
+func (inv *invocation) targets() (targets []artifact.Target, _ error) {
+	for _, text := range inv.all("target") {
+		target, err := compiler.ParseTarget(text)
+		if err != nil {
+			return nil, usageError{err}
+		}
+		targets = append(targets, target)
+	}
+	return targets, nil
 }

@@ -180,6 +180,14 @@ func TestARollingUpgradeFromTheRelease(t *testing.T) {
 		if stage < len(c.Nodes) {
 			wantVersion(t, first, storeapi.Version1)
 		}
+		if stage == 1 { // the first node knows these commands, and the others would stop on them
+			for _, args := range [][]string{{"tag", "digits", "prod"}, {"rollback", "digits"}, {"rm", "digits"}} {
+				if _, err := current.try(append(args, "--server", first.URL())...); err == nil || !strings.Contains(err.Error(), "cluster version 2") {
+					t.Errorf("%v in a mixed cluster: %v", args, err)
+				}
+			}
+			current.do(t, first, "history", "digits")
+		}
 		verify(t, all)
 	}
 	for _, n := range c.Nodes {
@@ -189,6 +197,11 @@ func TestARollingUpgradeFromTheRelease(t *testing.T) {
 		stored.objects[key] = data
 	}
 	stored.check(t, last)
+	current.do(t, last, "tag", "digits", "prod")
+	if text := current.do(t, first, "history", "digits"); !strings.Contains(text, "current") {
+		t.Errorf("a name from before the upgrade has the history:\n%s", text)
+	}
+	current.do(t, first, "rm", "prod")
 	verify(t, all)
 	if text := current.do(t, first, "status"); !strings.Contains(strings.Join(strings.Fields(text), " "), fmt.Sprint(" version ", storeapi.Latest, " ")) {
 		t.Errorf("status does not show the version:\n%s", text)

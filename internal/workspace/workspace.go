@@ -53,6 +53,10 @@ type Store interface {
 	Report(ctx context.Context, tally artifact.Tally) error
 	Invalidate(ctx context.Context, inv artifact.Invalidation) (*artifact.Fallout, error)
 	SetStrategy(ctx context.Context, code artifact.Digest, strategy artifact.Strategy) (artifact.Revision, error)
+	History(ctx context.Context, name string) ([]artifact.Binding, error)
+	Tag(ctx context.Context, code artifact.Digest, name string) (*artifact.Move, error)
+	Rollback(ctx context.Context, name string, from artifact.Digest) (*artifact.Move, error)
+	RemoveCode(ctx context.Context, code artifact.Digest, opts artifact.RemoveOptions) (*artifact.Removal, error)
 	List(ctx context.Context) ([]artifact.Summary, error)
 	Status(ctx context.Context) (*artifact.Status, error)
 	Verify(ctx context.Context) ([]artifact.Verification, error)
@@ -92,6 +96,9 @@ func Open(opts Options, log *slog.Logger, progress func(task string, done, total
 	w.opts, w.Cache = opts, cache.New(opts.Cache, opts.CacheSize)
 	return w, nil
 }
+
+// HasTemporaryCache reports whether the user has no cache folder, so that [Workspace.Close] deletes the cache.
+func (w *Workspace) HasTemporaryCache() bool { return w.tempCache != "" }
 
 func openStore(opts Options) (Store, error) {
 	if len(opts.Servers) > 0 {

@@ -61,7 +61,14 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 	if err != nil {
 		return nil, err
 	}
-	report := &InvalidateReport{*fallout, dryRun, map[artifact.Digest][]string{}, map[artifact.Digest][]string{}}
+	report := s.DescribeFallout(ctx, fallout)
+	report.DryRun = dryRun
+	return report, nil
+}
+
+// DescribeFallout adds the names of the codes whose entries were invalidated.
+func (s *Session) DescribeFallout(ctx context.Context, fallout *artifact.Fallout) *InvalidateReport {
+	report := &InvalidateReport{*fallout, false, map[artifact.Digest][]string{}, map[artifact.Digest][]string{}}
 	for _, entry := range fallout.Fallen {
 		report.Names[entry.Code] = []string{}
 	}
@@ -71,7 +78,7 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 			report.Names[summary.Code], report.shown[summary.Code] = summary.Names, NamesOrLabel(summary)
 		}
 	}
-	return report, nil
+	return report
 }
 
 // edges reads DEP arguments. A model file or a prefix of a hash gives an edge on

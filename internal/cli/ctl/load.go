@@ -27,6 +27,7 @@ type LoadOptions struct {
 type LoadReport struct {
 	Code     artifact.Digest   `json:"code"`
 	Name     string            `json:"name"`
+	Previous artifact.Digest   `json:"previous,omitzero"` // the code that the name pointed at, if this load repointed it
 	Revision artifact.Revision `json:"revision"`
 	Entries  []Loaded          `json:"entries"`
 	Narrowed []Narrowed        `json:"narrowed,omitempty"`
@@ -65,11 +66,38 @@ func defaultName(path string) string {
 	return cmp.Or(strings.TrimSuffix(base, filepath.Ext(base)), base)
 }
 
-// Load precompiles a model file, one variant for each shape and target.
+// Load publishes a model file or a bundle, and points a name at it.
 func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*LoadReport, error) {
+	load := s.loadModel
 	if info, err := os.Stat(path); err == nil && info.IsDir() || bundle.Is(path) {
-		return s.loadBundle(ctx, path, opts)
+		load = s.loadBundle
 	}
+	before, err := s.Store.Timeline(ctx, artifact.Digest{}.String(), 0) // no code has that hash, so it gives only the revision
+	if err != nil {
+		return nil, err
+	}
+	report, err := load(ctx, path, opts)
+	if err == nil && report.Revision > before.Revision { // otherwise it changed nothing
+		report.Previous = s.replacedBy(ctx, report)
+	}
+	return report, err
+}
+
+// replacedBy returns the other code that a load's name pointed at until then, or zero. It asks
+// afterwards, for the revision before, since another load may have moved the name during the compile.
+func (s *Session) replacedBy(ctx context.Context, report *LoadReport) artifact.Digest {
+	state, err := s.Store.Timeline(ctx, report.Name, report.Revision-1)
+	if err != nil { // the load itself has succeeded
+		s.Printer.Say("cannot tell whether %s was repointed: %v", report.Name, err)
+	}
+	if err != nil || state.Code.Hash == report.Code {
+		return artifact.Digest{}
+	}
+	return state.Code.Hash
+}
+
+// loadModel precompiles a model file, one variant for each shape and target.
+func (s *Session) loadModel(ctx context.Context, path string, opts LoadOptions) (*LoadReport, error) {
 	source, err := s.Compiler(opts.OptLevel).OpenFile(path)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,40 @@
+package ctl
+
+import (
+	"context"
+	"slices"
+
+	"github.com/artifactd/artifactd/artifact"
+)
+
+// Tag points a name at a stored CODE.
+func (s *Session) Tag(ctx context.Context, ref, name string) (*artifact.Move, error) {
+	code, err := s.Resolve(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return s.Store.Tag(ctx, code, name)
+}
+
+// Rollback points a name at the code before. Unless from is "", the name must point at that CODE now.
+func (s *Session) Rollback(ctx context.Context, name, from string) (move *artifact.Move, err error) {
+	var current artifact.Digest
+	if from != "" {
+		current, err = s.Resolve(ctx, from)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.Store.Rollback(ctx, name, current)
+}
+
+// EarlierCodes returns the stored codes that a name has pointed at, newest first. It is only a hint, and empty on any error.
+func (s *Session) EarlierCodes(ctx context.Context, name string) (codes []artifact.Digest) {
+	history, _ := s.Store.History(ctx, name)
+	for _, b := range history {
+		if !b.Removed && !slices.Contains(codes, b.Code) {
+			codes = append(codes, b.Code)
+		}
+	}
+	return codes
+}
