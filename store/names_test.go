@@ -85,7 +85,7 @@ func TestNamesAgreeWithAModelOfStacks(t *testing.T) {
 	codes, names := rapid.SampledFrom([]string{"a", "b", "c", "d"}), []string{"x", "y"}
 	property.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
-	w.upgrade()
+		w.upgrade()
 		m := nameModel{map[string]bool{}, map[string]string{}, map[string][]string{}, map[string][]string{}}
 		past := map[artifact.Revision]map[string]string{}
 		t.Repeat(map[string]func(*rapid.T){
