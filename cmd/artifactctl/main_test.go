@@ -1,6 +1,7 @@
 package main
 
 import (
+	"archive/zip"
 	"errors"
 	"math"
 	"os"
@@ -39,6 +40,7 @@ func TestScripts(t *testing.T) {
 			"exits":   exitsCommand,
 			"model":   modelCommand,
 			"tensor":  tensorCommand,
+			"npz":     npzCommand,
 			"damage":  damageCommand,
 			"publish": publishCommand,
 			"hit":     hitCommand,
@@ -115,6 +117,21 @@ func tensorCommand(ts *testscript.TestScript, _ bool, args []string) {
 		_, err = f.Write(t.Data)
 	}
 	ts.Check(err)
+}
+
+// npz FILE KEY=FILE... writes an archive of .npy files.
+func npzCommand(ts *testscript.TestScript, _ bool, args []string) {
+	f, err := os.Create(ts.MkAbs(args[0]))
+	ts.Check(err)
+	archive := zip.NewWriter(f)
+	for _, arg := range args[1:] {
+		key, path, _ := strings.Cut(arg, "=")
+		member, err := archive.Create(key + ".npy")
+		ts.Check(err)
+		_, err = member.Write([]byte(ts.ReadFile(path)))
+		ts.Check(err)
+	}
+	ts.Check(errors.Join(archive.Close(), f.Close()))
 }
 
 // damage flip|halve GLOB changes, in place, the middle byte or the length of each file.

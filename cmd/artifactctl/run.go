@@ -16,14 +16,15 @@ const maxThreads = 1024 // the runtime would silently lower a larger number
 // callFlags are those that decide which entry serves a call.
 func callFlags() []cli.Flag {
 	return []cli.Flag{
-		repeatedFlag("input", "an input, as `[NAME=]FILE` in .npy or ONNX .pb form"),
+		repeatedFlag("input", "inputs, as `[NAME=]FILE`: .npy, .npz, JSON, ONNX .pb or a test_data_set_N folder"),
+		&cli.BoolFlag{Name: "cast", Usage: "convert inputs to the model's dtypes even if that changes values", DisableDefaultText: true},
 		&cli.BoolFlag{Name: "run-only", Usage: "never compile, and accept entries of any backend; a miss exits with status 3", DisableDefaultText: true},
 		&cli.Uint64Flag{Name: "revision", Usage: "see the names and entries of revision `N`", DefaultText: "the latest"},
 	}
 }
 
 func (inv *invocation) call() (ctl.Call, error) {
-	call := ctl.Call{Code: inv.Args().First(), Inputs: inv.all("input")}
+	call := ctl.Call{Code: inv.Args().First(), Inputs: inv.all("input"), Cast: inv.Bool("cast")}
 	call.Config.Revision, call.Options.RunOnly = artifact.Revision(inv.Uint64("revision")), inv.Bool("run-only")
 	if inv.IsSet("revision") && call.Config.Revision == 0 {
 		return call, usagef("revisions start at 1")

@@ -42,7 +42,7 @@ func TestRemoteCallsFollowTheClusterAndNeedAllowRemote(t *testing.T) {
 	testworker.New(t, "").StartRun(zeros(3, 4), "softmax", "--remote").Expect(2, "needs a daemon")
 	givesQuarters(t, w.StartRun(zeros(3, 4), "softmax", "--remote", "--repeat", "3"))
 	checkProfile(t, w.StartRun(zeros(300, 400), "softmax", "--remote", "--profile"))
-	w.StartRun(order("text"), "softmax", "--remote").Expect(1, "wrong dtype")
+	w.StartRun(order("text"), "softmax", "--remote").Expect(1, "wrong shape")
 
 	status, err := c.Client().Status(t.Context())
 	must(t, err)

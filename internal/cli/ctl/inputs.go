@@ -1,63 +1,219 @@
 package ctl
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/format/element"
 	"github.com/artifactd/artifactd/internal/format/tensorfile"
 	"github.com/artifactd/artifactd/internal/worker/binding"
-	"github.com/artifactd/artifactd/internal/workspace"
 )
 
-// readInputs reads [NAME=]FILE arguments into a code's order. A NAME binds its
-// file, whatever name the file holds. The other files fill the places that are
-// left: by the names that they hold, or else in order.
-func readInputs(params []artifact.Param, args []string) ([]artifact.Tensor, error) {
-	paths, bare, err := splitInputs(params, args)
+// readInputs reads a call's [NAME=]FILE arguments into a code's order and dtypes.
+func (s *Session) readInputs(params []artifact.Param, call Call) ([]artifact.Tensor, error) {
+	files := inputFiles{params: params, opened: map[string]*tensorfile.File{}}
+	defer files.close()
+	items, err := files.bind(call.Inputs)
 	if err != nil {
 		return nil, err
 	}
+	for _, item := range files.unused {
+		s.Printer.Say("%s is not used: the model has no input of that name", item.Path)
+	}
 	inputs := make([]artifact.Tensor, len(params))
-	var free []artifact.Param
-	for i, path := range paths {
-		if path == "" {
-			free = append(free, params[i])
-			continue
-		}
-		_, inputs[i], err = tensorfile.Read(path)
-		if err != nil {
-			return nil, fmt.Errorf("input %q: %w", params[i].Name, err)
-		}
-	}
-	if len(bare) > len(free) {
-		return nil, fmt.Errorf("%d inputs are too many: the model takes %s", len(args), Signature(params))
-	}
-	names, tensors := make([]string, len(bare)), make([]artifact.Tensor, len(bare))
-	for i, path := range bare {
-		names[i], tensors[i], err = tensorfile.Read(path)
-		if err != nil {
-			return nil, fmt.Errorf("input %q: %w", free[i].Name, err)
-		}
-		if place := slices.Index(binding.Names(params), names[i]); place >= 0 && paths[place] != "" {
-			return nil, fmt.Errorf("input %q is given twice: %s holds a tensor of that name", names[i], path)
-		}
-	}
-	tensors, err = binding.Arrange(free, names, tensors)
-	if err != nil {
-		return nil, fmt.Errorf("%w (a .pb file holds a name, and --input NAME=FILE overrides it): the model takes %s", err, Signature(params))
-	}
 	for i, param := range params {
-		if paths[i] != "" {
-			continue
+		var saved artifact.DType
+		inputs[i], saved, err = items[i].As(param.DType, call.Cast)
+		if _, lossy := errors.AsType[*element.LossError](err); lossy {
+			err = fmt.Errorf("%w; --cast converts it anyway", err)
 		}
-		if len(tensors) == 0 {
-			return nil, fmt.Errorf("input %q is missing (--input %s=FILE): the model takes %s", param.Name, param.Name, Signature(params))
+		if err != nil {
+			return nil, fmt.Errorf("input %q: %w", param.Name, err)
 		}
-		inputs[i], tensors = tensors[0], tensors[1:]
+		if saved != param.DType {
+			s.Printer.Say("input %q is cast from %v to %v", param.Name, saved, param.DType)
+		}
 	}
 	return inputs, nil
+}
+
+// inputFiles finds the tensor for each of a code's inputs.
+type inputFiles struct {
+	params []artifact.Param
+	opened map[string]*tensorfile.File
+	unused []tensorfile.Item
+}
+
+func (in *inputFiles) close() {
+	for _, f := range in.opened {
+		f.Close()
+	}
+}
+
+// bind returns an item for each input. A NAME binds its file, whatever name the file holds,
+// and so does a key in a file. The other tensors fill the places that are left: by the
+// names that they hold, or else in order.
+func (in *inputFiles) bind(args []string) ([]*tensorfile.Item, error) {
+	paths, bare, err := splitInputs(in.params, args)
+	if err != nil {
+		return nil, err
+	}
+	bound := make([]*tensorfile.Item, len(in.params))
+	for i, path := range paths {
+		if path == "" {
+			continue
+		}
+		bound[i], err = in.pick(path, in.params[i].Name)
+		if err != nil {
+			return nil, fmt.Errorf("input %q: %w", in.params[i].Name, err)
+		}
+	}
+	var rest []tensorfile.Item
+	for _, path := range bare {
+		items, keyed, err := in.open(path)
+		if err == nil && keyed {
+			items, err = in.bindKeys(bound, path, items)
+		}
+		if err != nil {
+			return nil, err
+		}
+		rest = append(rest, items...)
+	}
+	return bound, in.bindRest(bound, rest)
+}
+
+// open returns the items of a FILE, or the one that FILE:KEY names.
+func (in *inputFiles) open(arg string) (items []tensorfile.Item, keyed bool, err error) {
+	path, key := splitKey(arg)
+	f := in.opened[path]
+	if f == nil {
+		f, err = tensorfile.Open(path)
+		if err != nil {
+			return nil, false, err
+		}
+		in.opened[path] = f
+	}
+	if path == arg {
+		return f.Items, f.Keyed, nil
+	}
+	items = withName(f.Items, key)
+	if len(items) != 1 {
+		return nil, false, fmt.Errorf("%s has %d tensors named %q; it holds %s", path, len(items), key, listNames(f.Items))
+	}
+	items[0].Name = "" // the key has done its job
+	return items, false, nil
+}
+
+// pick returns the tensor of a NAME=FILE argument: the file's only one, or the one of that name.
+func (in *inputFiles) pick(path, name string) (*tensorfile.Item, error) {
+	items, _, err := in.open(path)
+	if err != nil {
+		return nil, err
+	}
+	if len(items) == 1 {
+		return &items[0], nil
+	}
+	if named := withName(items, name); len(named) == 1 {
+		return &named[0], nil
+	}
+	return nil, fmt.Errorf("%s holds %s; choose one with --input %s=%s:KEY", path, listNames(items), name, path)
+}
+
+// bindKeys binds the items whose names are inputs. If none is, it returns an only item to be placed in order.
+func (in *inputFiles) bindKeys(bound []*tensorfile.Item, path string, items []tensorfile.Item) ([]tensorfile.Item, error) {
+	var unused []tensorfile.Item
+	for _, item := range items {
+		switch place := in.place(item); {
+		case place < 0:
+			unused = append(unused, item)
+		case bound[place] != nil:
+			return nil, givenTwice(item)
+		default:
+			bound[place] = &item
+		}
+	}
+	switch {
+	case len(unused) < len(items) || len(in.params) == 0:
+		in.unused = append(in.unused, unused...)
+		return nil, nil
+	case len(items) == 1 && len(in.params) == 1:
+		return items, nil
+	}
+	return nil, fmt.Errorf("%s holds %s, and the model takes %s; match them with --input NAME=%s:KEY", path, listNames(items), Signature(in.params), path)
+}
+
+func (in *inputFiles) bindRest(bound []*tensorfile.Item, rest []tensorfile.Item) error {
+	var free []artifact.Param
+	for i, param := range in.params {
+		if bound[i] == nil {
+			free = append(free, param)
+		}
+	}
+	if len(rest) > len(free) {
+		return fmt.Errorf("%d inputs are too many: the model takes %s", len(bound)-len(free)+len(rest), Signature(in.params))
+	}
+	names := make([]string, len(rest))
+	for i, item := range rest {
+		if place := in.place(item); place >= 0 && bound[place] != nil {
+			return givenTwice(item)
+		}
+		names[i] = item.Name
+	}
+	rest, err := binding.Arrange(free, names, rest)
+	if err != nil {
+		return fmt.Errorf("%w (a .pb file holds a name, and --input NAME=FILE overrides it): the model takes %s", err, Signature(in.params))
+	}
+	for i, param := range in.params {
+		if bound[i] != nil {
+			continue
+		}
+		if len(rest) == 0 {
+			return fmt.Errorf("input %q is missing (--input %s=FILE): the model takes %s", param.Name, param.Name, Signature(in.params))
+		}
+		bound[i], rest = &rest[0], rest[1:]
+	}
+	return nil
+}
+
+// place returns the input that has the item's name, or -1.
+func (in *inputFiles) place(item tensorfile.Item) int {
+	return slices.IndexFunc(in.params, func(p artifact.Param) bool { return p.Name == item.Name && p.Name != "" })
+}
+
+func givenTwice(item tensorfile.Item) error {
+	return fmt.Errorf("input %q is given twice: %s holds a tensor of that name", item.Name, item.Path)
+}
+
+func withName(items []tensorfile.Item, name string) []tensorfile.Item {
+	return slices.DeleteFunc(slices.Clone(items), func(item tensorfile.Item) bool { return item.Name != name })
+}
+
+func listNames(items []tensorfile.Item) string {
+	names := make([]string, len(items))
+	for i, item := range items {
+		names[i] = item.Name
+	}
+	return fmt.Sprintf("%.500s", fmt.Sprintf("%q", names))
+}
+
+// splitKey splits FILE:KEY. Both may hold colons, so FILE is the longest start that exists.
+func splitKey(arg string) (path, key string) {
+	for end := len(arg); end > 0; end = strings.LastIndexByte(arg[:end], ':') {
+		if _, err := os.Stat(arg[:end]); err == nil {
+			return arg[:end], strings.TrimPrefix(arg[end:], ":")
+		}
+	}
+	return arg, ""
+}
+
+func exists(arg string) bool {
+	path, _ := splitKey(arg)
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // splitInputs returns, for each parameter, the FILE of its NAME=FILE argument or
@@ -68,7 +224,7 @@ func splitInputs(params []artifact.Param, args []string) (paths, bare []string, 
 		i := namedInput(params, arg)
 		name, _, hasName := strings.Cut(arg, "=")
 		switch {
-		case i < 0 && hasName && !workspace.IsFile(arg):
+		case i < 0 && hasName && !exists(arg):
 			return nil, nil, fmt.Errorf("the model has no input %q; it takes %s", name, Signature(params))
 		case i < 0:
 			bare = append(bare, arg)

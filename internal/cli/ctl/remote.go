@@ -31,7 +31,7 @@ func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*R
 		Code: code.Hash.String(), Revision: call.Config.Revision,
 		RunOnly: call.Options.RunOnly, Seed: call.Options.Seed, Profile: call.Options.Profile,
 	}
-	request.Inputs, err = readInputs(code.Inputs, call.Inputs)
+	request.Inputs, err = s.readInputs(code.Inputs, call)
 	if err != nil {
 		return nil, err
 	}

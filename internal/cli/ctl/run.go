@@ -23,6 +23,7 @@ import (
 type Call struct {
 	Code    string
 	Inputs  []string          // each [NAME=]FILE
+	Cast    bool              // convert inputs to the code's dtypes even if that changes them
 	Config  precompile.Config // the session fills in the store, cache and compiler
 	Options precompile.RunOptions
 }
@@ -80,7 +81,7 @@ func (s *Session) Run(ctx context.Context, call Call, opts RunOptions) (*RunRepo
 		return nil, err
 	}
 
-	inputs, err := readInputs(f.Code().Inputs, call.Inputs)
+	inputs, err := s.readInputs(f.Code().Inputs, call)
 	if err != nil {
 		return nil, err
 	}
@@ -217,7 +218,7 @@ func (s *Session) Explain(ctx context.Context, call Call) (*Explanation, error) 
 	}
 	var inputs []artifact.Tensor
 	if len(call.Inputs) > 0 || len(f.Code().Inputs) == 0 {
-		inputs, err = readInputs(f.Code().Inputs, call.Inputs)
+		inputs, err = s.readInputs(f.Code().Inputs, call)
 	}
 	if err != nil {
 		return nil, err

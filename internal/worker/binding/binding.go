@@ -13,7 +13,7 @@ import (
 //
 // If no name is a parameter's, the tensors are taken to be in order already.
 // Otherwise each must name a different parameter, and none may be missing.
-func Arrange(params []artifact.Param, names []string, tensors []artifact.Tensor) ([]artifact.Tensor, error) {
+func Arrange[T any](params []artifact.Param, names []string, tensors []T) ([]T, error) {
 	if names != nil && len(names) != len(tensors) {
 		return nil, fmt.Errorf("there are %d names for %d tensors", len(names), len(tensors))
 	}
@@ -26,7 +26,7 @@ func Arrange(params []artifact.Param, names []string, tensors []artifact.Tensor)
 	if bound < 0 {
 		return tensors, nil
 	}
-	arranged, given := make([]artifact.Tensor, len(params)), make([]bool, len(params))
+	arranged, given := make([]T, len(params)), make([]bool, len(params))
 	for i, name := range names {
 		place, known := places[name]
 		switch {
