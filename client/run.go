@@ -68,12 +68,12 @@ func (c *Client) runOn(ctx context.Context, server string, r request, reuse []ar
 	}
 	defer response.Body.Close()
 	answer := new(artifact.Answer)
-	answer.Outputs, err = callwire.Decode(response.Body, response.ContentLength, answer, func(size int64) (data []byte) {
+	answer.Outputs, err = callwire.Decode(response.Body, response.ContentLength, answer, func(size int64) (data []byte, _ error) {
 		if len(reuse) == 0 || int64(len(reuse[0].Data)) != size {
-			return make([]byte, size)
+			return make([]byte, size), nil
 		}
 		data, reuse = reuse[0].Data, reuse[1:]
-		return data
+		return data, nil
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the answer of %s: %w", server, err)

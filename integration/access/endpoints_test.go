@@ -35,6 +35,8 @@ type endpoint struct{ request, admits string }
 var endpoints = []endpoint{
 	{"GET /healthz", everybody},
 	{"GET /readyz", everybody},
+	{"GET /v2/health/live", everybody},
+	{"GET /v2/health/ready", everybody},
 
 	{"GET /v1/status", holders},
 	{"GET /metrics", holders},
@@ -44,6 +46,7 @@ var endpoints = []endpoint{
 	{"GET /ui/assets/style.css", holders},
 	{"GET /ui/overview", holders},
 	{"GET /no/such/route", holders},
+	{"GET /v2", holders},
 
 	{"GET /v1/resolve?ref=m", readers},
 	{"GET /v1/codes", readers},
@@ -62,6 +65,10 @@ var endpoints = []endpoint{
 	{"GET /ui/codes/" + hash + "/graph", readers},
 	{"GET /ui/entries/" + hash, readers},
 	{"GET /ui/preview", readers},
+	{"GET /v2/models/m", readers},
+	{"GET /v2/models/m/ready", readers},
+	{"GET /v2/models/m/versions/1", readers},
+	{"GET /v2/models/m/versions/1/ready", readers},
 
 	{`POST /v1/publish < {"code":{"hash":"` + hash + `"},"name":"m"}`, writers},
 	{"PUT /v1/uploads/" + hash[:32] + "/" + hash, writers},
@@ -74,6 +81,8 @@ var endpoints = []endpoint{
 	{"POST /v1/codes/" + hash + "/remove < {}", writers},
 	{"POST /v1/claim", writers},
 	{"POST /v1/run", executors},
+	{"POST /v2/models/m/infer", executors},
+	{"POST /v2/models/m/versions/1/infer", executors},
 
 	{"POST /v1/expire?age=1h", admins},
 	{"DELETE /v1/nodes/n9", admins},

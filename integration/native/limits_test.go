@@ -115,7 +115,7 @@ func TestTheLimitsOnACallsTimeAndMemory(t *testing.T) {
 	largest := artifact.NewTensor(artifact.Uint8, []int64{int64(mib-1) << 20}, make([]byte, (mib-1)<<20))
 	_, err := daemon.Run(t.Context(), artifact.Call{Code: "moody", Inputs: []artifact.Tensor{largest}})
 	must(t, err)
-	if peakMiB(t, c.Nodes[0].PID()) > daemonMiB+2*mib { // the input as it arrived, and in shared memory
+	if peakMiB(t, c.Nodes[0].PID()) > daemonMiB+mib {
 		t.Fail()
 	}
 }

@@ -210,7 +210,15 @@ func TestEveryOperationKeepsToOpenAPI(t *testing.T) {
 	code, err := api.Resolve(t.Context(), "digits")
 	must(t, err)
 	hash, blob := code.String(), hashOf(emptyProgram).String()
+	inference := `{"id":"7","inputs":[{"name":"image","datatype":"FP32","shape":[1,1,8,8],"data":[0` + strings.Repeat(",0", 63) + `]}]}`
+	for _, model := range []string{"/v2/models/digits", "/v2/models/digits/versions/1"} {
+		call(http.StatusOK, "GET "+model, "")
+		call(http.StatusOK, "GET "+model+"/ready", "")
+		call(http.StatusOK, "POST "+model+"/infer", inference)
+	}
+	call(http.StatusNotFound, "GET /v2/models/absent", "")
 	for _, step := range [][2]string{
+		{"GET /v2"}, {"GET /v2/health/live"}, {"GET /v2/health/ready"},
 		{"GET /healthz"}, {"GET /readyz"}, {"GET /metrics"}, {"GET /v1/openapi.yaml"}, {"GET /v1/status"},
 		{"POST /v1/report", `{"client":"torch","hits":1,"misses":{"guards":2},"seconds_saved":0.5}`},
 		{"GET /v1/codes"}, {"GET /v1/blobs/" + blob}, {"GET /v1/watch?since=1&feed=codes"},

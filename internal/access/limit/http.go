@@ -19,6 +19,7 @@ const (
 	Document  Load = iota + 1 // a body that is read whole, or none
 	Blob                      // a body that goes to disk
 	Unbounded                 // a body that the handler bounds
+	Encoded                   // the same, and the handler undoes its Content-Encoding
 	Stream                    // an answer with no end
 	Uncounted                 // an answer that an operator needs from a node that is full
 )
@@ -70,7 +71,7 @@ func (l *Limiter) Serve(w http.ResponseWriter, r *http.Request, load Load, handl
 		return handler(w, r)
 	}
 	// An encoded body would be stored undecoded, and later served as if it were the content.
-	if encoding := strings.Join(r.Header.Values("Content-Encoding"), ","); encoding != "" && !strings.EqualFold(encoding, "identity") {
+	if encoding := strings.Join(r.Header.Values("Content-Encoding"), ","); load != Encoded && encoding != "" && !strings.EqualFold(encoding, "identity") {
 		return artifact.Refuse(artifact.Invalid, "a body must be sent as it is, not with the Content-Encoding %.40q", encoding)
 	}
 	if load == Document {

@@ -84,7 +84,7 @@ func (c *Config) CheckSize(load Load, size int64) error {
 	if load == Blob {
 		flag, limit = "--max-blob", c.Blob
 	}
-	if load == Unbounded || size <= limit {
+	if load == Unbounded || load == Encoded || size <= limit {
 		return nil
 	}
 	return artifact.Refuse(artifact.TooLarge, "the request is larger than the node's %s of %d bytes", flag, limit)

@@ -12,7 +12,9 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/access/limit"
+	"github.com/artifactd/artifactd/internal/daemon/inference"
 	"github.com/artifactd/artifactd/internal/daemon/metrics"
+	"github.com/artifactd/artifactd/internal/daemon/remote"
 	"github.com/artifactd/artifactd/internal/daemon/routes"
 	"github.com/artifactd/artifactd/internal/daemon/web"
 	"github.com/artifactd/artifactd/internal/format/wire"
@@ -25,8 +27,8 @@ type Config struct {
 	Gate    *access.Gate
 	Limiter *limit.Limiter
 	Metrics *metrics.Metrics
-	Run     wire.Handler // answers POST /v1/run
-	Peers   http.Handler // answers other nodes
+	Remote  *remote.Service // nil unless remote execution is allowed
+	Peers   http.Handler    // answers other nodes
 }
 
 // An api is the handlers' shared state.
@@ -37,7 +39,9 @@ type api struct {
 
 // openRoutes need no token, and are served at any load.
 func (a *api) openRoutes() map[string]wire.Handler {
-	return map[string]wire.Handler{"GET /healthz": routes.Health(a.Service), "GET /readyz": wire.JSON(a.ready)}
+	table := inference.OpenRoutes(a.Remote, a.checkReady)
+	table["GET /healthz"], table["GET /readyz"] = routes.Health(a.Service), wire.JSON(a.ready)
+	return table
 }
 
 // table lists the API's routes, except for objects; see [routes.Objects].
@@ -47,7 +51,7 @@ func (a *api) table() map[string]routes.Route {
 		"GET /v1/watch":   {Load: limit.Stream, Authorize: a.authorizeWatch},
 		"POST /v1/expire": routes.Document(s.Admin, expire),
 
-		"POST /v1/run": routes.Plain(s.Executor, limit.Unbounded, a.Run),
+		"POST /v1/run": routes.Plain(s.Executor, limit.Unbounded, a.Remote.Run),
 
 		"DELETE /v1/nodes/{id}":       routes.Document(s.Admin, a.remove),
 		"POST /v1/nodes/{id}/promote": routes.Document(s.Admin, a.promote),
@@ -75,6 +79,7 @@ func (a *api) table() map[string]routes.Route {
 		"GET /ui/preview":            routes.Document(s.Inspector, page.Preview),
 	}
 	maps.Copy(table, routes.Shared(s))
+	maps.Copy(table, inference.Routes(s, a.Remote))
 	return table
 }
 
@@ -90,13 +95,14 @@ func Routes() []string {
 // the node reports that it is not ready and ends its watches.
 func New(draining context.Context, config Config) http.Handler {
 	a, mux := &api{config, draining}, http.NewServeMux()
-	for pattern, handler := range a.openRoutes() {
-		mux.Handle(pattern, handler)
-	}
+	handlers := a.openRoutes()
 	for pattern, route := range a.table() {
-		mux.Handle(pattern, a.protect(route))
+		handlers[pattern] = a.protect(route)
 	}
-	mux.Handle("/", a.protect(routes.Unknown(a.Service)))
+	handlers["/"] = a.protect(routes.Unknown(a.Service))
+	for pattern, handler := range handlers {
+		mux.Handle(pattern, inference.Errors(handler))
+	}
 	measuredMux := a.Metrics.Measure(mux)
 	objects := a.Metrics.Measure(a.protect(routes.Objects(a.Service, a.Limiter.CheckKey)))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -106,6 +112,7 @@ func New(draining context.Context, config Config) http.Handler {
 		case strings.HasPrefix(r.URL.Path, access.PeerPrefix):
 			wire.Handler(a.servePeer).ServeHTTP(w, r)
 		default:
+			inference.Normalize(r)
 			measuredMux.ServeHTTP(w, r)
 		}
 	})

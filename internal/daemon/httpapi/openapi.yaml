@@ -12,6 +12,7 @@ security:
   - basic: []
 tags:
   - {name: codes, description: Compiled entries and their blobs.}
+  - {name: inference, description: "The Open Inference Protocol (KServe v2). It needs --allow-remote."}
   - {name: objects, description: "Keys and values, for other compilers' caches."}
   - {name: cluster, description: Members and upkeep.}
   - {name: access, description: Tokens and the audit log.}
@@ -393,6 +394,120 @@ paths:
           description: An Answer, then the outputs.
           content: {application/vnd.artifactd.tensors.v1: {schema: {type: string, format: binary}}}
         default: {$ref: "#/components/responses/Refusal"}
+  /v2:
+    get:
+      operationId: serverMetadata
+      tags: [inference]
+      summary: Describe the server
+      x-role: read
+      responses:
+        "200":
+          description: Its name, release and extensions.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ServerMetadata"}}}
+        default: {$ref: "#/components/responses/InferenceError"}
+  /v2/health/live:
+    get:
+      operationId: serverLive
+      tags: [inference]
+      summary: Say that the process is alive, and allows remote calls
+      security: []
+      responses:
+        "200":
+          description: It is.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ServerHealth"}}}
+        default: {$ref: "#/components/responses/InferenceError"}
+  /v2/health/ready:
+    get:
+      operationId: serverReady
+      tags: [inference]
+      summary: Say that the node is ready, as /readyz does, and allows remote calls
+      security: []
+      responses:
+        "200":
+          description: It is.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ServerHealth"}}}
+        default: {$ref: "#/components/responses/InferenceError"}
+  /v2/models/{model}:
+    get:
+      operationId: modelMetadata
+      tags: [inference]
+      summary: Describe a model
+      x-role: read
+      parameters:
+        - {$ref: "#/components/parameters/Model"}
+      responses:
+        "200":
+          description: Its inputs and outputs.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelMetadata"}}}
+        default: {$ref: "#/components/responses/InferenceError"}
+  /v2/models/{model}/ready:
+    get:
+      operationId: modelReady
+      tags: [inference]
+      summary: Say that a model has an entry for this node, or may be compiled
+      x-role: read
+      parameters:
+        - {$ref: "#/components/parameters/Model"}
+      responses:
+        "200":
+          description: It is ready.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelReady"}}}
+        default: {$ref: "#/components/responses/InferenceError"}
+  /v2/models/{model}/infer:
+    post:
+      operationId: modelInfer
+      tags: [inference]
+      summary: Execute a model on this node
+      x-role: execute
+      parameters:
+        - {$ref: "#/components/parameters/Model"}
+        - {$ref: "#/components/parameters/InferenceHeaderLength"}
+      requestBody: {$ref: "#/components/requestBodies/Inference"}
+      responses:
+        "200": {$ref: "#/components/responses/Inference"}
+        default: {$ref: "#/components/responses/InferenceError"}
+  /v2/models/{model}/versions/{version}:
+    get:
+      operationId: modelVersionMetadata
+      tags: [inference]
+      summary: Describe a version of a model
+      x-role: read
+      parameters:
+        - {$ref: "#/components/parameters/Model"}
+        - {$ref: "#/components/parameters/ModelVersion"}
+      responses:
+        "200":
+          description: Its inputs and outputs.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelMetadata"}}}
+        default: {$ref: "#/components/responses/InferenceError"}
+  /v2/models/{model}/versions/{version}/ready:
+    get:
+      operationId: modelVersionReady
+      tags: [inference]
+      summary: Say that a version of a model has an entry for this node, or may be compiled
+      x-role: read
+      parameters:
+        - {$ref: "#/components/parameters/Model"}
+        - {$ref: "#/components/parameters/ModelVersion"}
+      responses:
+        "200":
+          description: It is ready.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ModelReady"}}}
+        default: {$ref: "#/components/responses/InferenceError"}
+  /v2/models/{model}/versions/{version}/infer:
+    post:
+      operationId: modelVersionInfer
+      tags: [inference]
+      summary: Execute a version of a model on this node
+      x-role: execute
+      parameters:
+        - {$ref: "#/components/parameters/Model"}
+        - {$ref: "#/components/parameters/ModelVersion"}
+        - {$ref: "#/components/parameters/InferenceHeaderLength"}
+      requestBody: {$ref: "#/components/requestBodies/Inference"}
+      responses:
+        "200": {$ref: "#/components/responses/Inference"}
+        default: {$ref: "#/components/responses/InferenceError"}
   /cache/{namespace}/{key}:
     get:
       operationId: getObject
@@ -643,7 +758,32 @@ components:
     bearer: {type: http, scheme: bearer}
     basic: {type: http, scheme: basic, description: "Any user name, and the token as the password."}
 
+  requestBodies:
+    Inference:
+      required: true
+      description: JSON, and then the bytes of each input that has a binary_data_size. It may have the Content-Encoding gzip or deflate.
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/InferenceRequest"}}
+        application/octet-stream: {schema: {type: string, format: binary}}
+
   responses:
+    Inference:
+      description: JSON, and then the bytes of each output that was asked for as binary_data.
+      headers:
+        Inference-Header-Content-Length: {schema: {type: integer}, description: "The length of the JSON, if any output is binary."}
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/InferenceResponse"}}
+        application/octet-stream: {schema: {type: string, format: binary}}
+    InferenceError:
+      description: Why the request was not done.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error, reason]
+            properties:
+              error: {type: string, description: "For a person."}
+              reason: {type: string, description: "As in a Refusal."}
     Refusal:
       description: Why the request was not done.
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
@@ -656,6 +796,9 @@ components:
     Code: {name: code, in: path, required: true, schema: {$ref: "#/components/schemas/Digest"}, description: "The whole code hash."}
     Digest: {name: digest, in: path, required: true, schema: {$ref: "#/components/schemas/Digest"}, description: "Of the content."}
     Ref: {name: ref, in: query, required: true, schema: {type: string}, description: "A name, a unique prefix of a code hash, or entry: and the start of an entry's ID."}
+    Model: {name: model, in: path, required: true, schema: {type: string}, description: "A name, or a unique prefix of a code hash."}
+    ModelVersion: {name: version, in: path, required: true, schema: {type: string}, description: "1 for the current code, or the start of its hash."}
+    InferenceHeaderLength: {name: Inference-Header-Content-Length, in: header, schema: {type: integer}, description: "The length of the JSON before compression, if any input is binary."}
     Node: {name: id, in: path, required: true, schema: {type: string}, description: "The node's ID."}
     Namespace: {name: namespace, in: path, required: true, schema: {type: string}, description: "Keeps caches apart. The name codes is reserved."}
     Key: {name: key, in: path, required: true, schema: {type: string}, description: "It may contain slashes."}
@@ -677,6 +820,97 @@ components:
         reason: {type: string, enum: [invalid, unauthorized, forbidden, remote_off, not_found, conflict, missing_blobs, stale, too_large, miss, run_failed, overloaded, internal, unavailable, no_space]}
         message: {type: string, description: "For a person."}
         missing: {type: array, items: {$ref: "#/components/schemas/Blob"}, description: "With missing_blobs."}
+
+    ServerHealth:
+      type: object
+      required: [live]
+      properties:
+        live: {type: boolean}
+        ready: {type: boolean}
+
+    ServerMetadata:
+      type: object
+      required: [name, version, extensions]
+      properties:
+        name: {type: string}
+        version: {type: string}
+        extensions: {type: array, items: {type: string}}
+
+    ModelReady:
+      type: object
+      required: [name, ready]
+      properties:
+        name: {type: string}
+        ready: {type: boolean}
+
+    ModelMetadata:
+      type: object
+      required: [name, versions, platform, inputs, outputs]
+      properties:
+        name: {type: string}
+        versions: {type: array, items: {type: string}}
+        platform: {type: string}
+        inputs: {type: array, items: {$ref: "#/components/schemas/TensorMetadata"}}
+        outputs: {type: array, items: {$ref: "#/components/schemas/TensorMetadata"}}
+
+    TensorMetadata:
+      type: object
+      required: [name, datatype, shape]
+      properties:
+        name: {type: string}
+        datatype: {type: string, enum: [BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FP16, BF16, FP32, FP64]}
+        shape: {type: array, items: {type: integer, format: int64}, description: "In a model's metadata, -1 is an open axis."}
+
+    InferenceTensor:
+      allOf:
+        - {$ref: "#/components/schemas/TensorMetadata"}
+        - type: object
+          properties:
+            data: {type: array, items: {}, description: "In row-major order. An input's may be nested. NaN, Infinity and -Infinity are strings."}
+            parameters:
+              type: object
+              properties:
+                binary_data_size: {$ref: "#/components/schemas/Count"}
+
+    InferenceRequest:
+      type: object
+      required: [inputs]
+      properties:
+        id: {type: string}
+        parameters:
+          type: object
+          properties:
+            binary_data_output: {type: boolean}
+            run_only: {type: boolean}
+            revision: {$ref: "#/components/schemas/Revision"}
+            seed: {type: integer, minimum: 0}
+        inputs: {type: array, items: {$ref: "#/components/schemas/InferenceTensor"}}
+        outputs:
+          type: array
+          description: With none, all.
+          items:
+            type: object
+            required: [name]
+            properties:
+              name: {type: string}
+              parameters:
+                type: object
+                properties:
+                  binary_data: {type: boolean}
+
+    InferenceResponse:
+      type: object
+      required: [model_name, model_version, outputs]
+      properties:
+        model_name: {type: string}
+        model_version: {$ref: "#/components/schemas/Digest"}
+        id: {type: string}
+        parameters:
+          type: object
+          properties:
+            entry: {$ref: "#/components/schemas/Digest"}
+            source: {type: string, enum: [precompiled, cached, compiled]}
+        outputs: {type: array, items: {$ref: "#/components/schemas/InferenceTensor"}}
 
     Answerer:
       type: object

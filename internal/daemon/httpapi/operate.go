@@ -13,11 +13,13 @@ import (
 
 func (a *api) ok() routes.OK { return routes.OK{Node: a.Service.ID()} }
 
-func (a *api) ready(r *http.Request) (routes.OK, error) {
+func (a *api) ready(r *http.Request) (routes.OK, error) { return a.ok(), a.checkReady(r) }
+
+func (a *api) checkReady(r *http.Request) error {
 	if a.draining.Err() != nil {
-		return routes.OK{}, artifact.Refuse(artifact.Unavailable, "node %s is stopping", a.Service.ID())
+		return artifact.Refuse(artifact.Unavailable, "node %s is stopping", a.Service.ID())
 	}
-	return a.ok(), cmp.Or(a.Service.Ready(), a.Limiter.Ready(r))
+	return cmp.Or(a.Service.Ready(), a.Limiter.Ready(r))
 }
 
 func (a *api) remove(admin service.Admin, r *http.Request) (routes.OK, error) {

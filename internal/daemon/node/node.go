@@ -83,7 +83,7 @@ func serve(ctx context.Context, config *Config) error {
 
 	var runner *remote.Service
 	if config.Remote != nil {
-		runner = remote.New(*config.Remote, api.Service.OwnExecutor(), filepath.Join(config.Dir, "remote-cache"), config.Logger)
+		runner = remote.New(*config.Remote, api.Service.OwnExecutor(), filepath.Join(config.Dir, "remote-cache"), api.Metrics, config.Logger)
 	}
 
 	draining, drain := context.WithCancel(ctx)
@@ -93,7 +93,7 @@ func serve(ctx context.Context, config *Config) error {
 		runner.Close()
 		return errors.Join(err, member.Close())
 	}
-	api.Run = runner.Serve
+	api.Remote = runner
 	server := limiter.Server(httpapi.New(draining, api), access.PeerPrefix)
 	server.ErrorLog = slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn)
 	served := make(chan error, 1)

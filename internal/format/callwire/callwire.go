@@ -71,7 +71,7 @@ func Encode(header any, tensors []artifact.Tensor) (parts net.Buffers, size int6
 // Decode reads a body of the given size into header, and its tensors into memory
 // from allocate. It allocates nothing unless the sizes add up. A line past its
 // limits, or tensors for which the process has no room, give an error that matches [artifact.TooLarge].
-func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte) ([]artifact.Tensor, error) {
+func Decode(body io.Reader, size int64, header any, allocate func(int64) ([]byte, error)) ([]artifact.Tensor, error) {
 	limited := &io.LimitedReader{R: body, N: maxLineBytes + 1}
 	r := bufio.NewReader(limited)
 	line, err := r.ReadBytes('\n')
@@ -115,7 +115,10 @@ func Decode(body io.Reader, size int64, header any, allocate func(int64) []byte)
 		return nil, artifact.Refuse(artifact.TooLarge, "the tensors do not fit: %v", err)
 	}
 	for i := range tensors {
-		tensors[i].Data = allocate(sizes[i])
+		tensors[i].Data, err = allocate(sizes[i])
+		if err != nil {
+			return nil, fmt.Errorf("tensor %d: %w", i, err)
+		}
 		if _, err := io.ReadFull(r, tensors[i].Data); err != nil {
 			return nil, fmt.Errorf("read tensor %d: %w", i, err)
 		}

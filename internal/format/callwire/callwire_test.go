@@ -13,7 +13,7 @@ import (
 
 const lineBytes, lineValues = 16 << 20, 1 << 20
 
-func allocate(size int64) []byte { return make([]byte, size) }
+func allocate(size int64) ([]byte, error) { return make([]byte, size), nil }
 
 func TestALineAtItsLimitsIsRead(t *testing.T) {
 	capped.NeedLarge(t)

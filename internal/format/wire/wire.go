@@ -26,7 +26,7 @@ type Handler func(http.ResponseWriter, *http.Request) error
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := h(w, r); err != nil {
 		refusal := Refusal(err)
-		write(w, cmp.Or(statuses[refusal.Reason], http.StatusInternalServerError), refusal)
+		Write(w, Status(refusal.Reason), refusal)
 	}
 }
 
@@ -46,7 +46,11 @@ func Refusal(err error) *artifact.Refusal {
 	return &refusal
 }
 
-// statuses gives the HTTP status of each reason. That of any other is 500.
+// Status returns the HTTP status of a reason.
+func Status(reason artifact.Reason) int {
+	return cmp.Or(statuses[reason], http.StatusInternalServerError)
+}
+
 var statuses = map[artifact.Reason]int{
 	artifact.NotFound:     http.StatusNotFound,
 	artifact.Invalid:      http.StatusBadRequest,
@@ -64,7 +68,8 @@ var statuses = map[artifact.Reason]int{
 	artifact.Unavailable:  http.StatusServiceUnavailable,
 }
 
-func write(w http.ResponseWriter, status int, value any) {
+// Write answers with a JSON document.
+func Write(w http.ResponseWriter, status int, value any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
@@ -76,7 +81,7 @@ func JSON[T any](answer func(*http.Request) (T, error)) Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		value, err := answer(r)
 		if err == nil {
-			write(w, http.StatusOK, value)
+			Write(w, http.StatusOK, value)
 		}
 		return err
 	}

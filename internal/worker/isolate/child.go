@@ -36,6 +36,7 @@ type child struct {
 	output     tail
 	shared     []byte
 	pipes      pipes
+	buffers    *os.File // the socket
 	decoder    *json.Decoder
 	bytes      int64 // resident, as of measured
 	measured   time.Time
@@ -78,6 +79,12 @@ func (c *child) spawn() error {
 		return err
 	}
 	defer replies.Close()
+	var buffers *os.File
+	c.buffers, buffers, err = newSocketPair()
+	if err != nil {
+		return err
+	}
+	defer buffers.Close()
 	c.pipes.check, c.output.copyTo = c.check, c.config.Output
 	c.decoder = json.NewDecoder(&c.pipes)
 
@@ -87,7 +94,7 @@ func (c *child) spawn() error {
 	}
 	c.cmd = &osexec.Cmd{
 		Path: self, Args: []string{childName}, Stdout: &c.output, Stderr: &c.output, WaitDelay: time.Second,
-		ExtraFiles:  slices.Concat([]*os.File{requests, replies, shared}, make([]*os.File, firstBlobFD-sharedFD-1), c.executable.files),
+		ExtraFiles:  slices.Concat([]*os.File{requests, replies, shared, buffers}, make([]*os.File, firstBlobFD-buffersFD-1), c.executable.files),
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
 	}
 	if c.config.Confine {
@@ -111,16 +118,28 @@ func (c *child) run(ctx context.Context, inputs []artifact.Tensor, opts exec.Run
 			freePages(c.shared[keptShared:])
 		}
 	}()
+	buffer := bufferIn(ctx)
 	for i, t := range inputs {
 		if err := t.Validate(); err != nil {
 			return nil, fmt.Errorf("input %d: %w", i, err)
 		}
+		// An input in the buffer takes its share of the limit too, but no page.
 		data, offset, err := memory.allocate(int64(len(t.Data)))
 		if err != nil {
 			return nil, err
 		}
+		if at, inside := buffer.offsetOf(t.Data); inside {
+			request.Inputs, request.BufferBytes = append(request.Inputs, sharedTensor{t.DType, t.Shape, at, true}), buffer.memory.used
+			continue
+		}
 		copy(data, t.Data)
-		request.Inputs = append(request.Inputs, sharedTensor{t.DType, t.Shape, offset})
+		request.Inputs = append(request.Inputs, sharedTensor{t.DType, t.Shape, offset, false})
+	}
+	if request.BufferBytes > 0 {
+		if err := buffer.send(c.buffers); err != nil {
+			c.stop()
+			return nil, fmt.Errorf("%w: %w", errDiedIdle, err)
+		}
 	}
 	request.Used = memory.used
 	r, err := c.exchange(ctx, request)
@@ -156,10 +175,24 @@ func (c *child) copyOut(list []sharedTensor, allocate func(int64) ([]byte, error
 		if err != nil {
 			return nil, err
 		}
-		t.Data = append(data[:0], t.Data...)
+		t.Data = data[:len(t.Data)]
+		c.moveOut(t.Data, p.Offset)
 		outputs[i] = t
 	}
 	return outputs, nil
+}
+
+// moveOut copies an output, and frees its pages as it goes, so that a large one exists only once.
+func (c *child) moveOut(to []byte, offset int64) {
+	const step = 4 << 20 // a multiple of any page size
+	for len(to) > 0 {
+		from := c.shared[offset:][:min(int64(len(to)), step-offset%step)]
+		copy(to, from)
+		if len(from) == step && offset >= keptShared {
+			freePages(from)
+		}
+		to, offset = to[len(from):], offset+int64(len(from))
+	}
 }
 
 // exchange sends a message and waits for the reply. An error means that the child
@@ -234,5 +267,6 @@ func (c *child) stop() string {
 func (c *child) release() {
 	c.pipes.requests.Close()
 	c.pipes.replies.Close()
+	c.buffers.Close()
 	_ = unix.Munmap(c.shared)
 }

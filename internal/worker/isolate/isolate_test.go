@@ -213,3 +213,39 @@ func TestChildrenLeakNoDescriptorOrMapping(t *testing.T) {
 		}
 	}
 }
+
+func TestAChildReadsInputsInABufferAndThenUnmapsIt(t *testing.T) {
+	e := newFixture(t, isolate.Config{Confine: true, Memory: 64 << 20}).load()
+	run := func(order string) (int, error) {
+		buffer, err := isolate.NewBuffer(1 << 30)
+		must(t, err)
+		defer func() { must(t, buffer.Close()) }()
+		_, err = buffer.Allocate(100) // so that the input is not at the start
+		must(t, err)
+		data, err := buffer.Allocate(int64(len(order) + 1))
+		must(t, err)
+		copy(data, order)
+		inputs := []artifact.Tensor{artifact.NewTensor(artifact.Uint8, []int64{int64(len(data))}, data)}
+		result, err := e.Run(isolate.WithBuffer(t.Context(), buffer), nil, inputs, exec.RunOptions{})
+		if err != nil {
+			return 0, err
+		}
+		return int(artifact.Values[int64](result.Outputs[0])[0]), nil
+	}
+	if _, err := run("fault"); !errors.Is(err, isolate.ErrKilled) {
+		t.Errorf("a fault gave %v", err)
+	}
+	if _, err := run("pid" + strings.Repeat(" ", 64<<20)); !errors.Is(err, exec.ErrMemoryLimit) {
+		t.Errorf("an input past the limit gave %v", err)
+	}
+	pid, err := run("pid")
+	must(t, err)
+	if again, err := run("pid"); again != pid || ask(t, e, "pid") != pid {
+		t.Fatalf("the calls did not share child %d: %d, %v", pid, again, err)
+	}
+	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+	must(t, err)
+	if n := strings.Count(string(maps), "artifactd-tensors"); n != 1 {
+		t.Errorf("the child has %d mappings of tensors, and should have only its own", n)
+	}
+}

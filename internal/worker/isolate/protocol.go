@@ -10,7 +10,8 @@ import (
 
 // Parent and child are one binary, so the protocol has no version. The parent
 // sends a hello and then calls, as JSON, and the child replies to each. Tensors
-// lie in shared memory. The child's standard input closes when the parent dies.
+// lie in the child's shared memory, or in a [Buffer] whose descriptor is sent on a
+// socket before the call. The child's standard input closes when the parent dies.
 const (
 	childName   = "artifactd-kernels" // the child's os.Args[0]
 	confineFlag = "confine"
@@ -22,6 +23,7 @@ const (
 	requestsFD = 3 + iota
 	repliesFD
 	sharedFD
+	buffersFD
 	firstBlobFD = 32
 )
 
@@ -34,6 +36,7 @@ type hello struct {
 
 type call struct {
 	Inputs      []sharedTensor
+	BufferBytes int64 // to map of the call's buffer; 0 if it has none
 	Used        int64 // the outputs go after this many bytes
 	Seed        uint64
 	Profile     bool
@@ -50,9 +53,10 @@ type reply struct {
 
 // A sharedTensor locates a tensor in shared memory.
 type sharedTensor struct {
-	DType  artifact.DType
-	Shape  []int64
-	Offset int64
+	DType    artifact.DType
+	Shape    []int64
+	Offset   int64
+	InBuffer bool `json:",omitempty"`
 }
 
 // in returns the tensor without a copy. It trusts none of p's fields.
@@ -78,7 +82,7 @@ func (a *allocator) allocate(size int64) (data []byte, offset int64, err error) 
 		return nil, 0, fmt.Errorf("the inputs and outputs are %w of %d bytes", exec.ErrMemoryLimit, len(a.shared))
 	}
 	a.used = offset + size
-	return a.shared[offset:a.used], offset, nil
+	return a.shared[offset:a.used:a.used], offset, nil
 }
 
 // A failure is an error that keeps its kind on the way to the parent.

@@ -36,6 +36,7 @@ func serve() error {
 	prepareToCrash()
 	unix.CloseOnExec(requestsFD)
 	unix.CloseOnExec(repliesFD)
+	unix.CloseOnExec(buffersFD)
 	requests, replies := json.NewDecoder(os.NewFile(requestsFD, "requests")), json.NewEncoder(os.NewFile(repliesFD, "replies"))
 	var h hello
 	if err := requests.Decode(&h); err != nil {
@@ -67,9 +68,22 @@ func serve() error {
 }
 
 func (c *call) run(e *exec.Executable, rt *exec.Runtime, shared []byte) reply {
+	var buffer []byte
+	if c.BufferBytes > 0 {
+		var err error
+		buffer, err = receiveBuffer(c.BufferBytes)
+		if err != nil {
+			return reply{Failure: failureOf(fmt.Errorf("map the inputs: %w", err))}
+		}
+		defer func() { _ = unix.Munmap(buffer) }()
+	}
 	inputs := make([]artifact.Tensor, len(c.Inputs))
 	for i, p := range c.Inputs {
-		t, err := p.in(shared)
+		place := shared
+		if p.InBuffer {
+			place = buffer
+		}
+		t, err := p.in(place)
 		if err != nil {
 			return reply{Failure: failureOf(err)}
 		}
@@ -89,7 +103,7 @@ func (c *call) run(e *exec.Executable, rt *exec.Runtime, shared []byte) reply {
 	}
 	r := reply{Used: memory.used, ArenaBytes: result.ArenaBytes, Profile: result.Profile}
 	for i, t := range result.Outputs {
-		r.Outputs = append(r.Outputs, sharedTensor{t.DType, t.Shape, offsets[i]})
+		r.Outputs = append(r.Outputs, sharedTensor{DType: t.DType, Shape: t.Shape, Offset: offsets[i]})
 	}
 	return r
 }
