@@ -9,9 +9,7 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/format/bundle"
-	"github.com/artifactd/artifactd/internal/worker/onnxbackend"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -64,7 +62,7 @@ func (w *Workspace) ResolveArg(ctx context.Context, text string, at artifact.Rev
 	if !w.meansFile(ctx, text, at) {
 		return &CodeArg{Text: text, Ref: text}, nil
 	}
-	file, err := w.modelFile(text)
+	file, err := w.hashFile(text)
 	if err != nil {
 		return nil, err
 	}
@@ -110,43 +108,10 @@ func (a *CodeArg) Close() {
 	if a.Bundle != nil {
 		a.Bundle.Close()
 	}
-	if a.File != nil && a.File.parsed != nil {
-		a.File.parsed.Close()
+	if a.File != nil {
+		a.File.Forget()
 	}
 }
-
-// A ModelFile is a file whose hash is known, and that is parsed only when needed.
-type ModelFile struct {
-	path     string
-	Hash     artifact.Digest
-	compiler *onnxbackend.Compiler
-	parsed   precompile.Source
-}
-
-func (w *Workspace) modelFile(path string) (*ModelFile, error) {
-	m := &ModelFile{path: path, compiler: w.Compiler(compiler.DefaultOptLevel)}
-	var err error
-	m.Hash, err = w.Cache.CodeHash(path, m.compiler.Backend(), func() (artifact.Code, error) {
-		if _, err := m.Open(); err != nil {
-			return artifact.Code{}, err
-		}
-		return m.parsed.Code(), nil
-	})
-	return m, err
-}
-
-// Open parses the file once, however often a command needs it.
-func (m *ModelFile) Open() (_ precompile.Source, err error) {
-	if m.parsed == nil {
-		m.parsed, err = m.compiler.OpenFile(m.path)
-	}
-	return keptOpen{m.parsed}, err
-}
-
-// keptOpen is a source whose Close does nothing, so that it can be used again.
-type keptOpen struct{ precompile.Source }
-
-func (keptOpen) Close() error { return nil }
 
 // Resolve returns the hash of a CODE: a model file, a bundle, a name or a prefix of a hash.
 func (w *Workspace) Resolve(ctx context.Context, text string) (artifact.Digest, error) {

@@ -45,6 +45,14 @@ class RefusedError(Error):
         self.reason = reason
 
 
+class InputError(Error, ValueError):
+    """A session was given an input, or asked for an output, that its model does not have."""
+
+
+class MissError(Error):
+    """No entry accepts the inputs of a run-only session."""
+
+
 class MissingBlobsError(RefusedError):
     """A publication names blobs that must be uploaded first."""
 

@@ -1,0 +1,44 @@
+// The core is the part of the library that is written in Go.
+#ifndef ARTIFACTD_CORE_H
+#define ARTIFACTD_CORE_H
+
+#include "artifactd.h"
+
+#define INTERNAL __attribute__((visibility("hidden")))
+
+// What to open: a spec from an earlier opening, or else a code or content with options.
+typedef struct {
+  const char *spec;
+  const char *code;
+  void *content;
+  size_t size;
+  const char *const *options;
+} ax_opening;
+
+// exports.go documents these.
+typedef struct {
+  void (*ready)(void);
+  artifactd_error *(*open)(ax_opening *, artifactd_cancel *, uintptr_t *handle, char **spec);
+  artifactd_error *(*describe)(uintptr_t handle, artifactd_cancel *, artifactd_model **);
+  artifactd_error *(*metadata)(uintptr_t handle, artifactd_cancel *, char **);
+  artifactd_error *(*run)(uintptr_t handle, artifactd_tensor *, size_t, artifactd_cancel *, artifactd_result **);
+  void (*close)(uintptr_t handle);
+  void (*wake)(void); // ends one ax_await_cancel; safe in a signal handler
+} ax_core;
+
+// Gives the core that runs in this process, and starts one if a fork has left none.
+INTERNAL artifactd_error *ax_start_core(const ax_core **core);
+// Returns that core, or NULL if there is none yet. It is safe in a signal handler.
+INTERNAL const ax_core *ax_running_core(void);
+
+// A lock that a fork leaves unlocked.
+INTERNAL void ax_lock_process(void);
+INTERNAL void ax_unlock_process(void);
+
+// Waits until some cancel may have been requested.
+INTERNAL void ax_await_cancel(void);
+
+// Never returns NULL.
+INTERNAL artifactd_error *ax_error(const char *reason, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#endif
