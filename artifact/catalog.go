@@ -139,7 +139,7 @@ const (
 	EventReset   EventKind = "reset"   // Code lost entries to a reset
 	EventEvict   EventKind = "evict"   // Code lost an entry, or an object is gone, for lack of space
 	EventPut     EventKind = "put"     // an object was written
-	EventDelete  EventKind = "delete"  // an object was deleted, or Code was collected or removed; with Name, that name of it
+	EventDelete  EventKind = "delete"  // an object was deleted, or Code was collected or removed; with Name, only that name was
 
 	EventInvalidate EventKind = "invalidate" // Code, or some of its entries, was invalidated
 	EventStrategy   EventKind = "strategy"   // Code has another strategy

@@ -24,6 +24,12 @@ func (c *Client) Tag(ctx context.Context, code artifact.Digest, name string) (mo
 	return move, err
 }
 
+// Untag deletes a name with its history, and invalidates what depends on the name. The code stays.
+func (c *Client) Untag(ctx context.Context, name string) (fallout *artifact.Fallout, err error) {
+	err = c.call(ctx, http.MethodPost, "/v1/untag", map[string]string{"name": name}, &fallout)
+	return fallout, err
+}
+
 // Rollback points a name at the code before; each further call goes one more step back. Unless
 // from is zero, it fails with [artifact.Conflict] if the name does not point at that code now.
 func (c *Client) Rollback(ctx context.Context, name string, from artifact.Digest) (move *artifact.Move, err error) {

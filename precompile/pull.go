@@ -40,9 +40,6 @@ func (d *Dispatcher) Pull(ctx context.Context, ref string, opts PullOptions) (*P
 	if err != nil {
 		return nil, err
 	}
-	if language := state.Code.Language; len(state.Code.Source) == 0 && language != artifact.BundleLanguage {
-		return nil, fmt.Errorf("it is a job's code (%s), and jobs do not read this cache", language)
-	}
 	result := d.planPull(state, opts)
 	if size, limit := totalSize(result.Blobs), cmp.Or(d.config.CacheSize, cache.DefaultLimit); size > limit {
 		return nil, fmt.Errorf("it takes %d bytes, and the cache's size is %d", size, limit)

@@ -10,7 +10,7 @@ import (
 
 // A name's history lists its bindings, newest first. Collection and eviction spare
 // the codes in it, so that a rollback finds them; only [txn.Remove] drops one.
-// The history outlasts a name that was removed, for as long as it lists a stored code.
+// The history outlasts a name that went with its code, for as long as it lists a stored code.
 const (
 	bindingsTable     kv.Table = "bindings"      // name → []artifact.Binding
 	codeBindingsTable kv.Table = "code-bindings" // code hash, name → nothing, while the name's history lists the code
@@ -140,6 +140,25 @@ func (tx *txn) Rollback(name string, from artifact.Digest) (*artifact.Move, erro
 	return tx.moveName(name, code), nil
 }
 
+func (tx *txn) Untag(name string) (*artifact.Fallout, error) {
+	if err := tx.checkNotRestoring(); err != nil {
+		return nil, err
+	}
+	if _, err := tx.History(name); err != nil {
+		return nil, err
+	}
+	// Its dependents are invalidated now, since giving the name to another code later would not.
+	inv := tx.newInvalidation()
+	if code, named := tx.codeNamed(name); named {
+		inv.follow(onName(name), isRoot)
+		tx.applyInvalidation(inv.propagate())
+		tx.deleteName(name, code)
+	}
+	tx.takeRevision()
+	tx.putBindings(name, nil)
+	return new(tx.fallout(inv.entries)), nil
+}
+
 // moveName points a name at a stored code. If it pointed at another, what depends on the name is invalidated.
 func (tx *txn) moveName(name string, code artifact.Digest) *artifact.Move {
 	old, named := tx.codeNamed(name)
@@ -163,6 +182,12 @@ func (tx *txn) setName(name string, code artifact.Digest) {
 	tx.kv.Put(namesTable, []byte(name), code[:])
 	tx.kv.Put(codeNamesTable, codeNameKey(code, name), nil)
 	tx.emit(storeapi.CodeFeed, storedEvent{Kind: artifact.EventName, Code: code, Name: name})
+}
+
+// deleteName is dropName at a user's request, which watchers are told of.
+func (tx *txn) deleteName(name string, code artifact.Digest) {
+	tx.dropName(name, code)
+	tx.emit(storeapi.CodeFeed, storedEvent{Kind: artifact.EventDelete, Code: code, Name: name})
 }
 
 // dropName deletes a name that points at code. Earlier revisions still resolve it.

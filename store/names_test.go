@@ -18,6 +18,10 @@ func (w *world) tag(code, name string) (*artifact.Move, error) {
 	return change(w, storeapi.Payload{}, func(tx storeapi.Tx) (*artifact.Move, error) { return tx.Tag(name, codeOf(code)) })
 }
 
+func (w *world) untag(name string) (*artifact.Fallout, error) {
+	return change(w, storeapi.Payload{}, func(tx storeapi.Tx) (*artifact.Fallout, error) { return tx.Untag(name) })
+}
+
 func (w *world) rollback(name string) (*artifact.Move, error) {
 	return change(w, storeapi.Payload{}, func(tx storeapi.Tx) (*artifact.Move, error) { return tx.Rollback(name, artifact.Digest{}) })
 }
@@ -102,6 +106,14 @@ func TestNamesAgreeWithAModelOfStacks(t *testing.T) {
 					m.point(name, code)
 				}
 			},
+			"untag": func(t *rapid.T) {
+				name := rapid.SampledFrom(names).Draw(t, "name")
+				_, err := w.untag(name)
+				w.equal(err == nil, len(m.logs[name]) > 0)
+				delete(m.current, name)
+				delete(m.stacks, name)
+				delete(m.logs, name)
+			},
 			"rollback": func(t *rapid.T) {
 				name := rapid.SampledFrom(names).Draw(t, "name")
 				_, err := w.rollback(name)
@@ -181,7 +193,7 @@ func TestAJobsNameStartsNoHistory(t *testing.T) {
 	w.equal([]any{w.status().Usage, w.history("f")}, []any{artifact.Usage{}, "[]"})
 }
 
-func TestATagOrARollbackInvalidatesOnlyWhatDependsOnTheName(t *testing.T) {
+func TestChangingANameInvalidatesOnlyWhatDependsOnIt(t *testing.T) {
 	w := newWorld(t)
 	w.upgrade()
 	w.add("lib", w.compile("v1", "a"))
@@ -197,6 +209,10 @@ func TestATagOrARollbackInvalidatesOnlyWhatDependsOnTheName(t *testing.T) {
 		w.equal(err, nil)
 		w.equal([]any{done.Count, w.valid("user", 0), w.valid("v1", 0), w.valid("v2", 0), w.isStale(begun)}, "[1 [by hash] [a] [a] true]")
 	}
+	w.add("", w.compile("user", "by name", onName("lib")))
+	fallout, err := w.untag("lib")
+	w.equal(err, nil)
+	w.equal([]any{fallout.Count, w.valid("user", 0), w.valid("v1", 0)}, "[1 [by hash] [a]]")
 }
 
 func TestRemovalNeedsForceToInvalidateEveryKindOfDependent(t *testing.T) {

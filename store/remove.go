@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // Removing a code invalidates its dependents, since no later invalidation could reach them
@@ -94,8 +93,7 @@ func (tx *txn) Remove(code artifact.Digest, force bool) (*artifact.Removal, erro
 	tx.putNumber(invalidatedTable, removalKey(code), tx.takeRevision())
 	tx.applyInvalidation(inv)
 	for _, name := range removal.Names {
-		tx.dropName(name, code)
-		tx.emit(storeapi.CodeFeed, storedEvent{Kind: artifact.EventDelete, Code: code, Name: name})
+		tx.deleteName(name, code)
 	}
 	// The entries do not wait for their retention, so that a collection frees their blobs at once.
 	for key := range tx.kv.Scan(entriesTable, code[:], nil) {

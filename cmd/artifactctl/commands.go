@@ -14,6 +14,7 @@ func commands() []*cli.Command {
 		runCommand(),
 		pullCommand(),
 		tagCommand(),
+		untagCommand(),
 		historyCommand(),
 		rollbackCommand(),
 		rmCommand(),

@@ -25,6 +25,24 @@ func tagCommand() *cli.Command {
 	}
 }
 
+func untagCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "untag",
+		Usage:     "delete a name and its history, and keep the code",
+		ArgsUsage: "NAME",
+		Action: storeAction(1, func(inv *invocation, s *ctl.Session) error {
+			fallout, err := s.Store.Untag(inv.ctx, inv.Args().First())
+			if err != nil {
+				return err
+			}
+			return inv.print(fallout, func(p *page) {
+				p.line("deleted the name %s at revision %d", inv.Args().First(), fallout.Revision)
+				listDependents(p, inv, s, fallout)
+			})
+		}),
+	}
+}
+
 func rollbackCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "rollback",
@@ -59,11 +77,16 @@ func printMove(inv *invocation, s *ctl.Session, move *artifact.Move) error {
 		default:
 			p.line("repointed %s from %s to %s at revision %d", move.Name, move.Previous.Short(), move.Code.Short(), move.Revision)
 		}
-		if move.Count > 0 {
-			p.line("invalidated %s that depended on the name", entries(move.Count))
-			listFallen(p, s.DescribeFallout(inv.ctx, &move.Fallout))
-		}
+		listDependents(p, inv, s, &move.Fallout)
 	})
+}
+
+// listDependents lists the entries that a change to a name or a code has invalidated, if there are any.
+func listDependents(p *page, inv *invocation, s *ctl.Session, fallout *artifact.Fallout) {
+	if fallout.Count > 0 {
+		p.line("invalidated %s that depended on it", entries(fallout.Count))
+		listFallen(p, s.DescribeFallout(inv.ctx, fallout))
+	}
 }
 
 func historyCommand() *cli.Command {

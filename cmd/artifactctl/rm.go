@@ -14,7 +14,7 @@ import (
 func rmCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "rm",
-		Usage:     "delete a code, with its names, entries and source",
+		Usage:     "delete a code, with all its names, its entries and its source",
 		ArgsUsage: "CODE",
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "force", Usage: "delete it although other codes depend on it, and invalidate their entries", DisableDefaultText: true},
@@ -81,10 +81,7 @@ func previewRemoval(p *page, removal *artifact.Removal, dependents *ctl.Invalida
 }
 
 func reportRemoval(p *page, inv *invocation, s *ctl.Session, removal *artifact.Removal) {
-	if removal.Count > 0 {
-		p.line("invalidated %s that depended on the code", entries(removal.Count))
-		listFallen(p, s.DescribeFallout(inv.ctx, &removal.Fallout))
-	}
+	listDependents(p, inv, s, &removal.Fallout)
 	p.line("removed %s, with %s, at revision %d; gc frees its space", describeCode(removal), entries(removal.Entries), removal.Revision)
 	for _, name := range removal.PreviousOf {
 		p.line("%s can no longer be rolled back to it", name)

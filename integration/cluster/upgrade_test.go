@@ -181,7 +181,7 @@ func TestARollingUpgradeFromTheRelease(t *testing.T) {
 			wantVersion(t, first, storeapi.Version1)
 		}
 		if stage == 1 { // the first node knows these commands, and the others would stop on them
-			for _, args := range [][]string{{"tag", "digits", "prod"}, {"rollback", "digits"}, {"rm", "digits"}} {
+			for _, args := range [][]string{{"tag", "digits", "prod"}, {"untag", "digits"}, {"rollback", "digits"}, {"rm", "digits"}} {
 				if _, err := current.try(append(args, "--server", first.URL())...); err == nil || !strings.Contains(err.Error(), "cluster version 2") {
 					t.Errorf("%v in a mixed cluster: %v", args, err)
 				}

@@ -225,7 +225,7 @@ func TestEveryOperationKeepsToOpenAPI(t *testing.T) {
 		{"PUT /v1/codes/" + hash + "/strategy", `{"own":"run-only"}`}, {"GET /v1/codes/" + hash},
 		{"POST /v1/claim", fmt.Sprintf(`{"subject":%q,"variant":%q,"worker":"w"}`, hash, hash)},
 		{"POST /v1/tag", fmt.Sprintf(`{"name":"base","code":%q}`, hash)}, {"POST /v1/rollback", fmt.Sprintf(`{"name":"base","from":%q}`, hash)},
-		{"GET /v1/history?name=base"}, {"POST /v1/codes/" + hash + "/remove", `{"dry_run":true}`},
+		{"GET /v1/history?name=base"}, {"POST /v1/untag", `{"name":"base"}`}, {"POST /v1/codes/" + hash + "/remove", `{"dry_run":true}`},
 		{"POST /v1/invalidate", `{"roots":[{"kind":"name","to":"cudnn"}]}`},
 		{"GET /v1/timeline?ref=digits&at=0"}, {"GET /v1/timeline?ref=" + blob}, {"POST /v1/codes/" + hash + "/reset?all=true"},
 		{"PUT /cache/n/k", "value"}, {"GET /cache/n/k?consistency=linearizable"}, {"HEAD /cache/n/k"}, {"DELETE /cache/n/k"},

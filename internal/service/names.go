@@ -21,11 +21,23 @@ func (c CodeWriter) Tag(ctx context.Context, code artifact.Digest, name string) 
 	if err := storeapi.CheckName(name); err != nil {
 		return nil, err
 	}
+	if code.IsZero() {
+		return nil, artifact.Refuse(artifact.Invalid, "the tag names no code")
+	}
 	if _, err := artifact.ParseDigest(name); err == nil {
 		return nil, artifact.Refuse(artifact.Invalid, "a name cannot be 64 hexadecimal digits, which always stand for a hash")
 	}
 	_, err = c.backend.write(ctx, &raftcmd.Tag{Name: name, Code: code}, &move)
 	return move, err
+}
+
+// Untag deletes a name with its history. The code stays.
+func (c CodeWriter) Untag(ctx context.Context, name string) (fallout *artifact.Fallout, err error) {
+	if err := storeapi.CheckName(name); err != nil {
+		return nil, err
+	}
+	_, err = c.backend.write(ctx, &raftcmd.Untag{Name: name}, &fallout)
+	return fallout, err
 }
 
 // Rollback points a name at the code before. Unless from is zero, the name must point at that code now.

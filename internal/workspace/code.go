@@ -88,7 +88,7 @@ func (a *CodeArg) Annotate(err error) error {
 	case !errors.Is(err, artifact.ErrNotFound):
 	case a.Bundle != nil:
 		return fmt.Errorf("bundle %s has not been loaded: %w", a.Text, err)
-	case HasModelExtension(a.Text):
+	case a.File == nil && HasModelExtension(a.Text):
 		return fmt.Errorf("there is no file %s, and %w", a.Text, err)
 	}
 	return err

@@ -55,6 +55,7 @@ type Store interface {
 	SetStrategy(ctx context.Context, code artifact.Digest, strategy artifact.Strategy) (artifact.Revision, error)
 	History(ctx context.Context, name string) ([]artifact.Binding, error)
 	Tag(ctx context.Context, code artifact.Digest, name string) (*artifact.Move, error)
+	Untag(ctx context.Context, name string) (*artifact.Fallout, error)
 	Rollback(ctx context.Context, name string, from artifact.Digest) (*artifact.Move, error)
 	RemoveCode(ctx context.Context, code artifact.Digest, opts artifact.RemoveOptions) (*artifact.Removal, error)
 	List(ctx context.Context) ([]artifact.Summary, error)

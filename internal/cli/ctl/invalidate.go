@@ -12,8 +12,8 @@ import (
 	"github.com/artifactd/artifactd/internal/workspace"
 )
 
-// bareEntryID matches what may be an entry's ID without "entry:". Eight digits are too many to match by chance.
-var bareEntryID = regexp.MustCompile(`^[0-9a-fA-F]{8,64}$`)
+// hashPrefix matches what may start a code's hash, or an entry's ID without "entry:". Eight digits are too many to match by chance.
+var hashPrefix = regexp.MustCompile(`^[0-9a-fA-F]{8,64}$`)
 
 // An InvalidateReport is the result of the invalidate command.
 type InvalidateReport struct {
@@ -49,7 +49,7 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 			roots = append(roots, artifact.Edge{Kind: artifact.OnCode, To: code.String()})
 		}
 	}
-	if bareEntryID.MatchString(dep) {
+	if hashPrefix.MatchString(dep) {
 		if id, err := s.findEntry(ctx, dep); err == nil {
 			roots = append(roots, artifact.Edge{Kind: artifact.OnEntry, To: id.String()})
 		} else if !errors.Is(err, artifact.ErrNotFound) {

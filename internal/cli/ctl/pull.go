@@ -51,6 +51,9 @@ func (s *Session) pull(ctx context.Context, d *precompile.Dispatcher, ref string
 		return nil, err
 	}
 	defer arg.Close()
+	if state, err := s.StoredState(ctx, arg.Ref, at); err == nil && IsJobLanguage(state.Code.Language) {
+		return nil, fmt.Errorf("it is a job's code (%s), and jobs do not read this cache", state.Code.Language)
+	}
 	result, err := d.Pull(ctx, arg.Ref, opts)
 	return result, arg.Annotate(err)
 }

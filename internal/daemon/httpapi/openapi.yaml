@@ -198,6 +198,22 @@ paths:
           description: Done.
           content: {application/json: {schema: {$ref: "#/components/schemas/Move"}}}
         default: {$ref: "#/components/responses/Refusal"}
+  /v1/untag:
+    post:
+      operationId: untag
+      tags: [codes]
+      summary: Delete a name and its history, and keep the code
+      x-role: write
+      parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Untag"}}}
+      responses:
+        "200":
+          description: The entries that depended on the name, and were invalidated.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Fallout"}}}
+        default: {$ref: "#/components/responses/Refusal"}
   /v1/rollback:
     post:
       operationId: rollback
@@ -1169,6 +1185,13 @@ components:
       properties:
         name: {type: string}
         code: {$ref: "#/components/schemas/Digest"}
+
+    Untag:
+      type: object
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {type: string}
 
     Rollback:
       type: object

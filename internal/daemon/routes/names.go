@@ -25,6 +25,16 @@ func tag(codes service.CodeWriter, r *http.Request) (*artifact.Move, error) {
 	return codes.Tag(r.Context(), request.Code, request.Name)
 }
 
+func untag(codes service.CodeWriter, r *http.Request) (*artifact.Fallout, error) {
+	request, err := DecodeExactly[struct {
+		Name string `json:"name"`
+	}](r)
+	if err != nil {
+		return nil, err
+	}
+	return codes.Untag(r.Context(), request.Name)
+}
+
 func rollback(codes service.CodeWriter, r *http.Request) (*artifact.Move, error) {
 	request, err := DecodeExactly[struct {
 		Name string          `json:"name"`

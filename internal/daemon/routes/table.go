@@ -26,6 +26,7 @@ func Shared(s *service.Service) map[string]Route {
 
 		"GET /v1/history":              Document(s.CodeReader, history),
 		"POST /v1/tag":                 Document(s.CodeWriter, tag),
+		"POST /v1/untag":               Document(s.CodeWriter, untag),
 		"POST /v1/rollback":            Document(s.CodeWriter, rollback),
 		"POST /v1/codes/{code}/remove": Document(s.CodeReader, h.remove), // and a writer, unless it is a dry run
 

@@ -54,6 +54,10 @@ func (c *Tag) subject() (storeapi.Trail, string) {
 	return storeapi.EntryTrail, fmt.Sprintf("%s name=%+q", c.Code, c.Name)
 }
 
+func (c *Untag) subject() (storeapi.Trail, string) {
+	return storeapi.EntryTrail, fmt.Sprintf("name=%+q", c.Name)
+}
+
 func (c *Rollback) subject() (storeapi.Trail, string) {
 	return storeapi.EntryTrail, fmt.Sprintf("name=%+q", c.Name)
 }

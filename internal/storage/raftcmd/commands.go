@@ -53,6 +53,7 @@ var commands = [...][]Command{
 		&ResetEntries{},
 		&CountHits{},
 		&Tag{},
+		&Untag{},
 		&Rollback{},
 		&Remove{},
 	},

@@ -14,6 +14,14 @@ type Tag struct {
 func (*Tag) name() string                        { return "tag" }
 func (c *Tag) apply(tx storeapi.Tx) (any, error) { return tx.Tag(c.Name, c.Code) }
 
+// Untag deletes a name with its history. Its value is an [artifact.Fallout].
+type Untag struct {
+	Name string `json:"name"`
+}
+
+func (*Untag) name() string                        { return "untag" }
+func (c *Untag) apply(tx storeapi.Tx) (any, error) { return tx.Untag(c.Name) }
+
 // Rollback points a name at the code before, if From is zero or its present code. Its value is an [artifact.Move].
 type Rollback struct {
 	Name string          `json:"name"`

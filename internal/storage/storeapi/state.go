@@ -88,6 +88,8 @@ type Tx interface {
 	Publish(p *artifact.Publication) error
 	// Tag points a name at a stored code. The name must have passed [CheckName].
 	Tag(name string, code artifact.Digest) (*artifact.Move, error)
+	// Untag deletes a name with its history, and invalidates what depends on the name.
+	Untag(name string) (*artifact.Fallout, error)
 	// Rollback points a name at the newest other code in its history that has not been
 	// rolled back. Unless from is zero, it refuses if the name does not point at from.
 	Rollback(name string, from artifact.Digest) (*artifact.Move, error)
