@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -34,6 +35,7 @@ static const ax_core *_Atomic running = &axCore;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *own_path;
 static struct stat own_file;
+static struct rlimit open_files;
 
 void ax_lock_process(void) { pthread_mutex_lock(&lock); }
 void ax_unlock_process(void) { pthread_mutex_unlock(&lock); }
@@ -49,8 +51,15 @@ static void after_fork_in_child(void) {
 __attribute__((constructor(101))) static void prepare(void) {
   sem_init(&cancels, 0, 0);
   pthread_atfork(NULL, NULL, after_fork_in_child);
+  getrlimit(RLIMIT_NOFILE, &open_files);
   Dl_info info;
   if (dladdr(&cancels, &info) != 0 && stat(info.dli_fname, &own_file) == 0) own_path = realpath(info.dli_fname, NULL);
+}
+
+void ax_restore_file_limit(void) {
+  struct rlimit now;
+  if (getrlimit(RLIMIT_NOFILE, &now) == 0 && now.rlim_max == open_files.rlim_max && now.rlim_cur == now.rlim_max - 1)
+    setrlimit(RLIMIT_NOFILE, &open_files);
 }
 
 static artifactd_error *cannot_restart(const char *step, const char *cause) {

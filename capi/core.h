@@ -38,6 +38,9 @@ INTERNAL void ax_unlock_process(void);
 // Waits until some cancel may have been requested.
 INTERNAL void ax_await_cancel(void);
 
+// Go raises the limit on open files when it starts, which breaks a program that uses select. This undoes that.
+INTERNAL void ax_restore_file_limit(void);
+
 // Never returns NULL.
 INTERNAL artifactd_error *ax_error(const char *reason, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

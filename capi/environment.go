@@ -1,6 +1,7 @@
 package main
 
 // #include <unistd.h>
+// #include "core.h"
 import "C"
 
 import (
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"unsafe"
 )
+
+func init() { C.ax_restore_file_limit() }
 
 // copyEnvironment gives Go the variables that the process has now. Go read them when the library
 // was loaded, and a program may set ARTIFACT_SERVER or CC after that.

@@ -11,6 +11,7 @@ import (
 	"github.com/artifactd/artifactd/guard"
 	"github.com/artifactd/artifactd/internal/cli/ctl"
 	"github.com/artifactd/artifactd/internal/cli/terminal"
+	"github.com/artifactd/artifactd/internal/worker/binding"
 )
 
 func showCommand() *cli.Command {
@@ -92,8 +93,8 @@ func showCode(p *page, c *shownCode) {
 	if fromJob {
 		p.row("language", c.Code.Language)
 	} else {
-		p.row("inputs", ctl.Signature(c.Code.Inputs))
-		p.row("outputs", ctl.Signature(c.Code.Outputs))
+		p.row("inputs", binding.Signature(c.Code.Inputs))
+		p.row("outputs", binding.Signature(c.Code.Outputs))
 	}
 	p.row("strategy", fmt.Sprintf("%v; for what it calls, %v", c.Strategy.Own, c.Strategy.Calls))
 	p.row("depends on", list(c.Depends))

@@ -3,9 +3,9 @@ package session
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/worker/binding"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -38,14 +38,7 @@ type bindError struct {
 }
 
 func (e bindError) Error() string {
-	if len(e.params) == 0 {
-		return e.problem + "; it takes none"
-	}
-	parts := make([]string, len(e.params))
-	for i, param := range e.params {
-		parts[i] = param.Name + " " + param.String()
-	}
-	return e.problem + "; the model takes " + strings.Join(parts, ", ")
+	return e.problem + "; the model takes " + binding.Signature(e.params)
 }
 
 func (bindError) Unwrap() error { return precompile.ErrInput }

@@ -1,5 +1,8 @@
 #include "pool.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "cpu.h"
 
 enum {
@@ -54,14 +57,13 @@ static int count_workers(ax_pool *pool) {
 
 bool ax_has_large_stack(void) {
 #ifdef __linux__
-  // Go's threads get the default size, which musl or ulimit -s can make small.
-  static atomic_size_t size;
+  // Go's threads get the default size, which musl or ulimit -s can make small, and a thread that
+  // calls in from C may have any. The first thread's is the default, and asking for it is slow.
+  static _Thread_local size_t size;
   pthread_attr_t attr;
-  if (size == 0 && pthread_getattr_default_np(&attr) == 0) {
-    size_t found;
-    pthread_attr_getstacksize(&attr, &found);
+  if (size == 0 && (syscall(SYS_gettid) == getpid() ? pthread_getattr_default_np(&attr) : pthread_getattr_np(pthread_self(), &attr)) == 0) {
+    pthread_attr_getstacksize(&attr, &size);
     pthread_attr_destroy(&attr);
-    size = found;
   }
   return is_worker || size >= ENOUGH_STACK_BYTES;
 #else

@@ -143,7 +143,7 @@ func (in *inputFiles) bindKeys(bound []*tensorfile.Item, path string, items []te
 	case len(items) == 1 && len(in.params) == 1:
 		return items, nil
 	}
-	return nil, fmt.Errorf("%s holds %s, and the model takes %s; match them with --input NAME=%s:KEY", path, listNames(items), Signature(in.params), path)
+	return nil, fmt.Errorf("%s holds %s, and the model takes %s; match them with --input NAME=%s:KEY", path, listNames(items), binding.Signature(in.params), path)
 }
 
 func (in *inputFiles) bindRest(bound []*tensorfile.Item, rest []tensorfile.Item) error {
@@ -154,7 +154,7 @@ func (in *inputFiles) bindRest(bound []*tensorfile.Item, rest []tensorfile.Item)
 		}
 	}
 	if len(rest) > len(free) {
-		return fmt.Errorf("%d inputs are too many: the model takes %s", len(bound)-len(free)+len(rest), Signature(in.params))
+		return fmt.Errorf("%d inputs are too many: the model takes %s", len(bound)-len(free)+len(rest), binding.Signature(in.params))
 	}
 	names := make([]string, len(rest))
 	for i, item := range rest {
@@ -165,14 +165,14 @@ func (in *inputFiles) bindRest(bound []*tensorfile.Item, rest []tensorfile.Item)
 	}
 	rest, err := binding.Arrange(free, names, rest)
 	if err != nil {
-		return fmt.Errorf("%w (a .pb file holds a name, and --input NAME=FILE overrides it): the model takes %s", err, Signature(in.params))
+		return fmt.Errorf("%w (a .pb file holds a name, and --input NAME=FILE overrides it): the model takes %s", err, binding.Signature(in.params))
 	}
 	for i, param := range in.params {
 		if bound[i] != nil {
 			continue
 		}
 		if len(rest) == 0 {
-			return fmt.Errorf("input %q is missing (--input %s=FILE): the model takes %s", param.Name, param.Name, Signature(in.params))
+			return fmt.Errorf("input %q is missing (--input %s=FILE): the model takes %s", param.Name, param.Name, binding.Signature(in.params))
 		}
 		bound[i], rest = &rest[0], rest[1:]
 	}
@@ -225,7 +225,7 @@ func splitInputs(params []artifact.Param, args []string) (paths, bare []string, 
 		name, _, hasName := strings.Cut(arg, "=")
 		switch {
 		case i < 0 && hasName && !exists(arg):
-			return nil, nil, fmt.Errorf("the model has no input %q; it takes %s", name, Signature(params))
+			return nil, nil, fmt.Errorf("the model has no input %q; it takes %s", name, binding.Signature(params))
 		case i < 0:
 			bare = append(bare, arg)
 		case paths[i] != "":
@@ -248,16 +248,4 @@ func namedInput(params []artifact.Param, arg string) int {
 		}
 	}
 	return best
-}
-
-// Signature lists parameters, as in "image float32[batch x 1 x 8 x 8]".
-func Signature(params []artifact.Param) string {
-	if len(params) == 0 {
-		return "none"
-	}
-	parts := make([]string, len(params))
-	for i, param := range params {
-		parts[i] = param.Name + " " + param.String()
-	}
-	return strings.Join(parts, ", ")
 }

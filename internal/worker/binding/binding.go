@@ -4,6 +4,7 @@ package binding
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
 )
@@ -52,4 +53,16 @@ func Names(params []artifact.Param) []string {
 		names[i] = param.Name
 	}
 	return names
+}
+
+// Signature lists parameters, as in "image float32[batch x 1 x 8 x 8]".
+func Signature(params []artifact.Param) string {
+	if len(params) == 0 {
+		return "none"
+	}
+	parts := make([]string, len(params))
+	for i, param := range params {
+		parts[i] = param.Name + " " + param.String()
+	}
+	return strings.Join(parts, ", ")
 }

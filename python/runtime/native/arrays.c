@@ -18,7 +18,10 @@ static const struct {
 };
 enum { TYPES = sizeof types / sizeof *types };
 
-bool prepare_arrays(void) { return _import_array() == 0; }
+bool prepare_arrays(void) {
+  static bool imported;
+  return imported = imported || _import_array() == 0;
+}
 
 // NumPy has no bfloat16 of its own. ONNX uses that of ml_dtypes.
 static PyArray_Descr *bfloat16(void) {

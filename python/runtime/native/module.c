@@ -163,7 +163,7 @@ static artifactd_error *call_open(void *arguments, artifactd_cancel *cancel) {
 static PyObject *open_session(PyObject *module, PyObject *arguments) {
   opening o = {0};
   PyObject *code, *options;
-  if (!PyArg_ParseTuple(arguments, "SpO!", &code, &o.is_content, &PyTuple_Type, &options)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "SpO!", &code, &o.is_content, &PyTuple_Type, &options) || !prepare_arrays()) return NULL;
   // Without a place for the size, these refuse text that holds a NUL.
   if (PyBytes_AsStringAndSize(code, &o.code, o.is_content ? &o.size : NULL) != 0) return NULL;
   Py_ssize_t count = PyTuple_Size(options);
@@ -181,14 +181,16 @@ static PyObject *open_session(PyObject *module, PyObject *arguments) {
 
 static artifactd_error *call_init(void *arguments, artifactd_cancel *cancel) { return artifactd_init(); }
 
-static PyMethodDef functions[] = {{"open", open_session, METH_VARARGS}, {NULL}};
+static PyObject *init(PyObject *module, PyObject *unused) { return call_library(call_init, NULL) ? Py_BuildValue("") : NULL; }
+
+static PyMethodDef functions[] = {{"init", init, METH_NOARGS}, {"open", open_session, METH_VARARGS}, {NULL}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "artifactd_runtime._native", NULL, -1, functions};
 
 PyMODINIT_FUNC PyInit__native(void) {
-  if (!prepare_arrays() || !prepare_interrupts()) return NULL;
+  if (!prepare_interrupts()) return NULL;
   if ((error_type = PyErr_NewException("artifactd_runtime._native.Error", NULL, NULL)) == NULL) return NULL;
-  if ((session_type = PyType_FromSpec(&session_spec)) == NULL || !call_library(call_init, NULL)) return NULL;
+  if ((session_type = PyType_FromSpec(&session_spec)) == NULL) return NULL;
   PyObject *module = PyModule_Create(&definition);
   if (module != NULL && PyObject_SetAttrString(module, "Error", error_type) != 0) Py_CLEAR(module);
   return module;

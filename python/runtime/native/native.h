@@ -25,6 +25,7 @@ typedef struct {
   PyObject **held;
 } inputs;
 
+// Imports NumPy, which loading this module does not.
 bool prepare_arrays(void);
 // Returns 1, or 0 if feed is not a dict of arrays that can be read in place, or -1 with an exception set.
 // release_inputs must follow in every case.

@@ -5,18 +5,20 @@
 
 from typing import TYPE_CHECKING
 
+from artifactd._preload import preloaded  # first, so that the library starts beside the imports
+
+# isort: split
 from artifactd._client import Client
 from artifactd._transport import Error, InputError, MissError, RefusedError, UnavailableError
 
 # Session is left out, so that `import *` works without the runtime.
 __all__ = ["Client", "Error", "InputError", "MissError", "RefusedError", "UnavailableError"]
 
-if TYPE_CHECKING:
+if TYPE_CHECKING or preloaded:
     from artifactd._session import Session as Session
 else:
 
     def __getattr__(name: str) -> object:
-        """Load the runtime, which starts threads, only in a process that uses it."""
         if name != "Session":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from artifactd._session import Session

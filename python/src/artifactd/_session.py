@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from artifactd._tensors import NodeArg, as_arrays
 from artifactd._transport import Error, InputError, MissError, RefusedError, UnavailableError
 
 try:
@@ -20,8 +21,6 @@ except ModuleNotFoundError as missing:
         "artifactd.Session needs the package artifactd-runtime: install its wheel, "
         "or run `pip install ./python/runtime` in artifactd's repository"
     ) from missing
-
-from artifactd._tensors import NodeArg, as_arrays
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -306,3 +305,6 @@ def _warn_of_other_providers(
     names = [p if isinstance(p, str) else p[0] for p in providers or ()]
     if others := [name for name in names if name != _PROVIDER]:
         warnings.warn(f"artifactd runs on the CPU, and ignores {', '.join(others)}", stacklevel=3)
+
+
+_call(_native.init)

@@ -6,8 +6,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy
-
 from artifactd._transport import InputError
 
 if TYPE_CHECKING:
@@ -54,6 +52,8 @@ class NodeArg:
 
 def as_arrays(feed: Mapping[str, object], inputs: Sequence[NodeArg]) -> dict[str, NDArray[Any]]:
     """Convert a call's inputs to arrays that the library can read in place."""
+    import numpy  # not above, where it would slow `import artifactd`
+
     if not hasattr(feed, "items"):
         names = [param.name for param in inputs]
         raise TypeError(f"input_feed must map {names} to arrays, not be a {type(feed).__name__}")
@@ -73,6 +73,8 @@ def as_arrays(feed: Mapping[str, object], inputs: Sequence[NodeArg]) -> dict[str
 
 
 def _as_array(value: Any, dtype: str) -> NDArray[Any]:
+    import numpy
+
     if type(value).__name__ == "OrtValue":
         value = value.numpy()
     array = numpy.asarray(value)
