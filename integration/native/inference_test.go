@@ -75,6 +75,7 @@ func TestInferenceRequestsAsTheyAreSentAndMissent(t *testing.T) {
 		want   string
 	}{
 		{bothIn, 200, `"outputs":[{"name":"v1","datatype":"INT8","shape":[1],"data":[5]},{"name":"v2","datatype":"INT8","shape":[1],"data":[-7]}]}`},
+		{changeA(`[1],"data":[7]`, `[1.0],"data":[7e0]`), 200, `"data":[5]`},
 		{with(`"id":"NaN \"é\"","parameters":{"priority":1}`), 200, `"id":"NaN \"é\""`},
 		{with(`"outputs":[{"name":"v2"}]`), 200, `"outputs":[{"name":"v2","datatype":"INT8","shape":[1],"data":[-7]}]}`},
 		{with(`"parameters":{"binary_data_output":true},"outputs":[{"name":"v2","parameters":{"binary_data":false}},{"name":"v1"}]`),
@@ -92,6 +93,7 @@ func TestInferenceRequestsAsTheyAreSentAndMissent(t *testing.T) {
 		{changeA(`[1],"data":[7]`, `[1,1],"data":[[7]]`), 400, "wrong shape"},
 		{changeA("[7]", "[7,8]"), 400, "its data has the shape [2]"},
 		{changeA("[7]", "[128]"), 400, "element 0 is 128, which int8 cannot hold"},
+		{changeA("[1]", `["1"]`), 400, "not a list of up to 64 integers"},
 		{changeA("[1]", "[-1]"), 400, "negative"},
 		{changeA(`"shape":[1],`, ""), 400, "no shape"},
 		{changeA(`,"data":[7]`, ""), 400, "either data or a binary_data_size"},
@@ -127,7 +129,7 @@ func TestInferenceRequestsAsTheyAreSentAndMissent(t *testing.T) {
 	expect(t, send(t, n, "GET /v2/models/sub/config", nil), 400, "there is no route")
 }
 
-func TestAModelsNameIsFollowedAndItsVersionIsItsCode(t *testing.T) {
+func TestAModelsNameIsFollowedAndItsVersionsAreItsCodes(t *testing.T) {
 	t.Parallel()
 	c, w := subtraction(t)
 	n := c.Nodes[0]
@@ -155,8 +157,14 @@ func TestAModelsNameIsFollowedAndItsVersionIsItsCode(t *testing.T) {
 	for _, model := range []string{"sub", "sub/versions/1", "team/sum%20é", "team%2Fsum%20é/versions/1"} {
 		expect(t, infer(model), 200, `"data":[9]`)
 	}
-	expect(t, infer("sub/versions/"+old.String()), 404, "has no version")
-	expect(t, infer(old.String()), 200, `"data":[5]`)
+	expect(t, send(t, n, "GET /v2/models/sub", nil), 200, fmt.Sprintf(`","%v"],"platform"`, old))
+	expect(t, infer("sub/versions/"+old.String()), 200, `"data":[5]`)
+	expect(t, infer("team/sum%20é/versions/"+old.String()), 404, "has no version")
+	w.Do("rollback", "sub")
+	expect(t, infer("sub"), 200, `"data":[5]`)
+	w.Do("rm", "team/sum é")
+	expect(t, infer("team/sum%20é"), 404, "")
+	expect(t, send(t, n, "GET /v2/models/sub", nil), 200, fmt.Sprintf(`"versions":["1","%v"]`, old))
 
 	// A model is ready while it can be compiled, or has an entry.
 	w.Do("reset", "sub", "--all")
@@ -167,8 +175,8 @@ func TestAModelsNameIsFollowedAndItsVersionIsItsCode(t *testing.T) {
 
 	scrape := send(t, n, "GET /metrics", nil)
 	for labels, count := range map[string]int{
-		`"sub",status="ok"`: 5, `"sub",status="not_found"`: 2, `"sub",status="miss"`: 1, `"team/sum é",status="ok"`: 2,
-		`"` + old.Short() + `",status="ok"`: 3, `"other",status="not_found"`: 1,
+		`"sub",status="ok"`: 5, `"sub",status="miss"`: 1, `"team/sum é",status="ok"`: 2,
+		`"` + old.Short() + `",status="ok"`: 4, `"other",status="not_found"`: 2,
 	} {
 		if want := fmt.Sprintf("artifactd_model_call_duration_seconds_count{model=%s} %d\n", labels, count); !strings.Contains(scrape, want) {
 			t.Errorf("the metrics lack %s", want)

@@ -37,6 +37,7 @@ func TestWhatDoesNotFitUnderAMemoryCapIsRefused(t *testing.T) {
 	sparse("huge.npy", bytes.Replace(small.Bytes(), []byte("(1, ), }          "), []byte("(21474836480, ), }"), 1), 20*gib-1)
 	sparse("zeros", nil, 20*gib)
 	sparse("huge.pb", []byte{8}, 20*gib)
+	sparse("huge.json", []byte("["), 20*gib)
 	sparse("large.pb", []byte{8}, 2*gib-1)
 	sparse("large.onnx", nil, 2*gib)
 	sparse("weights", nil, 20*gib)
@@ -59,6 +60,7 @@ func TestWhatDoesNotFitUnderAMemoryCapIsRefused(t *testing.T) {
 		{"ctl run neg.onnx --input large.pb", noRoom},
 		{"yes | ctl run neg.onnx --input /dev/stdin", noRoom},
 		{"ctl run neg.onnx --input huge.pb", "over the limit of 2 GiB"},
+		{"ctl run neg.onnx --input huge.json", "over the limit of 256 MiB"},
 		{"ctl run neg.onnx --input long.npy", "its header calls for"},
 		{"cat small.npy /dev/zero | ctl run neg.onnx --input /dev/stdin", "its header calls for"},
 		{"ctl run neg.onnx --input zeros", "neither .npy nor"},

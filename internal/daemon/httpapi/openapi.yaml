@@ -813,7 +813,7 @@ components:
     Digest: {name: digest, in: path, required: true, schema: {$ref: "#/components/schemas/Digest"}, description: "Of the content."}
     Ref: {name: ref, in: query, required: true, schema: {type: string}, description: "A name, a unique prefix of a code hash, or entry: and the start of an entry's ID."}
     Model: {name: model, in: path, required: true, schema: {type: string}, description: "A name, or a unique prefix of a code hash."}
-    ModelVersion: {name: version, in: path, required: true, schema: {type: string}, description: "1 for the current code, or the start of its hash."}
+    ModelVersion: {name: version, in: path, required: true, schema: {type: string}, description: "1 for the current code, or the start of a hash in the name's history."}
     InferenceHeaderLength: {name: Inference-Header-Content-Length, in: header, schema: {type: integer}, description: "The length of the JSON before compression, if any input is binary."}
     Node: {name: id, in: path, required: true, schema: {type: string}, description: "The node's ID."}
     Namespace: {name: namespace, in: path, required: true, schema: {type: string}, description: "Keeps caches apart. The name codes is reserved."}

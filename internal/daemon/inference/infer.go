@@ -16,17 +16,26 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/jsontensor"
 	"github.com/artifactd/artifactd/internal/format/oip"
+	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/system/memory"
 	"github.com/artifactd/artifactd/internal/worker/binding"
 )
 
-func (h handlers) infer(w http.ResponseWriter, r *http.Request) error {
-	return h.runner.Serve(w, r, new(codec))
+func (h handlers) infer(codes service.Executor, w http.ResponseWriter, r *http.Request) error {
+	if err := h.runner.Enabled(); err != nil {
+		return err
+	}
+	ref, err := codeRef(codes.CodeReader, r)
+	if err != nil {
+		return err
+	}
+	return h.runner.Serve(w, r, &codec{model: r.PathValue("model"), ref: ref})
 }
 
 // A codec translates one inference.
 type codec struct {
-	http     *http.Request
+	model    string // as the request names it
+	ref      string // of the code to run
 	request  *oip.Request
 	selected []oip.Selection
 }
@@ -40,13 +49,12 @@ func (c *codec) Decode(r *http.Request, limit int64, allocate func(int64) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	c.http = r
 	c.request, err = oip.ParseRequest(text)
 	if err != nil {
 		return nil, err
 	}
 	parameters := c.request.Parameters
-	call := &artifact.Call{Code: r.PathValue("model"), RunOnly: parameters.RunOnly, Revision: parameters.Revision, Seed: parameters.Seed}
+	call := &artifact.Call{Code: c.ref, RunOnly: parameters.RunOnly, Revision: parameters.Revision, Seed: parameters.Seed}
 	for _, input := range c.request.Inputs {
 		call.InputNames = append(call.InputNames, input.Name)
 	}
@@ -90,9 +98,6 @@ func readJSON(body io.Reader, size int64, header string, limit int64) ([]byte, e
 }
 
 func (c *codec) Check(code artifact.Code) error {
-	if err := checkVersion(c.http, code.Hash); err != nil {
-		return err
-	}
 	// The protocol binds by name alone, so unknown names do not mean "in order" as they do in /v1/run.
 	names := binding.Names(code.Inputs)
 	for _, input := range c.request.Inputs {
@@ -113,7 +118,7 @@ func (c *codec) Encode(header http.Header, answer *artifact.Answer) (net.Buffers
 		return nil, artifact.Refuse(artifact.RunFailed, "the entry gave %d outputs, which is not as its code declares", len(answer.Outputs))
 	}
 	response := oip.Response{
-		Model: c.http.PathValue("model"), Version: answer.Code.String(), ID: c.request.ID,
+		Model: c.model, Version: answer.Code.String(), ID: c.request.ID,
 		Parameters: map[string]string{"entry": answer.Entry.String(), "source": answer.Source},
 	}
 	parts, err := response.Encode(c.selected, answer.Outputs)

@@ -39,7 +39,7 @@ func Routes(s *service.Service, runner *remote.Service) map[string]routes.Route 
 	for _, model := range []string{modelsPrefix + "{model}", modelsPrefix + "{model}/versions/{version}"} {
 		table["GET "+model] = routes.Document(s.CodeReader, h.modelMetadata)
 		table["GET "+model+"/ready"] = routes.Document(s.CodeReader, h.modelReady)
-		table["POST "+model+"/infer"] = routes.Plain(s.Executor, limit.Encoded, h.infer)
+		table["POST "+model+"/infer"] = routes.Raw(s.Executor, limit.Encoded, h.infer)
 	}
 	return table
 }
@@ -72,7 +72,14 @@ func (h handlers) modelMetadata(codes service.CodeReader, r *http.Request) (*mod
 	if code.Language == "onnx" {
 		platform = "onnx_onnxv1" // the specification's name
 	}
-	versions := []string{currentVersion, code.Hash.String()}
+	hashes, err := versionsOf(codes, r)
+	if err != nil {
+		return nil, err
+	}
+	versions := []string{currentVersion}
+	for _, hash := range hashes {
+		versions = append(versions, hash.String())
+	}
 	return &modelMetadata{r.PathValue("model"), versions, platform, oip.Describe(code.Inputs), oip.Describe(code.Outputs)}, nil
 }
 
@@ -94,25 +101,13 @@ func (h handlers) state(codes service.CodeReader, r *http.Request) (*artifact.St
 	if err := h.runner.Enabled(); err != nil {
 		return nil, err
 	}
-	hash, err := codes.Resolve(r.Context(), r.PathValue("model"))
-	if err == nil {
-		err = checkVersion(r, hash)
+	ref, err := codeRef(codes, r)
+	if err != nil {
+		return nil, err
 	}
+	hash, err := codes.Resolve(r.Context(), ref)
 	if err != nil {
 		return nil, err
 	}
 	return codes.State(r.Context(), hash)
-}
-
-// currentVersion stands for whichever code a name points at. Many clients send it unless told otherwise.
-const currentVersion = "1"
-
-// checkVersion refuses a request whose path has a version that is not the model's code.
-func checkVersion(r *http.Request, code artifact.Digest) error {
-	version := r.PathValue("version")
-	if version == "" || version == currentVersion || remote.Abbreviates(version, code) {
-		return nil
-	}
-	return artifact.Refuse(artifact.NotFound, "model %.300q has no version %.80q: it is code %s now, and version %s is always the current one",
-		r.PathValue("model"), version, code.Short(), currentVersion)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/element"
+	"github.com/artifactd/artifactd/internal/system/memory"
 )
 
 // MaxRank is the limit on the axes of a tensor.
@@ -166,8 +167,13 @@ func parse(token []byte) (element.Value, error) {
 
 // Append appends the elements of t as one flat list. It fails once text is past [MaxBytes].
 func Append(text []byte, t artifact.Tensor) ([]byte, error) {
+	const longestElement = 25
+	count := len(t.Data) / t.DType.Size()
+	if err := memory.Check(2 * min(int64(count)*longestElement, MaxBytes)); err != nil { // the text is copied as it grows
+		return nil, artifact.Refuse(artifact.TooLarge, "as JSON it does not fit: %v", err)
+	}
 	text = append(text, '[')
-	for i := range len(t.Data) / t.DType.Size() {
+	for i := range count {
 		if i > 0 {
 			text = append(text, ',')
 		}

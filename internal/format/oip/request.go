@@ -1,7 +1,6 @@
 package oip
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -29,7 +28,7 @@ type Request struct {
 type Input struct {
 	Name       string            `json:"name"`
 	Datatype   string            `json:"datatype"`
-	Shape      shape             `json:"shape"`
+	Shape      *jsontensor.Array `json:"shape"`
 	Data       *jsontensor.Array `json:"data"`
 	Parameters struct {
 		BinarySize *int64 `json:"binary_data_size"`
@@ -58,16 +57,6 @@ func (u unsupported) check() error {
 		return errors.New("the classification extension is not supported")
 	case u.SharedMemory != "":
 		return errors.New("the shared memory extensions are not supported")
-	}
-	return nil
-}
-
-type shape []int64
-
-func (s *shape) UnmarshalJSON(text []byte) error {
-	const bytesPerAxis = 256 // with any indentation
-	if len(text) > jsontensor.MaxRank*bytesPerAxis || json.Unmarshal(text, (*[]int64)(s)) != nil || len(*s) > jsontensor.MaxRank {
-		return fmt.Errorf("a shape is a list of up to %d integers, not %.40s", jsontensor.MaxRank, text)
 	}
 	return nil
 }
@@ -133,10 +122,10 @@ func (in *Input) describe() (t artifact.Tensor, size int64, err error) {
 	if err := in.Parameters.check(); err != nil {
 		return t, 0, err
 	}
-	if in.Shape == nil {
-		return t, 0, errors.New("it has no shape")
+	t.Shape, err = readShape(in.Shape)
+	if err != nil {
+		return t, 0, err
 	}
-	t.Shape = in.Shape
 	t.DType, err = dtypeOf(in.Datatype)
 	if err != nil {
 		return t, 0, err
@@ -152,6 +141,21 @@ func (in *Input) describe() (t artifact.Tensor, size int64, err error) {
 		err = fmt.Errorf("its binary_data_size is %d, but %v has %d bytes", *binarySize, t, size)
 	}
 	return t, size, err
+}
+
+func readShape(list *jsontensor.Array) ([]int64, error) {
+	if list == nil {
+		return nil, errors.New("it has no shape")
+	}
+	rank, err := list.Shape()
+	if err != nil || len(rank) != 1 || rank[0] > jsontensor.MaxRank {
+		return nil, fmt.Errorf("its shape is not a list of up to %d integers", jsontensor.MaxRank)
+	}
+	shape := make([]int64, rank[0])
+	if err := list.Fill(artifact.NewTensor(artifact.Int64, rank, shape), false); err != nil {
+		return nil, fmt.Errorf("in its shape, %w", err)
+	}
+	return shape, nil
 }
 
 // checkData accepts one flat list, or lists that are nested as the shape says.

@@ -50,7 +50,7 @@ func (f *File) listNPZ(path string, r io.Reader, size int64) error {
 	}
 	archive, err := zip.NewReader(content, size)
 	if err != nil {
-		return fmt.Errorf("the archive is truncated or damaged: %w", err)
+		return damaged(err)
 	}
 	for _, member := range archive.File {
 		name, isArray := strings.CutSuffix(member.Name, ".npy")
@@ -70,8 +70,21 @@ func (f *File) listNPZ(path string, r io.Reader, size int64) error {
 func readMember(member *zip.File) (artifact.Tensor, error) {
 	r, err := member.Open()
 	if err != nil {
-		return artifact.Tensor{}, err
+		return artifact.Tensor{}, damaged(err)
 	}
 	defer r.Close()
-	return readNPY(r, int64(member.UncompressedSize64))
+	return readNPY(memberReader{r}, int64(member.UncompressedSize64))
+}
+
+func damaged(err error) error { return fmt.Errorf("the archive is truncated or damaged: %w", err) }
+
+// A memberReader says what the errors of decompression mean.
+type memberReader struct{ io.Reader }
+
+func (r memberReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = damaged(err)
+	}
+	return n, err
 }
