@@ -11,6 +11,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,7 @@ const ax_core axCore = {axReady, axOpen, axDescribe, axMetadata, axRun, axClose,
 
 static const ax_core *_Atomic running = &axCore;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool loading; // a copy; a fork meanwhile leaves the loader unusable in its child
 static char *own_path;
 static struct stat own_file;
 static struct rlimit open_files;
@@ -95,13 +97,16 @@ static void unused_path(int fd, char *path, size_t size) {
 }
 
 static artifactd_error *load_copy(void) {
+  if (loading) return cannot_restart("use the loader", "another thread was using it at the time of the fork");
   int fd = memfd_create("libartifactd.so", MFD_CLOEXEC);
   if (fd < 0) return cannot_restart("make a file in memory", strerror(errno));
   artifactd_error *error = copy_own_file(fd);
   if (error == NULL) {
     char path[1024];
+    loading = true;
     unused_path(fd, path, sizeof path);
     void *copy = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    loading = false;
     if (copy == NULL || (running = dlsym(copy, "axCore")) == NULL) error = cannot_restart("load a copy", dlerror());
   }
   close(fd);

@@ -45,6 +45,8 @@ class Hook(BuildHookInterface):
             out / "lib/libartifactd.so": "lib/libartifactd.so",
             repository / "capi/artifactd.h": "include/artifactd.h",
         }
+        if licenses := os.environ.get("ARTIFACT_LICENSES"):  # of what is linked in, from a release
+            files[Path(licenses)] = "licenses"
         platform = sysconfig.get_platform().replace("-", "_")
         build_data.update(
             force_include={str(path): f"artifactd_runtime/{name}" for path, name in files.items()},

@@ -6,6 +6,8 @@ package native
 #include <stdlib.h>
 #include <string.h>
 
+#include "loader.h"
+
 typedef struct {
   void *handle;
   char *error;
@@ -13,13 +15,13 @@ typedef struct {
 
 // A library may use libm without listing it as a dependency. libm is loaded only
 // on demand, because loading it would slow the start of every process.
-static void load_libm(void) { dlopen("libm.so.6", RTLD_LAZY | RTLD_GLOBAL); }
+static void load_libm(void) { ax_dlopen("libm.so.6", RTLD_LAZY | RTLD_GLOBAL); }
 
 static int provides(const char *symbol) { return dlsym(RTLD_DEFAULT, symbol) != NULL; }
 
 // dlerror is per thread, and a goroutine may change threads between two calls.
 static opened open_library(const char *path) {
-  void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  void *handle = ax_dlopen(path, RTLD_NOW | RTLD_LOCAL);
   return (opened){handle, handle == NULL ? strdup(dlerror()) : NULL};
 }
 
@@ -27,8 +29,8 @@ static opened open_library(const char *path) {
 static void flush_every_line(void) { setvbuf(stdout, NULL, _IOLBF, 0); }
 
 static int is_loaded(const char *path) {
-  void *handle = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
-  if (handle != NULL) dlclose(handle);
+  void *handle = ax_dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+  if (handle != NULL) ax_dlclose(handle);
   return handle != NULL;
 }
 */
@@ -95,7 +97,7 @@ func (l *Library) Symbol(name string) uintptr {
 
 // Close unloads the library. None of its code may be running.
 func (l *Library) Close() error {
-	C.dlclose(l.handle)
+	C.ax_dlclose(l.handle)
 	if C.is_loaded(cString(l.image.path)) != 0 {
 		// A library can refuse to be unloaded. Its path must then stay taken, or
 		// the loader would return this library for the next one with that path.

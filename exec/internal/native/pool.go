@@ -4,7 +4,7 @@
 //
 // Each C file calls only files after it in this list: graph.c (tasks and tiles),
 // mlir.c and heap.c (what kernels link to), call.c (one launch of a kernel),
-// object.c (tokens, values and groups), pool.c (threads), cpu.c and sync.c.
+// object.c (tokens, values and groups), pool.c (threads), cpu.c, sync.c and loader.c.
 package native
 
 /*

@@ -5,11 +5,13 @@ package native
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "loader.h"
+
 // Whether a library that is loaded now would bind to the runtime in the object at base.
 static bool binds_to(void *base) {
-  void *global = dlopen(NULL, RTLD_LAZY);
+  void *global = ax_dlopen(NULL, RTLD_LAZY);
   void *symbol = dlsym(global, "mlirAsyncRuntimeCreateToken");
-  dlclose(global);
+  ax_dlclose(global);
   Dl_info found;
   return symbol != NULL && dladdr(symbol, &found) != 0 && found.dli_fbase == base;
 }
@@ -17,7 +19,7 @@ static bool binds_to(void *base) {
 static bool share_symbols(void) {
   Dl_info own;
   if (dladdr((void *)share_symbols, &own) == 0) return false;
-  if (!binds_to(own.dli_fbase)) dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
+  if (!binds_to(own.dli_fbase)) ax_dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
   return binds_to(own.dli_fbase);
 }
 */

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import json
 import os
 import threading
@@ -130,13 +131,11 @@ class Session:
             seed=seed,
             quiet=bool(quiet),
         )
-        # Wrappers read these two attributes of ONNX Runtime's session.
+        self._model_path: str | None = None  # wrappers read it from ONNX Runtime's session
         if isinstance(path_or_bytes, (bytes, bytearray, memoryview)):
-            self._model_path, self._model_bytes = None, bytes(path_or_bytes)
-            code = self._model_bytes
+            code = bytes(path_or_bytes)
         else:
-            self._model_path, self._model_bytes = os.fspath(path_or_bytes), None
-            code = _encode_code(path_or_bytes)
+            self._model_path, code = os.fspath(path_or_bytes), _encode_code(path_or_bytes)
         self._sess_options = sess_options or types.SimpleNamespace(intra_op_num_threads=threads)
         self._metadata: tuple[str, bytes] | None = None
         self._native = _call(_native.open, code, self._model_path is None, options)
@@ -249,6 +248,21 @@ class Session:
 
     def enable_fallback(self) -> None:
         """Do nothing: there is no other provider to fall back on."""
+
+    @functools.cached_property
+    def _sess(self) -> Any:
+        """Stand in for the native session that `onnxruntime.IOBinding(session)` insists on.
+
+        Optimum makes such a binding for every model, and does not use it on a CPU.
+        """
+        try:
+            import onnxruntime.datasets
+        except ImportError as error:
+            raise AttributeError("_sess") from error
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        example = onnxruntime.datasets.get_example("sigmoid.onnx")
+        return onnxruntime.InferenceSession(example, options, [_PROVIDER])._sess
 
     def close(self) -> None:
         """Free the session now, or when the calls under way have ended. Outputs stay valid."""

@@ -132,8 +132,8 @@ def fork_while_busy(add_one, add_two):
         while not stop.is_set():
             work()
 
-    # The second opens and locks the embedded store, again and again.
-    works = [lambda: added(session), lambda: artifactd.Session(add_one).close()]
+    # The second locks the embedded store, and loads and unloads kernels.
+    works = [lambda: added(session), lambda: added(artifactd.Session(add_one))]
     threads = [threading.Thread(target=repeat, args=[work]) for work in works]
     for thread in threads:
         thread.start()
