@@ -156,6 +156,8 @@ def _install():
         finder.awaited.update(dict.fromkeys(modules, ("enable", framework)))
         if not _TOO_OLD:
             finder.awaited["artifactd." + framework] = "defer_to_script", framework
+    if "torch" in words and not _TOO_OLD:
+        finder.awaited["torch"] = "watch_registrations", "torch"
     if os.environ.get("ARTIFACT_WRAP_URL"):
         for tool, modules in _TOOLS.items():
             finder.awaited.update(dict.fromkeys(modules, ("share_folders", tool)))

@@ -38,6 +38,23 @@ def test_wrap_waits_until_the_job_compiles(binaries, tmp_path):
     check(wrap, "torch.compile(lambda x: x)")
 
 
+KERNEL = """
+import torch
+library = torch.library.Library("early", "DEF")
+library.define("flip(Tensor x) -> Tensor")
+library.impl("flip", torch.t)
+from artifactd import _torch_registrations
+assert _torch_registrations.find("early::flip", "CompositeImplicitAutograd") is torch.t
+"""
+
+
+@pytest.mark.essential
+def test_wrap_sees_kernels_that_are_registered_before_the_first_compile(binaries, tmp_path):
+    need(importlib.util.find_spec("torch"), "PyTorch")
+    wrap = [binaries / "artifactctl", "--data", tmp_path / "data", "--cache", tmp_path, "wrap"]
+    subprocess.run([*wrap, sys.executable, "-c", KERNEL], env=clean_environment(), check=True)
+
+
 def test_an_installed_package_starts_from_its_variable(cluster):
     installed = Path(sysconfig.get_path("purelib"))
     need((installed / "artifactd").exists(), "The package")

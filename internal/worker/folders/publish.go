@@ -85,7 +85,8 @@ func (f *share) publishFiles(ctx context.Context, l *ledger, state *artifact.Sta
 		made, seconds = made.with(compilersOf(entry)), max(seconds, entry.CompileSeconds) // the two were built side by side
 	}
 	p := layOut(files, head, l.Files)
-	if !p.tree.adds(head.tree) {
+	// An empty snapshot spares later workers the wait for a builder that writes nothing.
+	if !p.tree.adds(head.tree) && (entry != nil || !f.leftEmpty) {
 		l.Cursor = cursorOf(state)
 		return nil
 	}

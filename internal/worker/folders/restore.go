@@ -16,7 +16,7 @@ import (
 
 // restored says what a restore did.
 type restored struct {
-	done        bool
+	done, empty bool
 	files, kept int // downloaded; the user's that are in the place of the snapshot's
 	bytes       int64
 	seconds     float64 // that the downloaded part took to build
@@ -129,7 +129,7 @@ func (f *share) restoreHead(ctx context.Context, l *ledger, root *os.Root, found
 	if err := f.apply(ctx, l, next, root, p, head); err != nil {
 		return result, err
 	}
-	result = restored{done: true, files: len(p.fetch), kept: p.blocked, bytes: p.fetch.bytes()}
+	result = restored{done: true, empty: !head.tree.adds(nil), files: len(p.fetch), kept: p.blocked, bytes: p.fetch.bytes()}
 	if result.bytes > 0 {
 		result.seconds = next.Seconds * float64(result.bytes) / float64(head.tree.bytes())
 	}

@@ -24,6 +24,7 @@ type share struct {
 	building   *lease          // if this worker is the one that builds the folder
 	unusable   artifact.Digest // the ID of a damaged snapshot, which the next publication replaces
 	missReason string          // empty after a hit
+	leftEmpty  bool            // by its builder, whose job runs on
 }
 
 // start prepares the folder for the job. If the store fails, it warns and goes on.
@@ -172,6 +173,9 @@ func (f *share) report(ctx context.Context, state *artifact.State, result restor
 		log.Info("no snapshot to restore", "reason", f.missReason)
 	case !result.done:
 		log.Info("not restored, since another job is writing to it")
+		return
+	case result.empty:
+		log.Info("its snapshot is empty")
 		return
 	default:
 		saved := max(result.seconds-took.Seconds(), 0)

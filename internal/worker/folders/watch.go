@@ -51,6 +51,9 @@ func (w *watcher) run() {
 			w.warn("was not published", err)
 		}
 		done := w.building != nil && w.buildIsDone() && (settled || err != nil)
+		if done && settled && !w.build.hasWritten {
+			w.leftEmpty, w.unpublished = true, true
+		}
 		if settled && (done || time.Now().After(w.nextPublish)) {
 			w.tryPublish(ctx)
 		}

@@ -272,6 +272,29 @@ func TestAnIdleServerLetsTheOthersGo(t *testing.T) {
 	}
 }
 
+func TestAFolderThatAServerLeavesEmptyHoldsNobodyAgain(t *testing.T) {
+	needProc(t)
+	f := newFleet(t)
+	builder, second, third := f.leased(), f.leased(), f.leased()
+	builder.timing.idle = 200 * time.Millisecond
+	startJob(t, builder.start(), "exec sleep 600")
+	job := second.start()
+	third.start() // if the second were a builder, this would wait for it
+	if tally := third.tally; tally.Hits != 0 || len(tally.Misses) != 0 {
+		t.Errorf("an empty folder was counted: %+v", tally)
+	}
+	second.finish(job, files{"k": "1"})
+	f.serves(files{"k": "1"})
+}
+
+func TestAShortJobThatWritesNothingLeavesTheFolderToABuilder(t *testing.T) {
+	f := newFleet(t)
+	f.leased().run(nil)
+	if snapshots := f.snapshots(); len(snapshots) != 0 {
+		t.Errorf("it published %v", snapshots)
+	}
+}
+
 func TestActivityCountsAJobsChildren(t *testing.T) {
 	needProc(t)
 	s := newFleet(t).worker().newSharer()

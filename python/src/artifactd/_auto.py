@@ -27,6 +27,12 @@ def enable(framework: str, _module: str) -> None:
         package.enable()
 
 
+def watch_registrations(_framework: str, module: str) -> None:
+    """Note the kernels that the script registers before it first compiles."""
+    if hasattr(sys.modules[module], "library"):
+        importlib.import_module("artifactd._torch_registrations").watch()
+
+
 def defer_to_script(framework: str, module: str) -> None:
     """Notice the script's own `enable`, whose settings must not be replaced by the defaults."""
     original = sys.modules[module].enable

@@ -16,7 +16,8 @@ from artifactd._cache import Artifact, Cache, Search, digest_of, guards_of
 from artifactd._client import Document
 from artifactd.torch import _build, _verify
 from artifactd.torch._describe import Describer, UnshareableError, code_digest, shadowed_builtins
-from artifactd.torch._graphs import Graphs, output_of
+from artifactd.torch._graphs import Graphs
+from artifactd.torch._graphs.publishing import output_of
 from artifactd.torch._names import Function, describe_inputs, name_of
 from artifactd.torch._private import entries as graph_entries
 from artifactd.torch._private import payloads, ranks, skips, traces, traits

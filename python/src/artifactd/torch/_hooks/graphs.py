@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from artifactd.torch._build import Sharing
-from artifactd.torch._graphs import AUTOGRAD, GRAPH, Graphs, Key
+from artifactd.torch._graphs import Graphs
+from artifactd.torch._graphs.state import AUTOGRAD, GRAPH, Key
 from artifactd.torch._hooks.wrap import Hooks
 from artifactd.torch._names import Function, describe_inputs, name_of_callable
 from artifactd.torch._private import shapes, weights
@@ -148,7 +149,7 @@ def _graph_cache_on(graph: Any) -> Any:
 def _hook_saves(hooks: Hooks, graphs: Graphs) -> None:
     def save(original: Any, key: str, entry: Any, *args: Any, **kwargs: Any) -> None:
         if isinstance(key, Key):
-            graphs.save(key, entry, lambda: original(key, entry, *args, **kwargs))
+            graphs.publisher.save(key, entry, lambda: original(key, entry, *args, **kwargs))
         else:
             original(key, entry, *args, **kwargs)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from artifactd.torch import _registrations
+from artifactd import _torch_registrations
 from artifactd.torch._build import Sharing
 from artifactd.torch._hooks.wrap import Hooks
 from artifactd.torch._private import operators
@@ -22,7 +22,7 @@ _CACHEABLE = (
 
 
 def add(hooks: Hooks, sharing: Sharing) -> None:
-    _registrations.watch()
+    _torch_registrations.watch()
 
     @hooks.around(ops.HigherOrderOperator, "cacheable")
     def _(original: Any, operator: Any) -> Any:

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 
 from artifactd.torch._describe import Describer, UnshareableError, is_pinned
-from artifactd.torch._private import operators, ranks, releases
+from artifactd.torch._private import operators, ranks
 from artifactd.torch._private.modules import (
     C,
     autograd_cache,
     dynamo_config,
-    functorch_config,
     module,
 )
 from artifactd.torch._unguarded import foreign_functions
@@ -96,8 +95,6 @@ def of_autograd(graph: Any, inputs: Sequence[object]) -> list[object]:
     only the graph's text names. If such code cannot be described, Inductor's entry is still shared,
     since its key is taken after.
     """
-    if releases.autograd_key_may_be_random(functorch_config, dynamo_config):
-        raise UnshareableError("PyTorch may have given it a random key")
     for value in inputs:
         if isinstance(value, torch.Tensor) and not is_pinned(type(value).__module__):
             raise UnshareableError(f"it takes the tensor subclass {type(value).__qualname__}")

@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from artifactd.torch import _extensions, _registrations, _untraced
+from artifactd import _torch_registrations
+from artifactd.torch import _extensions, _untraced
 from artifactd.torch._describe import UnshareableError, cells_of, is_pinned, label
 from artifactd.torch._private import ranks
 from artifactd.torch._private.modules import C, module, ops
@@ -207,6 +208,6 @@ def _kernel(name: str, key: str, origin: str) -> object:
         return "fallthrough"
     if source := _CPP_SOURCE.search(origin):
         return _extensions.built_from(source[1])
-    if (kernel := _registrations.find(name, key)) is not None:
+    if (kernel := _torch_registrations.find(name, key)) is not None:
         return kernel
     raise UnshareableError(f"the {key} kernel of {name} was registered before enable() was called")

@@ -43,11 +43,6 @@ def noop_graph(output_graph: Any) -> Any:
     return getattr(output_graph, "noop_graph_call", None)
 
 
-def autograd_key_may_be_random(functorch_config: Any, dynamo_config: Any) -> bool:
-    default = dynamo_config.enable_aot_compile
-    return bool(getattr(functorch_config, "bypass_autograd_cache_key", default))
-
-
 def backed_values(shape_env: Any) -> dict[Any, Any]:
     """Return the symbols that have a value already. An unbacked one gets it at run time."""
     name = "backed_var_to_val" if hasattr(shape_env, "backed_var_to_val") else "var_to_val"

@@ -1,6 +1,6 @@
 """The Python kernels that a program registers, which PyTorch's dispatcher does not give back.
 
-This module imports none of the compiler, so that it can watch from the import of torch on.
+This module is outside `artifactd.torch`, so that it is cheap to load with every import of torch.
 """
 
 from __future__ import annotations
