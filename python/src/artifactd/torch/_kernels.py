@@ -158,7 +158,7 @@ class Kernels:
         if compiling and not compiling.shared:
             return revision
         if module.search is None:
-            module.search = _search(cache, module.path, compiling and compiling.function)
+            module.search = _search(cache, module.path, compiling.function if compiling else None)
             entries = module.search.entries()
             for artifact in filter(None, map(cache.fetch, [] if revision else entries)):
                 if key in artifact.files:
@@ -193,7 +193,7 @@ def _search(cache: Cache, module: Path, function: Function | None) -> Search:
         cache,
         "torch-kernels",
         digest_of(sources, _build.processor()),
-        built_for=function and function.name,
+        built_for=function.name if function else None,
         label=named.label,
         traits=lambda: traits.of("kernels", named),
     )
