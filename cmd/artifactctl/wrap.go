@@ -124,9 +124,9 @@ func (inv *invocation) exportFlags() error {
 			values[flag] = map[bool]string{false: "0", true: "1"}[inv.Bool(flag)]
 		}
 	}
-	if text, ok := values["wait"]; ok {
+	if text := inv.String("wait"); text != "" || inv.typed("wait") {
 		wait, ok := parseWait(text)
-		if !ok {
+		if !ok && inv.typed("wait") {
 			return usagef("--wait is a duration such as 90s or 10m, not %q", text)
 		}
 		values["wait"] = strconv.FormatFloat(wait.Seconds(), 'f', -1, 64)

@@ -156,3 +156,16 @@ func TestInvalidatingAFolderRebuildsIt(t *testing.T) {
 	m.Do("invalidate", "folder/kernels")
 	m.prints(build, "built")
 }
+
+func TestAServerThatEndsWellAfterSIGTERMPublishesNoHalfFile(t *testing.T) {
+	servers := startNode(t)
+	newMachine(t, servers).prints(`trap 'echo half > "$0/kernel"; echo stopped; exit 0' TERM; kill $PPID; while :; do sleep 0.05; done`, "stopped")
+	newMachine(t, servers).prints(build, "built")
+}
+
+func TestAFolderThatIsLargerThanTheStoreEvictsNothing(t *testing.T) {
+	t.Parallel()
+	servers := testcluster.Start(t, 1, "--max-size", "1MiB").Servers()
+	job := newMachine(t, servers).start(build)
+	job.Expect(0, "larger than the store's --max-size")
+}

@@ -30,6 +30,7 @@ func TestFlagsReachTheJob(t *testing.T) {
 	} {
 		equal(t, name, got["ARTIFACT_"+name], want)
 	}
+	equal(t, "a duration in the variable", m.with("ARTIFACT_WAIT=5m").environment()["ARTIFACT_WAIT"], "300")
 	m.write("serve.py", "#!/bin/sh\nenv")
 	equal(t, "the default job", m.environment("./serve.py")["ARTIFACT_JOB"], "serve.py")
 }

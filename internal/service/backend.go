@@ -18,6 +18,8 @@ type Backend struct {
 	Blobs  Blobs
 	// NoteUse tells eviction that an item was read at a revision.
 	NoteUse func(storeapi.Item, artifact.Revision)
+	// MaxSize is the store's limit in bytes, or 0.
+	MaxSize int64
 }
 
 // A Reader reads the state.

@@ -40,7 +40,7 @@ func (o ObjectWriter) CheckLeader() error { return o.service.node.Replica.CheckL
 // Stage takes in body, whose length is size or -1, in bounded memory.
 func (o ObjectWriter) Stage(body io.Reader, size int64) (staged Staged, err error) {
 	limit := o.service.node.Eviction.MaxSize()
-	if err := checkFits(size, limit); err != nil {
+	if err := checkFits("object", size, limit); err != nil {
 		return staged, err
 	}
 	if limit > 0 {
@@ -48,13 +48,13 @@ func (o ObjectWriter) Stage(body io.Reader, size int64) (staged Staged, err erro
 	}
 	staged.blobs = o.service.node.Blobs
 	staged.payload, staged.Blob, err = o.service.node.Blobs.StageObject(body, size)
-	return staged, cmp.Or(err, checkFits(staged.Size, limit))
+	return staged, cmp.Or(err, checkFits("object", staged.Size, limit))
 }
 
 // checkFits refuses an object that would evict everything, itself included.
-func checkFits(size, limit int64) error {
+func checkFits(what string, size, limit int64) error {
 	if limit > 0 && size > limit {
-		return artifact.Refuse(artifact.TooLarge, "the object is larger than the store's --max-size of %s", humanize.IBytes(uint64(limit)))
+		return artifact.Refuse(artifact.TooLarge, "the %s is larger than the store's --max-size of %s", what, humanize.IBytes(uint64(limit)))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"io"
 
@@ -54,7 +55,7 @@ func (c CodeWriter) Upload(id storeapi.ID, digest artifact.Digest, body io.Reade
 // PublishUpload applies a publication, taking the blobs that the store lacks from
 // an upload. If some are not there either, the refusal lists them.
 func (c CodeWriter) PublishUpload(ctx context.Context, id storeapi.ID, p *artifact.Publication) (artifact.Revision, error) {
-	if err := CheckPublication(p); err != nil {
+	if err := cmp.Or(CheckPublication(p), c.checkEntriesFit(p)); err != nil {
 		return 0, storeapi.NotAppliedError{Err: err}
 	}
 	payload, err := c.backend.Blobs.Pack(ctx, id, p)
@@ -62,4 +63,21 @@ func (c CodeWriter) PublishUpload(ctx context.Context, id storeapi.ID, p *artifa
 		return 0, storeapi.NotAppliedError{Err: err}
 	}
 	return c.backend.Writer.Write(ctx, requestID(ctx), &raftcmd.Publish{Publication: *p}, payload, nil)
+}
+
+// checkEntriesFit refuses a job's entry that would evict all the others, and then be evicted itself.
+func (c CodeWriter) checkEntriesFit(p *artifact.Publication) error {
+	for i := range p.Entries {
+		if p.Entries[i].Origin.Label == "" {
+			continue
+		}
+		var size int64
+		for _, blob := range p.Entries[i].Blobs() {
+			size += blob.Size
+		}
+		if err := checkFits("entry", size, c.backend.MaxSize); err != nil {
+			return err
+		}
+	}
+	return nil
 }

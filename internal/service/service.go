@@ -30,7 +30,7 @@ type Service struct {
 
 // New returns the service of a node. It counts hits and misses in lookups.
 func New(node Node, gate *access.Gate, lookups *stats.Lookups) *Service {
-	codes := NewCodes(Backend{node.Replica, node.Writer, node.Blobs, node.Eviction.NoteUse})
+	codes := NewCodes(Backend{node.Replica, node.Writer, node.Blobs, node.Eviction.NoteUse, node.Eviction.MaxSize()})
 	return &Service{node: node, codes: codes, gate: gate, lookups: lookups}
 }
 

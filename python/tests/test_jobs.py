@@ -60,6 +60,14 @@ def test_a_process_saves_no_time_by_its_own_entries_or_by_reading_one_twice(run,
     assert metric(cluster, r'saved\w*\{client="torch"') == pytest.approx(warm["saved"], abs=0.01)
 
 
+def test_a_wrapped_job_saves_no_time_by_what_its_other_processes_compiled(run, cluster):
+    job = {"ARTIFACT_WRAP_URL": f"http://{cluster.servers}", "ARTIFACT_WRAP_TOKEN": "first"}
+    run("f", **job)
+    again = run("f", **job)
+    assert (again["results"], again["hits"], again["saved"]) == (["hit"], 0, 0)
+    assert run("f", **job | {"ARTIFACT_WRAP_TOKEN": "second"})["hits"] == 1
+
+
 def test_a_one_time_set_up_is_saved_once_and_not_by_a_process_that_repeats_it(run, cluster):
     for key in "fg":
         run(key, "--setup=500")

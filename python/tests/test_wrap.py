@@ -1,6 +1,7 @@
 """When `artifactctl wrap` and ARTIFACT_ENABLE turn the real PyTorch on."""
 
 import importlib.util
+import json
 import subprocess
 import sys
 import sysconfig
@@ -53,6 +54,28 @@ def test_wrap_sees_kernels_that_are_registered_before_the_first_compile(binaries
     need(importlib.util.find_spec("torch"), "PyTorch")
     wrap = [binaries / "artifactctl", "--data", tmp_path / "data", "--cache", tmp_path, "wrap"]
     subprocess.run([*wrap, sys.executable, "-c", KERNEL], env=clean_environment(), check=True)
+
+
+JOB = "import torch; torch.compile(lambda x: x.sin() + 1)(torch.ones(64))"
+
+
+@pytest.mark.essential
+def test_a_machine_that_is_warm_saves_no_time_and_still_works_without_wrap(binaries, tmp_path):
+    need(importlib.util.find_spec("torch"), "PyTorch")
+    environment = clean_environment() | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+
+    def run(*wrap):
+        command = [*wrap, sys.executable, "-c", JOB]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    store = "--data", tmp_path / "data", "--cache", tmp_path / "cache"
+    wrap = binaries / "artifactctl", *store, "--json", "wrap"
+    run(*wrap)
+    again = json.loads(run(*wrap).splitlines()[-1])
+    assert (again["hits"], again["misses"], again["seconds_saved"]) == (2, 0, 0)
+    run()
 
 
 def test_an_installed_package_starts_from_its_variable(cluster):

@@ -81,6 +81,7 @@ type process struct {
 	program     string
 	args        []string
 	started     func(pid int) // may be nil
+	stopping    func()        // called before the process is passed a request to stop; may be nil
 	reapOrphans bool
 }
 
@@ -102,7 +103,7 @@ func (p *process) run(signals signals) (Exit, error) {
 		return cannotRun(p.args[0], err)
 	}
 	for range early {
-		_ = syscall.Kill(pid, (<-signals).(syscall.Signal))
+		_ = syscall.Kill(pid, p.noticed(<-signals))
 	}
 	signals.catchIgnored()
 	releaseStreams()
@@ -112,16 +113,26 @@ func (p *process) run(signals signals) (Exit, error) {
 	for {
 		select {
 		case caught := <-signals:
-			sig := caught.(syscall.Signal)
+			sig := p.noticed(caught)
 			if group, _ := syscall.Getpgid(pid); !witness.got(sig) || group != syscall.Getpgrp() {
 				_ = syscall.Kill(pid, sig)
 			}
 		case <-children:
 			if exit, ended := p.reap(pid, witness); ended {
+				for range len(signals) { // one to the whole group may have ended the job first
+					p.noticed(<-signals)
+				}
 				return exit, nil
 			}
 		}
 	}
+}
+
+func (p *process) noticed(sig os.Signal) syscall.Signal {
+	if asksToStop(sig) && p.stopping != nil {
+		p.stopping()
+	}
+	return sig.(syscall.Signal)
 }
 
 func (p *process) start() (pid int, err error) {

@@ -34,7 +34,7 @@ func (s *shares) addListed(ctx context.Context, listed []folders.Folder, command
 	defer s.mu.Unlock()
 	tools := folders.Tools(ctx, command)
 	for _, folder := range listed {
-		folder.Tools = tools
+		folder.Tools, folder.Expected = tools, true
 		s.add(ctx, folder)
 	}
 }
@@ -46,7 +46,7 @@ func (s *shares) addForTool(ctx context.Context, request toolFolder) {
 		return
 	}
 	ctx = context.WithoutCancel(ctx) // other processes need the folder even if this one dies; Close ends the wait
-	folder := folders.Folder{Name: request.Name, Dir: request.Dir, Tools: folders.Tools(ctx, []string{request.Python})}
+	folder := folders.Folder{Name: request.Name, Dir: request.Dir, Expected: request.Expected, Tools: folders.Tools(ctx, []string{request.Python})}
 	maps.Copy(folder.Tools, request.Tools)
 	// A script may move a tool's folder after the import.
 	for n := 2; slices.ContainsFunc(s.shared, func(other folders.Folder) bool { return other.Name == folder.Name }); n++ {

@@ -18,10 +18,15 @@ func forwarded() []os.Signal {
 // isFatal reports whether a forwarded signal ends a process that has no handler for it.
 func isFatal(sig os.Signal) bool { return sig != syscall.SIGCONT && sig != syscall.SIGWINCH }
 
+func asksToStop(sig os.Signal) bool {
+	return sig == syscall.SIGTERM || sig == syscall.SIGINT || sig == syscall.SIGHUP || sig == syscall.SIGQUIT
+}
+
 // signals receives the forwarded signals.
 type signals chan os.Signal
 
-// catchSignals leaves out the signals that are ignored, as under nohup, since the job must inherit that.
+// catchSignals leaves out HUP and INT if they are ignored, as under nohup, since the job must inherit that.
+// Go's runtime has replaced the handlers of the others already.
 func catchSignals() signals {
 	s := make(signals, 32)
 	for _, sig := range forwarded() {

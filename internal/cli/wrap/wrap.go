@@ -60,7 +60,7 @@ func Run(config Config) (Exit, error) {
 	if interrupt == 0 {
 		job := process{program: program, args: config.Command}
 		if services != nil {
-			job.started = services.shares.JobStarted
+			job.started, job.stopping = services.shares.JobStarted, services.shares.JobStopping
 		}
 		exit, err = job.run(signals)
 	} else {

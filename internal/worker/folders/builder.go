@@ -22,7 +22,7 @@ func (w *watcher) buildIsDone() bool {
 		return true
 	}
 	j, b, now := w.job.Load(), &w.build, time.Now()
-	if j == nil {
+	if j == nil || w.expected && !b.hasWritten {
 		return false
 	}
 	cpu, compiling, known := activity(j.pid)

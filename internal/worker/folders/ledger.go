@@ -31,6 +31,8 @@ type ledger struct {
 	// Stale means that the files may be neither used nor published: they are
 	// invalidated, or for another key, or a restore has stopped halfway.
 	Stale bool
+	// New means that the folder's files have not been compared with the store's snapshots yet.
+	New bool
 
 	Files map[string]record // the shared files, as they last settled
 	Base  tree              // the same as they were last restored or published
@@ -74,21 +76,21 @@ func (l *ledger) holds(match func(record) bool) bool {
 	return false
 }
 
+// usersFiles counts the user's files and links.
+func (l *ledger) usersFiles(found listing) (count int) {
+	for name, s := range found {
+		if s.Kind != kindDir && l.isUsers(name) {
+			count++
+		}
+	}
+	return count
+}
+
 // abandon stops sharing the unpublished files. They stay, since they exist nowhere else.
 func (l *ledger) abandon() {
-	l.unshare(func(name string, r record) bool { return !l.Base[name].same(r.Node) })
 	l.NewSeconds = 0
-}
-
-// disown makes the ledger stale for another key or store. What was built here stays, as it would without sharing.
-func (l *ledger) disown() {
-	l.unshare(func(_ string, r record) bool { return r.Built })
-	l.Stale = true
-}
-
-func (l *ledger) unshare(match func(string, record) bool) {
 	for name, r := range l.Files {
-		if match(name, r) {
+		if !l.Base[name].same(r.Node) {
 			if r.Stamp != (stamp{}) {
 				l.Others[name] = r.Stamp
 			}
@@ -177,7 +179,7 @@ func (f *share) withLedger(ctx context.Context, use func(*ledger, *os.Root) erro
 	}
 	l := &ledger{Files: map[string]record{}, Others: listing{}}
 	if gob.NewDecoder(bytes.NewReader(data)).Decode(l) != nil {
-		l = &ledger{Code: f.key.code, Cursor: cursorOf(nil), Files: map[string]record{}, Others: listing{}}
+		l = &ledger{Code: f.key.code, Cursor: cursorOf(nil), New: true, Files: map[string]record{}, Others: listing{}}
 	}
 	root, err := os.OpenRoot(f.dir) // each time, since a job may delete the folder and make it again
 	if err != nil {

@@ -3,7 +3,6 @@ package folders
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -37,6 +36,12 @@ func planRestore(ctx context.Context, l *ledger, root *os.Root, found listing, t
 	isOurs := func(name string) bool { return found[name] != stamp{} && found[name] == l.Files[name].Stamp }
 	for name, r := range l.Files {
 		if isOurs(name) && target[name].Kind != r.Node.Kind {
+			p.remove = append(p.remove, name)
+		}
+	}
+	for name, s := range l.Others {
+		// What a job has left unpublished is as stale as the rest.
+		if _, replaced := target[name]; l.Stale && !replaced && s != (stamp{}) && s.Kind != kindDir && s == found[name] {
 			p.remove = append(p.remove, name)
 		}
 	}
@@ -168,7 +173,7 @@ func (f *share) apply(ctx context.Context, l *ledger, next ledger, root *os.Root
 		if err := f.save(l); err != nil {
 			return err
 		}
-		if err := removeNodes(root, p.remove); err != nil {
+		if err := f.remove(l, root, p.remove); err != nil {
 			return err
 		}
 	}
@@ -211,16 +216,4 @@ func (f *share) install(l *ledger, root *os.Root, p *plan, staged *staging) erro
 		l.Files[name] = r
 	}
 	return err
-}
-
-// removeNodes removes files, and directories that are then empty.
-func removeNodes(root *os.Root, names []string) error {
-	slices.Sort(names)
-	for _, name := range slices.Backward(names) {
-		// A directory that is not empty gives an error that matches ErrExist.
-		if err := root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-	}
-	return nil
 }

@@ -67,6 +67,7 @@ type worker struct {
 	dir      string
 	config   Config
 	tools    map[string]string
+	expected bool
 	timing   timing
 	up, down atomic.Int64
 
@@ -160,7 +161,7 @@ func (w *worker) newSharer() *Sharer {
 // start shares the folder, as wrap does before a job.
 func (w *worker) start() *Sharer {
 	s := w.newSharer()
-	if err := s.Share(w.t.Context(), Folder{Name: "kernels", Dir: w.dir, Tools: w.tools}); err != nil {
+	if err := s.Share(w.t.Context(), Folder{Name: "kernels", Dir: w.dir, Tools: w.tools, Expected: w.expected}); err != nil {
 		w.t.Error(err)
 	}
 	return s
@@ -194,6 +195,16 @@ func (w *worker) read() files {
 		return err
 	}))
 	return found
+}
+
+// movedOut checks the files that restores have moved out of the way.
+func (w *worker) movedOut(want files) {
+	w.t.Helper()
+	dirs, _ := filepath.Glob(filepath.Join(w.config.StateDir, "*.removed"))
+	if len(dirs) != 1 {
+		w.t.Fatalf("files were moved to %q", dirs)
+	}
+	(&worker{t: w.t, dir: dirs[0]}).has(want)
 }
 
 func (w *worker) has(want files) {

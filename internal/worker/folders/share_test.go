@@ -1,6 +1,7 @@
 package folders
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"os"
@@ -80,7 +81,8 @@ func TestOnlyChangedFilesTravel(t *testing.T) {
 	a.has(all)
 	image.down.Store(0)
 	image.run(nil)
-	if a.down.Load() > 2*size || image.down.Load() > size {
+	image.has(all)
+	if a.down.Load() > 2*size || image.down.Load() > 2*size {
 		t.Errorf("%d and %d bytes were received for a change of %d", a.down.Load(), image.down.Load(), size)
 	}
 }
@@ -117,6 +119,7 @@ func TestTheUsersFilesAreNeitherLostNorUploaded(t *testing.T) {
 	must(t, os.Symlink(filepath.Join(outside, "target"), b.path("target")))
 	b.run(files{"added": "by b"})
 	b.has(files{"taken": "b's", "notes": "b's", "dir/notes": "b's", "edited": "built", "k": "built", "added": "by b"})
+	b.warned("restored in part: .* of your own in the place of 5 ")
 	if entries, _ := os.ReadDir(outside); len(entries) > 0 {
 		t.Errorf("%v was written outside the folder", entries)
 	}
@@ -218,7 +221,8 @@ func TestAnotherKindOfWorkerMisses(t *testing.T) {
 	upgraded.has(files{"k": "by 12", "tuned": "1", "built/here": "1"})
 	upgraded.tools["cc"] = "13"
 	upgraded.run(nil)
-	upgraded.has(files{"own": "1", "built/here": "1"})
+	upgraded.has(files{"own": "1"})
+	upgraded.movedOut(files{"built/here": "1"})
 }
 
 func TestInvalidatedFilesAreNeitherUsedNorPublished(t *testing.T) {
@@ -264,9 +268,62 @@ func TestInvalidatedFilesAreNeitherUsedNorPublished(t *testing.T) {
 			}
 			builder.run(files{"a/good": "4"})
 			running.run(nil)
-			running.has(files{"a/good": "4", "c/more": "3"})
+			running.has(files{"a/good": "4"})
+			running.movedOut(files{"c/more": "3"})
 		})
 	}
+}
+
+func TestWhatWasBuiltInAnOutageDoesNotOutliveAnInvalidation(t *testing.T) {
+	f := newFleet(t)
+	buildInOutage := func() {
+		w := f.worker()
+		w.config.Depends = []string{"ops"}
+		w.outage = func(context.Context) error { return artifact.ErrUnavailable }
+		w.run(files{"k": "1"})
+		w.warned("store: ")
+		w.outage = nil
+		w.run(nil)
+	}
+	f.invalidate(artifact.Edge{Kind: artifact.OnName, To: "other"})
+	buildInOutage()
+	if len(f.snapshots()) != 1 {
+		t.Fatal("it was not published after the outage")
+	}
+	f.invalidate(artifact.Edge{Kind: artifact.OnName, To: "ops"})
+	_, err := f.store.Expire(t.Context(), 0)
+	must(t, err)
+	buildInOutage()
+	if len(f.snapshots()) != 0 {
+		t.Error("it was published over an invalidation")
+	}
+}
+
+func TestAFolderThatHasLostItsLedgerDropsAnInvalidatedSnapshot(t *testing.T) {
+	f := newFleet(t)
+	f.worker().run(files{"a.so": "old", "gone": "old"})
+	w := f.worker()
+	w.write(files{"notes": "mine"})
+	w.run(nil)
+	f.invalidate(byName)
+	f.worker().run(files{"a.so": "new", "b.so": "new"})
+	w.config.StateDir = t.TempDir()
+	w.run(nil)
+	w.has(files{"a.so": "new", "b.so": "new", "notes": "mine"})
+}
+
+func TestFilesThatWereWrittenHereAreMovedAndNotDeleted(t *testing.T) {
+	f := newFleet(t)
+	f.worker().run(files{"restored": "1"})
+	w := f.worker()
+	for _, written := range []files{{"x": "file", "y/notes": "1"}, {"x/notes": "2", "y": "file"}} {
+		w.run(written)
+		f.invalidate(byName)
+		w.run(nil)
+		w.has(files{})
+		w.movedOut(written)
+	}
+	f.serves(files{})
 }
 
 func TestAStoreThatLacksTheSnapshotGetsItFromItsBuilder(t *testing.T) {

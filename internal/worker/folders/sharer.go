@@ -27,6 +27,8 @@ type Store interface {
 type Folder struct {
 	Name, Dir string
 	Tools     map[string]string // versions that go into the key; see [Tools]
+	// Expected says that a cold job is sure to write to the folder, however long it takes to begin.
+	Expected bool
 }
 
 // Config is what all the folders of one job have in common. Warn, Report and Log may be nil.
@@ -68,6 +70,7 @@ type Sharer struct {
 	watchers sync.WaitGroup
 	// succeeded is set before closing ends.
 	succeeded atomic.Bool
+	stopping  atomic.Bool
 
 	mu        sync.Mutex        // held through Share
 	folders   map[string]*share // by real path
@@ -128,7 +131,7 @@ func (s *Sharer) Share(ctx context.Context, folder Folder) error {
 	defer cancel()
 	defer context.AfterFunc(s.closing, cancel)()
 	host, err := s.host()
-	f := &share{Sharer: s, dir: dir, key: newKey(folder, host, s.config.Depends)}
+	f := &share{Sharer: s, dir: dir, key: newKey(folder, host, s.config.Depends), expected: folder.Expected}
 	var w *watcher
 	if err == nil {
 		w, err = f.start(ctx)
@@ -148,12 +151,16 @@ func (s *Sharer) Share(ctx context.Context, folder Folder) error {
 // JobStarted names the job's first process.
 func (s *Sharer) JobStarted(pid int) { s.job.Store(&job{pid, time.Now()}) }
 
+// JobStopping says that the job has been told to stop. It may now kill a compiler halfway and still
+// succeed, so nothing is published that has not settled yet.
+func (s *Sharer) JobStopping() { s.stopping.Store(true) }
+
 // Close publishes what is left, and gives up the leases. Unless the job succeeded,
 // it publishes only what had settled before.
 func (s *Sharer) Close(ctx context.Context, succeeded bool) {
 	defer s.abort()
 	defer context.AfterFunc(ctx, s.abort)()
-	s.succeeded.Store(succeeded)
+	s.succeeded.Store(succeeded && !s.stopping.Load())
 	s.close()
 	s.mu.Lock() // waits for a Share that is under way
 	defer s.mu.Unlock()

@@ -3,6 +3,7 @@ package folders
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -17,8 +18,9 @@ const outagePause = 30 * time.Second
 // A share is one folder of a job. It belongs to [Sharer.Share] at first, and then to its watcher.
 type share struct {
 	*Sharer
-	dir string
-	key key
+	dir      string
+	key      key
+	expected bool
 
 	inUse      *flock.Flock
 	building   *lease          // if this worker is the one that builds the folder
@@ -47,11 +49,18 @@ func (f *share) start(ctx context.Context) (*watcher, error) {
 		if err != nil {
 			return err
 		}
+		if storeErr == nil && l.New && alone {
+			f.recognizeOldSnapshots(ctx, l, root, found, state)
+		}
+		isFirst := l.New
 		if storeErr == nil {
 			result, storeErr = f.restoreHead(ctx, l, root, found, state, alone)
 		}
 		if l.Stale {
 			err = f.clear(ctx, l, root, state)
+		}
+		if count := l.usersFiles(found); isFirst && count > 0 {
+			f.config.Log.Info("files that were there before are not shared", "folder", f.key.name, "files", count)
 		}
 		w = newWatcher(f, l)
 		if err := errors.Join(err, ctx.Err()); err != nil {
@@ -102,12 +111,9 @@ func (f *share) inspect(ctx context.Context, l *ledger, root *os.Root, state *ar
 		err = l.reconcile(ctx, root, found, f.aliveUntil())
 	}
 	if otherKey {
-		l.disown()
+		l.Stale = true
 	} else if state != nil {
 		l.checkAgainst(state)
-	}
-	if l.Stale {
-		l.abandon()
 	}
 	return found, alone, err
 }
@@ -119,10 +125,11 @@ func (l *ledger) checkAgainst(state *artifact.State) {
 	}
 	if state.History != l.Cursor.History {
 		// Another store cannot vouch for what was restored.
-		if l.holds(func(r record) bool { return !r.Built }) {
-			l.disown()
-		}
+		l.Stale = l.Stale || l.holds(func(r record) bool { return !r.Built })
 		l.Cursor = cursorOf(state)
+		if l.holds(func(r record) bool { return r.Built }) { // as in an outage, so perhaps before any of its invalidations
+			l.Cursor.Revision = 0
+		}
 	}
 	l.Stale = l.Stale || invalidatedSince(state, l.Cursor.Revision, l.Compilers)
 }
@@ -181,7 +188,10 @@ func (f *share) report(ctx context.Context, state *artifact.State, result restor
 		saved := max(result.seconds-took.Seconds(), 0)
 		tally.Hits, tally.SecondsSaved = 1, saved
 		tally.Served = []artifact.Served{{Code: f.key.code, SecondsSaved: saved}}
-		log.Info("restored", "files", result.files, "bytes", result.bytes, "yours_kept", result.kept)
+		log.Info("restored", "files", result.files, "bytes", result.bytes)
+		if result.kept > 0 {
+			f.warn("was restored in part", fmt.Errorf("%s has files of your own in the place of %d of the snapshot's", f.dir, result.kept))
+		}
 	}
 	if cause != "" {
 		tally.Misses = map[artifact.MissCause]int64{cause: 1}

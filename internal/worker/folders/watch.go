@@ -50,6 +50,10 @@ func (w *watcher) run() {
 		if err != nil && ctx.Err() == nil {
 			w.warn("was not published", err)
 		}
+		if w.stopping.Load() {
+			w.building.release(false)
+			w.building = nil
+		}
 		done := w.building != nil && w.buildIsDone() && (settled || err != nil)
 		if done && settled && !w.build.hasWritten {
 			w.leftEmpty, w.unpublished = true, true
@@ -82,6 +86,9 @@ func (w *watcher) poll(ctx context.Context, quiet time.Duration) (settled bool, 
 		return false, err
 	}
 	ready, settled := w.settledChanges(quiet)
+	if w.stopping.Load() && len(w.changed) > 0 {
+		return false, nil
+	}
 	if !settled || len(ready) == 0 && !w.ledgerIsBehind() {
 		return settled, nil
 	}

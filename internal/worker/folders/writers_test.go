@@ -272,6 +272,35 @@ func TestAnIdleServerLetsTheOthersGo(t *testing.T) {
 	}
 }
 
+func TestABuilderThatIsSlowToBeginStillBuildsAlone(t *testing.T) {
+	needProc(t)
+	f := newFleet(t)
+	builder, waiter := f.leased(), f.leased()
+	builder.expected, builder.timing.idle, builder.timing.busy = true, 20*time.Millisecond, 20*time.Millisecond
+	startJob(t, builder.start(), "exec sleep 600")
+	time.AfterFunc(300*time.Millisecond, func() { builder.write(files{"k": "1"}) })
+	waiter.start()
+	waiter.has(files{"k": "1"})
+}
+
+func TestAJobThatIsToldToStopPublishesNothingMore(t *testing.T) {
+	f := newFleet(t)
+	w := f.server()
+	job := w.start()
+	w.write(files{"whole": "1"})
+	eventually(t, func() error {
+		if len(f.snapshots()) == 0 {
+			return errors.New("nothing is published")
+		}
+		return nil
+	})
+	job.JobStopping()
+	w.write(files{"half": "2"})
+	time.Sleep(4 * w.timing.settle)
+	w.finish(job, nil)
+	f.serves(files{"whole": "1"})
+}
+
 func TestAFolderThatAServerLeavesEmptyHoldsNobodyAgain(t *testing.T) {
 	needProc(t)
 	f := newFleet(t)

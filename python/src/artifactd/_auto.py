@@ -58,7 +58,13 @@ def share_folders(tool: str, module: str) -> None:
     versions = _versions(tool, module)
     for name, folder in _FOLDERS[tool]().items():
         path = os.path.abspath(os.path.expanduser(folder))
-        request = {"name": name, "dir": path, "tools": versions, "python": sys.executable}
+        request: dict[str, object] = {
+            "name": name,
+            "dir": path,
+            "tools": versions,
+            "python": sys.executable,
+        }
+        request["expected"] = name == "vllm"  # the others are used only by some models and settings
         # It has no timeout: wrap bounds the wait for a builder, and a large folder takes a while.
         connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=None)
         # A background process may outlive wrap.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import socket
@@ -10,9 +11,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from artifactd import _entry, _explain, _options
+from artifactd import _entry, _explain, _options, _wrap
 from artifactd._client import Document
-from artifactd._entry import Artifact, digest_of, guards_of, host_target, shorten
+from artifactd._entry import BUILT_FOR, Artifact, digest_of, guards_of, host_target, shorten
 from artifactd._explain import Miss, Traits
 from artifactd._lease import Lease
 from artifactd._options import Options
@@ -28,7 +29,6 @@ T = TypeVar("T")
 _MAX_HOLDERS_AWAITED = 2
 _ENTRIES_COMPARED = 200
 _MAX_REASON = 1024
-_BUILT_FOR = "built-for:"
 
 
 class Cache:
@@ -112,7 +112,7 @@ class Search:
         self._label = shorten(label or built_for or name or language)
         self._describe = traits
         # An edge on the name itself would also drop the entry when the name moves to other code.
-        depends = cache.depends | ({shorten(_BUILT_FOR + built_for)} if built_for else set())
+        depends = cache.depends | ({shorten(BUILT_FOR + built_for)} if built_for else set())
         self._edges = [{"kind": "name", "to": name} for name in sorted(depends)]
         self._for_any = built_for is None
         self._began = time.monotonic()
@@ -156,7 +156,7 @@ class Search:
         """Dependencies stand for code that no key covers, so they must match exactly."""
         edges = entry.get("edges", [])
         if self._for_any:
-            edges = [edge for edge in edges if not edge["to"].startswith(_BUILT_FOR)]
+            edges = [edge for edge in edges if not edge["to"].startswith(BUILT_FOR)]
         return bool(
             entry["format"] == _entry.ENTRY_FORMAT
             and entry["backend"] == self._cache.backend
@@ -258,7 +258,7 @@ class Search:
         cache = self._cache
         if not self.publishes:
             return False
-        fields, blobs = _entry.encode(artifact, guards)
+        fields, blobs = _entry.encode(dataclasses.replace(artifact, run=_wrap.run_id()), guards)
         entry = self._entry() | fields | {"kind": kind, "annotation": annotation}
         publication = {
             "code": self._code,

@@ -12,6 +12,8 @@ from artifactd._client import Document, sha256
 
 ENTRY_FORMAT = 1
 MAX_NAME = 255
+# An entry depends on the name that is this and its function's name.
+BUILT_FOR = "built-for:"
 _PROGRAM_FORMAT = 1
 _GUARD_VERSION = 1
 _KERNEL_ABI = 1
@@ -31,6 +33,8 @@ class Artifact:
     """The time for work that a process does only once, such as probing its C++ compiler."""
     digest: str = dataclasses.field(default="", compare=False)
     """Of the blob that it was read from."""
+    run: str = ""
+    """The run of `artifactctl wrap` that compiled it, if any."""
 
 
 def digest_of(*parts: object) -> str:
@@ -57,6 +61,7 @@ def encode(artifact: Artifact, guards: Mapping[str, str]) -> tuple[Document, lis
     header: Document = {"format": _PROGRAM_FORMAT, "files": names, "seconds": seconds}
     header |= {"notes": artifact.notes} if artifact.notes else {}
     header |= {"setup": round(artifact.setup_seconds, 3)} if artifact.setup_seconds else {}
+    header |= {"run": artifact.run} if artifact.run else {}
     program = json.dumps(header).encode() + b"\n" + artifact.payload
     files = [artifact.files[name] for name in names]
     # Named texts are written as a guard manager, which the cluster checks and `show` can print.
@@ -83,7 +88,8 @@ def decode(entry: Document, read_blob: Callable[[str], bytes]) -> Artifact:
         raise ValueError(f"its format {header['format']} is unknown")
     files = {name: read_blob(libraries[i]) for i, name in enumerate(header["files"])}
     seconds, setup = float(header["seconds"]), float(header.get("setup", 0))
-    return Artifact(payload, files, seconds, header.get("notes", {}), setup, digest)
+    notes, run = header.get("notes", {}), header.get("run", "")
+    return Artifact(payload, files, seconds, notes, setup, digest, run)
 
 
 def digests_of(entry: Document) -> list[str]:

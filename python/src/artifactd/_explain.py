@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 
 from artifactd._client import Document, sha256
-from artifactd._entry import shorten
+from artifactd._entry import BUILT_FOR, shorten
 
 Traits = Mapping[str, str]
 
@@ -61,7 +61,8 @@ def explain(wanted: Document, stored: Iterable[Document], rejection: str) -> Mis
     differences = _differences(_traits(nearest), mine)
     reasons = list(differences.values())
     if nearest.get("closed"):
-        reasons.append(f"it was {nearest['cause']} at revision {nearest['closed']}")
+        closed_by = nearest["cause"].replace(BUILT_FOR, "")
+        reasons.append(f"it was {closed_by} at revision {nearest['closed']}")
     if nearest["target"] != wanted["target"] or any(n.startswith(_HARDWARE) for n in differences):
         cause = "target"
     elif nearest["backend"] != wanted["backend"]:

@@ -59,7 +59,7 @@ class Report:
     New counts go to `send` and to `artifactctl wrap`, in the background and at exit.
 
     A hit is a compile avoided. Without the store, a process would compile each thing once and then
-    find it in its local cache. So an entry counts once, and never for the process that made it.
+    find it in its local cache. So an entry counts once, and never for the job that made it.
     """
 
     def __init__(self, client: str = "other") -> None:
@@ -104,8 +104,9 @@ class Report:
     def count_hit(self, kind: str, code: str, artifact: Artifact, seconds_spent: float) -> bool:
         """Count the use of a stored artifact, and return True, if it avoided a compile."""
         saved = max(0.0, artifact.seconds - seconds_spent)
+        is_own = artifact.digest in self._own or (artifact.run and artifact.run == _wrap.run_id())
         with self._lock:
-            if artifact.digest in self._own or (code, artifact.digest) in self._counted:
+            if is_own or (code, artifact.digest) in self._counted:
                 return False
             self._counted.add((code, artifact.digest))
             self._seconds += saved

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 
-from artifactd._client import Document, EntryClient
+from artifactd._client import Document, EntryClient, sha256
 from artifactd._transport import Error
 
 
@@ -13,6 +13,12 @@ def address() -> tuple[str, str] | None:
     """Return its URL and its token."""
     url = os.environ.get("ARTIFACT_WRAP_URL")
     return (url, os.environ.get("ARTIFACT_WRAP_TOKEN", "")) if url else None
+
+
+def run_id() -> str:
+    """Return a text that all the processes of one wrapped command have in common, or ""."""
+    found = address()
+    return sha256(" ".join(found).encode())[:16] if found else ""
 
 
 @functools.cache

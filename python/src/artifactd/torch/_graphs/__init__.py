@@ -7,13 +7,14 @@ without this package. The cluster stores an entry under a longer key, attached t
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from artifactd._cache import Cache, digest_of
+from artifactd._cache import Artifact, Cache, digest_of
 from artifactd._client import Document
 from artifactd.torch import _build, _verify
 from artifactd.torch._describe import UnshareableError
@@ -140,7 +141,9 @@ class Graphs:
             compiling.callback(search.close)
         # A rank that waited could hold up the very compile that it waits for.
         leased = compiling is not None and ranks.backend() is None
-        hit = search.find(lambda new: self._pick(compile, new, lookup), key.kind if leased else "")
+        hit = search.find(
+            lambda new: self._pick(key, compile, new, lookup), key.kind if leased else ""
+        )
         compile.began, compile.setup_before = time.monotonic(), report.setup_seconds
         compile.inductor_before = self.seconds
         if compile.verifying is not None:
@@ -158,7 +161,9 @@ class Graphs:
             return lookup(False, None)
         return _find_locally(compile, lookup) or lookup(False, None)
 
-    def _pick(self, compile: Compile, new: list[Document], lookup: Lookup) -> Found | None:
+    def _pick(
+        self, key: Key, compile: Compile, new: list[Document], lookup: Lookup
+    ) -> Found | None:
         report = self.sharing.report
         for artifact in filter(None, map(compile.cache.fetch, new)):
             with report.tolerating("loading a shared graph"):
@@ -178,7 +183,8 @@ class Graphs:
                     continue
                 self._kernels.receive(artifact.files)
                 _replay_side_effects(compile, guards)
-                compile.search.count_hit(compile.kind, artifact)
+                graphs = [part.fx_graph_cache_info[0] for part in entries.references_in(found[0])]
+                compile.search.count_hit(compile.kind, _as_saving(artifact, graphs or [key]))
                 if compile.kind == AUTOGRAD:
                     note(autograd_entry=artifact.payload)
                 return found
@@ -204,11 +210,18 @@ class Graphs:
             key = Key(own)
             key.fetched = artifact.payload
             reference.fx_graph_cache_info = key, lines
-            artifacts.append((search, artifact))
+            artifacts.append((search, _as_saving(artifact, [own])))
         for search, artifact in artifacts:
             self._kernels.receive(artifact.files)
             search.count_hit(GRAPH, artifact)
         return True
+
+
+def _as_saving(artifact: Artifact, graph_keys: Sequence[str]) -> Artifact:
+    """Credit an entry with no time if PyTorch's local cache would have served its graphs."""
+    if all(map(entries.is_in_local_cache, graph_keys)):
+        return dataclasses.replace(artifact, seconds=0, setup_seconds=0)
+    return artifact
 
 
 def _guards_hold(compile: Compile, guards: Sequence[str]) -> bool:

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import re
 from typing import Any
 
-from artifactd.torch._private.modules import base_guards, functorch_config, inductor_config, module
+from artifactd.torch._private.modules import (
+    base_guards,
+    codecache,
+    functorch_config,
+    inductor_config,
+    module,
+)
 
 _COMMENT = re.compile(r"(?m)^ *#( .*)?\n")
 
@@ -25,6 +32,12 @@ def graphs_in(entry: Any) -> list[Any]:
     """Return Inductor's output: the entry itself, or what an autograd entry has bundled."""
     held = [entry, *(getattr(part, "result", None) for part in _parts(entry))]
     return [graph for graph in held if hasattr(graph, "source_code")]
+
+
+def is_in_local_cache(key: str) -> bool:
+    """Whether this machine's graph cache has an entry under one of PyTorch's keys."""
+    folder = codecache.FxGraphCache._get_tmp_dir_for_key(key)
+    return bool(inductor_config.fx_graph_cache) and os.path.isdir(folder)
 
 
 def references_in(entry: Any) -> list[Any]:

@@ -36,6 +36,10 @@ def repair_vector_probe() -> None:
         path = next(line[line.index("/") :] for line in maps if "/libsleef.so" in line)
         preload = f"import ctypes; ctypes.CDLL({path!r}, ctypes.RTLD_GLOBAL)"
         cpu_vec_isa.VecISA._avx_py_load = preload + cpu_vec_isa.VecISA._avx_py_load
+        # A process without this repair cannot build or load vector code. It may use the same cache
+        # folder, so it must find neither the probe's answer there nor the graphs.
+        cpu_vec_isa.VecISA._avx_code += "\n// with SLEEF loaded\n"
+        torch.compiler.config.cache_key_tag += "+sleef"
 
 
 def cache_folder() -> Path:
