@@ -43,6 +43,7 @@ for number, argument in enumerate(sys.argv[1:]):
             failing = mock.patch("artifactd.torch." + fault, side_effect=ZeroDivisionError(fault))
             stack.enter_context(failing)
         if unseen_change:  # to the code generator, in a place that no key covers
-            sine = "torch._inductor.codegen.cpp.CppVecOverrides.sin"
-            stack.enter_context(mock.patch(sine, staticmethod(lambda x: f"({x}).sin()")))
+            for kind, code in ("CppVecOverrides", "({}).sin()"), ("CppOverrides", "std::sin(({}))"):
+                sine = f"torch._inductor.codegen.cpp.{kind}.sin"
+                stack.enter_context(mock.patch(sine, staticmethod(code.format)))
         run(job, str(number))

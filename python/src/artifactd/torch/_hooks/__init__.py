@@ -24,7 +24,7 @@ def install(sharing: Sharing) -> None:
     operators.add(hooks, sharing)
     setup.add(hooks, sharing.report)
     shortcuts.add(hooks)
-    libraries.repair_vector_probe()
+    libraries.expose_sleef()
     hooks.apply()
     graphs.turn_on_caches(sharing)
     codecache.PyCodeCache.modules_no_attr.clear()  # the hooks did not see their kernels load

@@ -84,8 +84,6 @@ def intercept(
         run = functools.partial(check_build, isa, *args, **kwargs)
         question = [str(isa), isa.build_arch_flags(), repr(args), repr(kwargs)]
         used_by_torch = str(isa).upper() == torch.backends.cpu.get_cpu_capability()
-        # The probe is not repaired here: a later run without this package would find vector code
-        # in PyTorch's local graph cache, and fail to build it.
         should_work = used_by_torch and not libraries.has_separate_sleef()
         return answer(Probe(question, run, lambda works: works or not should_work))
 

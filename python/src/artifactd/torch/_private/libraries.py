@@ -20,6 +20,8 @@ def has_separate_sleef() -> bool:
     """Whether SLEEF is a library of its own, as in conda's builds.
 
     Inductor's probe for vector instructions then fails to load, and it silently writes scalar code.
+    Repairing the probe would leave vector code in PyTorch's local cache, on which a later run
+    without this package fails.
     """
     try:
         ctypes.CDLL(_SLEEF, os.RTLD_NOLOAD)
@@ -28,18 +30,10 @@ def has_separate_sleef() -> bool:
     return True
 
 
-def repair_vector_probe() -> None:
-    """Let the probe and vector kernels find a separate SLEEF."""
+def expose_sleef() -> None:
+    """Let vector kernels, from a worker whose probe has passed, find a separate SLEEF."""
     with contextlib.suppress(OSError):
         ctypes.CDLL(_SLEEF, os.RTLD_NOLOAD | os.RTLD_GLOBAL)
-        maps = Path("/proc/self/maps").read_text().splitlines()
-        path = next(line[line.index("/") :] for line in maps if "/libsleef.so" in line)
-        preload = f"import ctypes; ctypes.CDLL({path!r}, ctypes.RTLD_GLOBAL)"
-        cpu_vec_isa.VecISA._avx_py_load = preload + cpu_vec_isa.VecISA._avx_py_load
-        # A process without this repair cannot build or load vector code. It may use the same cache
-        # folder, so it must find neither the probe's answer there nor the graphs.
-        cpu_vec_isa.VecISA._avx_code += "\n// with SLEEF loaded\n"
-        torch.compiler.config.cache_key_tag += "+sleef"
 
 
 def cache_folder() -> Path:
@@ -67,6 +61,6 @@ def library_path(library: Any) -> Path:
 
 
 def fell_back_to_scalar() -> bool:
-    """Whether Inductor's probe of the compiler failed on a CPU that has vector instructions."""
-    wanted = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    """Whether Inductor's probe for vector instructions failed where it should have passed."""
+    wanted = torch.backends.cpu.get_cpu_capability().startswith("AVX") and not has_separate_sleef()
     return wanted and config.cpp.vec_isa_ok is None and not cpu_vec_isa.valid_vec_isa_list()
