@@ -77,6 +77,14 @@ def added(session):
     return session.run(None, X)[0][0] - 1
 
 
+def raises(session, kind):
+    try:
+        added(session)
+    except kind:
+        return True
+    return False
+
+
 def job(*arguments, **variables):
     """Start a scenario of programs/session_job.py in a new process, outside the checkout."""
     inherited = {name: value for name, value in os.environ.items() if "ARTIFACT" in name}
@@ -243,6 +251,22 @@ def test_a_worker_needs_only_a_name_and_a_token(start, monkeypatch, tmp_path):
         artifactd.Session("digits", token=cluster.token, **options)
 
 
+def test_it_catches_up_after_an_outage_and_stops_at_a_revoked_token(start, tmp_path):
+    cluster = start(token="a-token-of-enough-length")
+    for amount in [2, 1]:
+        cluster.ctl("load", adder(tmp_path, amount), "--name", "m", "--shape", "n=2")
+    token = cluster.ctl("token", "create", "worker", "--role", "read")
+    session = artifactd.Session("m", server=cluster.servers, token=token)
+    assert added(session) == 1
+    cluster.kill(cluster.addresses[0])
+    cluster.start(cluster.addresses[0])
+    cluster.wait_for(cluster.addresses[0])
+    cluster.ctl("rollback", "m")
+    eventually(lambda: added(session) == 2)
+    cluster.ctl("token", "revoke", "worker")
+    eventually(lambda: raises(session, artifactd.RefusedError))
+
+
 def test_a_file_its_bytes_and_its_hash_share_one_compile():
     first = artifactd.Session(str(DIGITS))
     assert first.source is None
@@ -280,18 +304,11 @@ def test_it_follows_a_name_and_invalidations(either_store, ctl, tmp_path):
     ctl("rollback", "m")
     eventually(lambda: added(session) == 2)
 
-    def fails(kind):
-        try:
-            added(session)
-        except kind:
-            return True
-        return False
-
     ctl("invalidate", session.code)
-    eventually(lambda: fails(artifactd.MissError))
+    eventually(lambda: raises(session, artifactd.MissError))
     assert added(pinned) == 1
     ctl("rm", "m")
-    eventually(lambda: fails(artifactd.RefusedError))
+    eventually(lambda: raises(session, artifactd.RefusedError))
     ctl("load", adder(tmp_path, 1), "--name", "m", "--shape", "n=2")
     assert added(session) == 1
 

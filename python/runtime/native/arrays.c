@@ -1,7 +1,8 @@
 // NumPy's arrays as the library's tensors, and back, with no copy of their data.
 #include "native.h"
 
-#define NPY_NO_DEPRECATED_API NPY_1_19_API_VERSION
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION // the oldest that pyproject.toml allows
 #include <numpy/arrayobject.h>
 
 _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes are passed as they are");
