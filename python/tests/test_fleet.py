@@ -93,7 +93,8 @@ def test_verify_compiles_again_and_reports_an_entry_that_differs(workers, warm):
 @pytest.mark.essential
 def test_a_fault_in_the_client_costs_only_a_warning(workers, cluster):
     faults = """_build.state _build.processor _frames.Frames.function _frames._publish
-        _graphs.Graphs.find _graphs.output_of _graphs.publishing.Publisher.save _private.shapes.Shapes.new_guards
+        _graphs.Graphs.find _graphs.publishing.output_of _graphs.publishing.Publisher.save
+        _private.shapes.Shapes.new_guards
         _hooks.tracer._witness _kernels.Kernels.of_module""".split()
     calls = [CALL | {"fault": fault, "depends": [fault]} for fault in faults]
     for fault, report in zip(faults, run(workers, cluster.servers, *calls).values(), strict=True):
