@@ -49,6 +49,7 @@ func TestTheBackendFollowsTheCompilersOutput(t *testing.T) {
 		v := artifact.Variant{Inputs: []artifact.Tensor{typed(f32, 8, 8)}, Dynamic: []artifact.Range{{Min: 1, Max: 512}}}
 		emit("structures", open(t, structures().Save(t)), v, machines[0], level)
 	}
+	emit("small layers", open(t, manySmallLayers().Save(t)), variant(typed(f32, 2, 128)), machines[0], compiler.DefaultOptLevel)
 	for seed := range 120 {
 		g := randomGraph(uint64(seed))
 		model, v := open(t, g.Save(t)), g.example(map[string]int64{"batch": 2, "length": 3 + g.Int64N(16)})

@@ -296,3 +296,47 @@ func TestAttentionInFloat64AgreesWithFloat32(t *testing.T) {
 	must(t, err)
 	must(t, differ(got[:1], got[1:], 0, 1e-6))
 }
+
+// One row takes a path of its own, through several panels at once.
+func TestAProductWithOneRowAgreesWithTheInterpreter(t *testing.T) {
+	t.Parallel()
+	const batch, depth, columns = 2, 37, 1100
+	m, r := onnxtest.New(), seeded()
+	y := m.Op("MatMul", m.Input("x", f32, batch, "rows", depth), m.Const(randomFloats(r, 1, batch, depth, columns)))
+	model := open(t, m.Output(m.Op("Add", y, m.Const(randomFloats(r, 1, columns))), f32).Save(t))
+	for _, target := range hostTargets(t) {
+		v := artifact.Variant{Inputs: []artifact.Tensor{randomFloats(r, 1, batch, 1, depth)}, Target: target}
+		agrees(t, model, compile(t, model, v, defaults()), v.Inputs)
+		v.Dynamic = []artifact.Range{{Axis: 1, Min: 1, Max: 9}}
+		p := compile(t, model, v, defaults())
+		agrees(t, model, p, v.Inputs)
+		agrees(t, model, p, []artifact.Tensor{randomFloats(r, 1, batch, 2, depth)})
+	}
+}
+
+// manySmallLayers has 2.5 MiB of constants, none large enough for a blob of its own.
+func manySmallLayers() *onnxtest.Model {
+	m, r := onnxtest.New(), seeded()
+	y := m.Input("x", f32, 2, 128)
+	for range 40 {
+		y = m.Op("Tanh", m.Op("MatMul", y, m.Const(randomFloats(r, 0.1, 128, 128))))
+	}
+	return m.Output(y, f32)
+}
+
+func TestSmallConstantsShareBlobsInTheOrderOfTheirUse(t *testing.T) {
+	model, v := open(t, manySmallLayers().Save(t)), variant(randomFloats(seeded(), 1, 2, 128))
+	p := compile(t, model, v, defaults())
+	agrees(t, model, p, v.Inputs)
+	var used []int
+	for _, task := range decode(t, p.Build).Tasks {
+		for _, operand := range task.Reads {
+			if operand.Space == artifact.ConstantSpace {
+				used = append(used, operand.Index)
+			}
+		}
+	}
+	if used = slices.Compact(used); !slices.Equal(used, []int{0, 1, 2}) {
+		t.Errorf("the tasks use the blobs %v", used)
+	}
+}

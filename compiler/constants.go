@@ -69,16 +69,20 @@ func (j *job) pack(ctx context.Context) error {
 	return nil
 }
 
-// ownBlobBytes is the size from which a constant is a blob of its own, and so is
-// stored once for all the variants and models that have it. Smaller ones share a
-// blob, since each costs a file and a mapping.
-const ownBlobBytes = 256 << 10
+const (
+	// ownBlobBytes is the size from which a constant is a blob of its own, and so is
+	// stored once for all the variants and models that have it. Smaller ones share
+	// blobs, since each costs a file and a mapping.
+	ownBlobBytes = 256 << 10
+	// sharedBlobBytes bounds such a blob, since a new worker waits for all of it to run its first layer.
+	sharedBlobBytes = 1 << 20
+)
 
-// A pool gathers an entry's constants into blobs.
+// A pool gathers an entry's constants into blobs, in the order of their first use.
 type pool struct {
-	blobs  []artifact.Blob
+	blobs  []artifact.Blob // a shared one is zero until finish
 	data   [][]byte
-	shared int // one more than the index of the blob of small constants
+	shared int // one more than the index of the blob that takes small constants now
 	places map[artifact.Digest]artifact.Operand
 }
 
@@ -90,7 +94,7 @@ func (p *pool) add(blob artifact.Blob, data []byte) artifact.Operand {
 	if len(data) >= ownBlobBytes {
 		p.blobs, p.data = append(p.blobs, blob), append(p.data, data)
 	} else {
-		if p.shared == 0 {
+		if p.shared == 0 || len(p.data[p.shared-1])+len(data) > sharedBlobBytes {
 			p.blobs, p.data, p.shared = append(p.blobs, artifact.Blob{}), append(p.data, nil), len(p.blobs)+1
 		}
 		shared := &p.data[p.shared-1]
@@ -103,11 +107,11 @@ func (p *pool) add(blob artifact.Blob, data []byte) artifact.Operand {
 
 // finish adds the blobs to a build.
 func (p *pool) finish(build *artifact.Build) {
-	if p.shared > 0 {
-		p.blobs[p.shared-1] = artifact.BlobOf(p.data[p.shared-1])
-	}
-	for i, blob := range p.blobs {
-		build.Blobs[blob.Digest] = p.data[i]
+	for i, data := range p.data {
+		if p.blobs[i].Digest.IsZero() {
+			p.blobs[i] = artifact.BlobOf(data)
+		}
+		build.Blobs[p.blobs[i].Digest] = data
 	}
 	build.Entry.Constants = p.blobs
 }

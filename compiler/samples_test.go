@@ -161,6 +161,7 @@ func samples() (all []sample) {
 		node("MaxPool", image, attrs{"kernel_shape": list{3, 3}, "strides": list{2, 2}, "ceil_mode": 1, "storage_order": 1}).giving(2),
 		node("AveragePool", image, attrs{"kernel_shape": list{3, 3}, "pads": list{1, 0, 1, 0}, "ceil_mode": 1, "count_include_pad": 1}),
 		node("Conv", image, weights(4, 1, 3, 3), attrs{"group": 4}), node("Conv", image, weights(6, 2, 1, 1), attrs{"group": 2}),
+		node("Conv", in(1, 16, 9, 9), weights(64, 16, 3, 3)),
 		node("Conv", in(1, 32, 9, 9), weights(32, 32, 3, 3)), node("Conv", in(1, 132, 9, 9), weights(132, 132, 3, 3)),
 		node("ConvTranspose", image, weights(4, 2, 3, 3), attrs{"strides": list{2, 2}, "output_shape": list{12, 18}, "output_padding": list{1, 0}}),
 		node("MatMul", in(1, 1500), weights(1500, 70)), node("MatMul", in(300, 1500), in(1500, 300)), node("MatMul", in(20), in(20)),

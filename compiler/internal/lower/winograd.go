@@ -44,7 +44,7 @@ func (c *call) winogradFor(w *window, weights ir.Value, groups dim.Expr) *winogr
 		return nil
 	}
 	switch outputs, depth := c.Hint(weights.Shape[0]), c.Hint(weights.Shape[3]); {
-	case min(outputs, depth) < 32 || outputs*depth > 256*256:
+	case min(outputs, depth) < 16 || outputs*depth < 32*32 || outputs*depth > 256*256:
 		return nil
 	case outputs*depth > 128*128:
 		return &tilesOf2

@@ -94,12 +94,28 @@ INLINE void multiply(const int rows, block *b, int64_t row, float (*sums)[WIDTH]
   UNROLL(i, rows) UNROLL(j, VECTORS)((vector *)sums[row + i])[j] = sum[i][j];
 }
 
+// A product with one row, as in decoding a token, is bound by memory. That gives more
+// bytes a second from several streams than from one, so this reads STREAMS panels at once.
+#define STREAMS (8 / VECTORS)
+INLINE void multiply_row(const float *left, const float *panels, int64_t depth, vector *sums) {
+  vector sum[STREAMS][VECTORS] = {0};
+  for (int64_t k = 0; k < depth; k++) {
+    const vector x = left[k] - (vector){0};
+    UNROLL(s, STREAMS) {
+      const vector *right = (const vector *)&panels[(s * depth + k) * WIDTH];
+      UNROLL(j, VECTORS) sum[s][j] = add_product(sum[s][j], x, right[j]);
+    }
+  }
+  UNROLL(s, STREAMS) UNROLL(j, VECTORS) sums[s * VECTORS + j] = sum[s][j];
+}
+
 KERNEL {
   ARGUMENTS
   static const float padding[DEPTH];
   float sums[TILE_ROWS][WIDTH] __attribute__((aligned(64)));
   const float *starts[TAPS_AT_ONCE][TILE_ROWS];
   const int64_t panels = (N + WIDTH - 1) / WIDTH, bands = (M + TILE_ROWS - 1) / TILE_ROWS;
+  int64_t started = -1; // the band whose rows are in starts
   int32_t fault = 0;
 
   for (int64_t tile = begin; tile < end; tile++) {
@@ -109,21 +125,39 @@ KERNEL {
     const int64_t m0 = band * TILE_ROWS, rows = MIN(M - m0, TILE_ROWS);
     const int64_t n0 = panel * WIDTH, columns = N % WIDTH ? MIN(N - n0, WIDTH) : WIDTH;
 
+#ifdef PACKED
+    if (M == 1 && TAPS == 1 && tile + STREAMS <= end && panel + STREAMS <= N / WIDTH) {
+      const float *left = row_start(args, dims, batch, 0, 0);
+      if (left) {
+        float row[STREAMS * WIDTH] __attribute__((aligned(64)));
+        multiply_row(left, PACKED + (batch * panels + panel) * RUN * WIDTH, RUN, (vector *)row);
+        fault |= finish(args, dims, batch, 0, n0, STREAMS * WIDTH, row);
+        tile += STREAMS - 1;
+        continue;
+      }
+    }
+#endif
+
+    int64_t finished = 0; // rows
     if (TAPS * RUN == 0) __builtin_memset(sums, 0, sizeof sums);
     for (int64_t tap = 0; tap < TAPS; tap += TAPS_AT_ONCE) {
       for (int64_t k = 0; k < RUN; k += DEPTH) {
         block b = {starts, MIN(TAPS - tap, TAPS_AT_ONCE), MIN(RUN - k, DEPTH), .first = tap + k == 0};
         const int64_t k0 = tap * RUN + k, depth = b.taps * b.length;
-        for (int64_t i = 0; i < rows; i++) {
-          for (int64_t t = 0; t < b.taps; t++) {
+        const int only_block = depth == TAPS * RUN;
+        for (int64_t i = 0; i < rows && !(only_block && started == batch * bands + band); i++) {
+          // These two let the C compiler divide a row into its coordinates once, and cheaply.
+          if (m0 + i < 0) __builtin_unreachable();
+          _Pragma("GCC unroll 9") for (int64_t t = 0; t < b.taps; t++) {
             const float *start = row_start(args, dims, batch, m0 + i, (tap + t) * RUN);
             starts[t][i] = start ? start + k : padding;
           }
         }
+        started = batch * bands + band;
 #ifdef PACKED
         b.panel = PACKED + ((batch * panels + panel) * TAPS * RUN + k0) * WIDTH;
         // A panel that is one block stays for all its bands, which share the fetching.
-        const int shared = PANELS_FIRST && depth == TAPS * RUN;
+        const int shared = PANELS_FIRST && only_block;
         const int64_t passes = ((shared ? M : rows) + ROWS - 1) / ROWS;
         b.pace = (4 * WIDTH + passes - 1) / passes;
         b.ahead = (uintptr_t)(b.panel + depth * WIDTH) + (shared ? m0 / ROWS * depth * b.pace : 0);
@@ -138,7 +172,12 @@ KERNEL {
 #endif
 #endif
         int64_t i = 0;
-        for (; i + ROWS <= rows; i += ROWS) multiply(ROWS, &b, i, sums);
+        for (; i + ROWS <= rows; i += ROWS) {
+          multiply(ROWS, &b, i, sums);
+          // Finishing these rows now lets their stores overlap the next rows' arithmetic.
+          for (; only_block && finished < i + ROWS; finished++)
+            fault |= finish(args, dims, batch, m0 + finished, n0, columns, sums[finished]);
+        }
         if (i < rows) {
           if (M % ROWS & 4) multiply(4, &b, i, sums), i += 4;
           if (M % ROWS & 2) multiply(2, &b, i, sums), i += 2;
@@ -146,7 +185,7 @@ KERNEL {
         }
       }
     }
-    for (int64_t i = 0; i < rows; i++) fault |= finish(args, dims, batch, m0 + i, n0, columns, sums[i]);
+    for (int64_t i = finished; i < rows; i++) fault |= finish(args, dims, batch, m0 + i, n0, columns, sums[i]);
   }
   return fault;
 }
