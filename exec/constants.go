@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/system/memory"
 )
 
 // constants maps an entry's constants in order, on a goroutine of its own. One that
@@ -54,7 +55,7 @@ func (c *constants) start() ([][]byte, *step) {
 func (c *constants) mapOne(i int) bool {
 	data, err := c.open.mmap(c.blobs[i])
 	if err == nil && c.populate[i] {
-		populate(data)
+		memory.Populate(data)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -143,7 +144,7 @@ func (open opener) mmap(blob artifact.Blob) ([]byte, error) {
 	}
 	data, err := unix.Mmap(int(f.Fd()), 0, int(blob.Size), unix.PROT_READ, unix.MAP_SHARED)
 	if err == nil {
-		adviseHugePages(data)
+		memory.AdviseHugePages(data)
 	}
 	return data, err
 }

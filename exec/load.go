@@ -56,9 +56,9 @@ func Load(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (*E
 	return e, nil
 }
 
-// Stream is like [Load], but returns before the constants are opened. Another goroutine
-// opens them one at a time, in the entry's order, and faults them in. open may block
-// while a constant is fetched, and a run meanwhile starts the tasks that have theirs.
+// Stream is like [Load], but leaves the constants to the first run. That starts a goroutine
+// which opens them one at a time, in the entry's order, and faults them in. open may block
+// while a constant is fetched, and the run meanwhile starts the tasks that have theirs.
 //
 // If open fails, the runs that wait for it return its error, and a later run calls it
 // again. A run succeeds only once every constant is open. Close waits for open to return.
@@ -68,7 +68,6 @@ func Stream(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (
 		return nil, err
 	}
 	e.constants.populate = readWhole(e.program.Program, len(entry.Constants))
-	e.constants.start()
 	return e, nil
 }
 

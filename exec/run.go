@@ -78,7 +78,7 @@ func (e *Executable) Run(ctx context.Context, rt *Runtime, inputs []artifact.Ten
 	}
 	defer e.arenas.put(scratch)
 
-	regions := append(make([][]byte, 0, 1+len(inputs)+len(s.Outputs)+len(e.constants.blobs)), scratch.data)
+	regions := append(make([][]byte, 0, 1+len(inputs)+len(s.Outputs)+len(e.constants.blobs)), scratch.Data)
 	for _, input := range inputs {
 		regions = append(regions, alignedData(input))
 	}
@@ -177,8 +177,8 @@ func isAligned(data []byte, align int) bool {
 
 // allocate returns zeroed memory aligned to a cache line, where vector stores are fastest.
 func allocate(size int64) []byte {
-	data := aligned(make([]byte, size+artifact.Alignment), artifact.Alignment)[:size:size]
-	adviseHugePages(data)
+	data := memory.Aligned(make([]byte, size+artifact.Alignment), artifact.Alignment)[:size:size]
+	memory.AdviseHugePages(data)
 	return data
 }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,7 +19,8 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 )
 
-const parallelDownloads = 8
+// parallelDownloads is at most 8. On few cores, more streams than these would only delay the first layers.
+func parallelDownloads() int { return min(max(runtime.GOMAXPROCS(0), 3), 8) }
 
 // A fileSet opens the blobs of an entry or a source. On a warm start each comes
 // straight from the cache. The first cache miss starts fetching all the missing
@@ -151,7 +153,7 @@ func (d *Dispatcher) fetchAll(ctx context.Context, fetches []*fetch, built map[a
 	// They start in the order of use, except that a blob with more than one stream's
 	// share of the bytes starts early, since it would otherwise end long after the rest.
 	turn := func(f *fetch) int {
-		if f.Size > download.total/parallelDownloads {
+		if f.Size > download.total/int64(parallelDownloads()) {
 			return 0
 		}
 		return 1
@@ -159,7 +161,7 @@ func (d *Dispatcher) fetchAll(ctx context.Context, fetches []*fetch, built map[a
 	slices.SortStableFunc(fetches[1:], func(a, b *fetch) int { return cmp.Compare(turn(a), turn(b)) })
 	lost := make([]error, len(fetches))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelDownloads)
+	group.SetLimit(parallelDownloads())
 	for i, f := range fetches {
 		group.Go(func() error {
 			defer close(f.done)

@@ -55,6 +55,7 @@ func (d *Dispatcher) Pull(ctx context.Context, ref string, opts PullOptions) (*P
 		}
 		f.Close()
 	}
+	files.close() // which waits for the cache to be trimmed
 	if len(d.cache.Missing(result.Blobs)) > 0 {
 		return nil, fmt.Errorf("the cache in %s did not keep it: the folder is read-only, or it or its disk is full", d.config.CacheDir)
 	}

@@ -1,4 +1,5 @@
-// Package memory refuses an allocation for which the process has no room.
+// Package memory refuses an allocation for which the process has no room, and maps
+// memory so that it takes few page faults.
 //
 // Go cannot recover from a failed allocation, and a cgroup kills a process that
 // passes its limit. So code that allocates as much as its input says asks here

@@ -7,7 +7,6 @@
 package cache
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"crypto/rand"
@@ -30,10 +29,7 @@ const DefaultLimit = 10 << 30
 
 const (
 	// smallBlob is the size up to which hashing costs less than reading a stamp.
-	smallBlob = 16 << 10
-	// writeSize is a huge page. A file written in such units keeps huge pages
-	// in the page cache, and is then mapped many times faster.
-	writeSize   = 2 << 20
+	smallBlob   = 16 << 10
 	stampSuffix = ".stamp"
 	tempPrefix  = "tmp-"
 )
@@ -167,37 +163,6 @@ func (c *Cache) SetNote(key string, value []byte) error {
 
 func (c *Cache) notePath(key string) string {
 	return filepath.Join(c.root, "notes", artifact.Sum([]byte(key)).String())
-}
-
-func mismatch(blob artifact.Blob) error {
-	return fmt.Errorf("its bytes do not match the hash %s and size %d", blob.Digest.Short(), blob.Size)
-}
-
-// copyBlob copies exactly the blob, or fails.
-func copyBlob(ctx context.Context, w io.Writer, r io.Reader, blob artifact.Blob) error {
-	hash, buffer := sha256.New(), bufio.NewReaderSize(r, int(min(blob.Size, writeSize-1)+1))
-	for size := int64(0); ctx.Err() == nil; {
-		data, err := buffer.Peek(buffer.Size()) // unlike io.ReadFull, it passes on r's own error
-		size += int64(len(data))
-		if size > blob.Size {
-			return mismatch(blob)
-		}
-		hash.Write(data)
-		if _, err := w.Write(data); err != nil {
-			return err
-		}
-		_, _ = buffer.Discard(len(data))
-		switch {
-		case err == nil:
-		case !errors.Is(err, io.EOF):
-			return err
-		case size != blob.Size || artifact.Digest(hash.Sum(nil)) != blob.Digest:
-			return mismatch(blob)
-		default:
-			return nil
-		}
-	}
-	return context.Cause(ctx)
 }
 
 // create fills a temporary file of about size bytes, gives it the name path and returns

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package exec
-
-func adviseHugePages([]byte) {}
-
-func populate([]byte) {}
