@@ -6,13 +6,18 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 var (
 	// formatted matches a whole number with a spreadsheet's grouping or zero decimals.
-	formatted = regexp.MustCompile(`^(-?(?:[1-9]\d{0,2}(?:[,.' \x{a0}\x{202f}]\d{3})+|\d+))(?:[.,]00?)?$`)
+	formatted = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(-?(?:[1-9]\d{0,2}(?:[,.' \x{a0}\x{202f}]\d{3})+|\d+))(?:[.,]00?)?$`)
+	})
 	// scientific matches a number such as 4.096E+03: its whole part, its decimals and its exponent.
-	scientific = regexp.MustCompile(`^(-?\d+)(?:[.,](\d+))?[eE]\+?(\d{1,3})$`)
+	scientific = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(-?\d+)(?:[.,](\d+))?[eE]\+?(\d{1,3})$`)
+	})
 )
 
 // number reads a whole number as a spreadsheet or a script writes it.
@@ -21,10 +26,10 @@ func (h header) number(cell string) (int64, error) {
 	if errors.Is(err, strconv.ErrSyntax) {
 		// Where the decimal mark is a comma, spreadsheets put semicolons between cells.
 		decimal := map[rune]string{',': ".", ';': ",", '\t': ".,"}[h.separator]
-		if m := formatted.FindStringSubmatch(cell); m != nil && !strings.ContainsAny(m[1], decimal) {
+		if m := formatted().FindStringSubmatch(cell); m != nil && !strings.ContainsAny(m[1], decimal) {
 			digits := strings.FieldsFunc(m[1], func(r rune) bool { return r != '-' && (r < '0' || r > '9') })
 			n, err = strconv.ParseInt(strings.Join(digits, ""), 10, 64)
-		} else if m := scientific.FindStringSubmatch(cell); m != nil {
+		} else if m := scientific().FindStringSubmatch(cell); m != nil {
 			exponent, _ := strconv.Atoi(m[3])
 			if mayBeRounded(len(m[2]), exponent) {
 				return 0, fmt.Errorf("%.40q may have been rounded; write the column with all its digits", cell)

@@ -5,9 +5,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
-var totalLabel = regexp.MustCompile(`(?i)^(grand |sub-?)?totals?\b[^_./]*$`)
+var totalLabel = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)^(grand |sub-?)?totals?\b[^_./]*$`)
+})
 
 // columnSums are what a spreadsheet would show under the buffers so far.
 type columnSums struct {
@@ -24,7 +27,7 @@ func (s *columnSums) add(b Buffer) {
 // last may be. A real buffer may be named "total", or be as large as all the others together,
 // so a row that could be either is an error.
 func (h header) holdsTotals(cells []string, sum columnSums, isLast bool) (bool, error) {
-	if sum.rows == 0 || !isLast && (sum.rows == 1 || !totalLabel.MatchString(cellAt(cells, slices.Index(h.names, "id")))) {
+	if sum.rows == 0 || !isLast && (sum.rows == 1 || !totalLabel().MatchString(cellAt(cells, slices.Index(h.names, "id")))) {
 		return false, nil
 	}
 	cell := func(name string) string { return cellAt(cells, slices.Index(h.names, name)) }
@@ -35,7 +38,7 @@ func (h header) holdsTotals(cells []string, sum columnSums, isLast bool) (bool, 
 	size, err := h.number(cell("size"))
 	id := cell("id")
 	addsUp := err == nil && size == sum.size && emptyOr("lower", sum.lower) && emptyOr("upper", sum.upper)
-	labelled := totalLabel.MatchString(id)
+	labelled := totalLabel().MatchString(id)
 	noLifetime := cell("lower") == "" && cell("upper") == ""
 	// Under another label, as in another language, the sums of several rows are hardly a coincidence.
 	otherLabel := strings.EqualFold(id, "sum") || sum.rows > 2

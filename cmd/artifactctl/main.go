@@ -27,6 +27,7 @@ const (
 func main() {
 	app := newApp()
 	args, err := flagsFirst(app, os.Args)
+	keepChosen(app, args)
 
 	ctx := context.Background()
 	if !isWrap(args) { // whose signals are for its job
@@ -45,6 +46,16 @@ func main() {
 	}
 	terminal.NewPrinter(os.Stderr).Say("artifactctl: %v", err)
 	os.Exit(exitStatus(err))
+}
+
+// keepChosen drops the other commands if args name one, since urfave/cli takes a millisecond to set them all up.
+func keepChosen(app *cli.App, args []string) {
+	if len(args) < 2 {
+		return
+	}
+	if chosen := app.Command(args[1]); chosen != nil && chosen.Name != "completion" { // which describes the others
+		app.Commands = []*cli.Command{chosen}
+	}
 }
 
 func exitStatus(err error) int {

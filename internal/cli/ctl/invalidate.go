@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
@@ -13,7 +14,7 @@ import (
 )
 
 // hashPrefix matches what may start a code's hash, or an entry's ID without "entry:". Eight digits are too many to match by chance.
-var hashPrefix = regexp.MustCompile(`^[0-9a-fA-F]{8,64}$`)
+var hashPrefix = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-fA-F]{8,64}$`) })
 
 // An InvalidateReport is the result of the invalidate command.
 type InvalidateReport struct {
@@ -49,7 +50,7 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 			roots = append(roots, artifact.Edge{Kind: artifact.OnCode, To: code.String()})
 		}
 	}
-	if hashPrefix.MatchString(dep) {
+	if hashPrefix().MatchString(dep) {
 		if id, err := s.findEntry(ctx, dep); err == nil {
 			roots = append(roots, artifact.Edge{Kind: artifact.OnEntry, To: id.String()})
 		} else if !errors.Is(err, artifact.ErrNotFound) {

@@ -15,7 +15,7 @@ func (s *Session) Tag(ctx context.Context, ref, name string) (*artifact.Move, er
 		return nil, err
 	}
 	// With the arguments swapped, the new name would hide that hash from every later command.
-	if hashPrefix.MatchString(name) {
+	if hashPrefix().MatchString(name) {
 		if other, err := s.StoredState(ctx, name, 0); err == nil && other.Code.Hash != code && !slices.Contains(other.Names, name) {
 			return nil, fmt.Errorf("%s starts the hash of another code, so it cannot be the name; the order is tag CODE NAME", name)
 		}

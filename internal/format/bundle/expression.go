@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/artifactd/artifactd/artifact/dim"
 	"github.com/artifactd/artifactd/guard"
@@ -32,11 +33,13 @@ func (e *expression) UnmarshalJSON(data []byte) error {
 type dimensions map[string]int
 
 var (
-	namePattern   = regexp.MustCompile(`[\pL_][\pL\p{Nd}_]*`)
+	namePattern = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`[\pL_][\pL\p{Nd}_]*`)
+	})
 	errArithmetic = errors.New("it may hold only integers, dimension names, brackets and + - * / %")
 )
 
-func (e expression) isName() bool { return e != "" && namePattern.FindString(string(e)) == string(e) }
+func (e expression) isName() bool { return e != "" && namePattern().FindString(string(e)) == string(e) }
 
 // nameMark goes before each name, so that Go's parser takes none for a keyword.
 const nameMark = "_"
@@ -48,7 +51,7 @@ func parseSyntax(text string) (ast.Expr, error) {
 	if strings.Contains(text, "//") || strings.Contains(text, "/*") { // Go's parser would skip a comment
 		return nil, fmt.Errorf("%w; one / rounds down", errArithmetic)
 	}
-	node, err := parser.ParseExpr(namePattern.ReplaceAllString(text, nameMark+"$0"))
+	node, err := parser.ParseExpr(namePattern().ReplaceAllString(text, nameMark+"$0"))
 	if err != nil {
 		return nil, fmt.Errorf("it is malformed; %w", errArithmetic)
 	}

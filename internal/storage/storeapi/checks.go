@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -149,7 +150,9 @@ func CheckClaim(c *artifact.Claim) error {
 }
 
 // tokenName excludes "(admin)", the name of the daemon's own token.
-var tokenName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$`)
+var tokenName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$`)
+})
 
 // CheckTokenRequest refuses a request that is malformed.
 func CheckTokenRequest(r *artifact.TokenRequest) error {
@@ -185,7 +188,7 @@ func CheckTokenName(name string) error {
 	if strings.HasPrefix(name, artifact.SecretPrefix) {
 		return artifact.Refuse(artifact.Invalid, "that is a token's secret, where its name is needed")
 	}
-	if !tokenName.MatchString(name) {
+	if !tokenName().MatchString(name) {
 		return artifact.Refuse(artifact.Invalid, "a token's name is 1 to 128 letters, digits and .-_@, and starts with a letter or digit")
 	}
 	return nil

@@ -10,11 +10,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
-var driverRelease = regexp.MustCompile(`\d+\.\d+(\.\d+)?`)
+var driverRelease = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\d+\.\d+(\.\d+)?`)
+})
 
 // addNVIDIA describes the GPUs by their models, which fix both the architecture and what autotuning picks.
 // It reads the driver's files if it can, since nvidia-smi may take seconds.
@@ -22,7 +25,7 @@ func addNVIDIA(traits map[string]string, root string) error {
 	if hidesAll("CUDA_VISIBLE_DEVICES") {
 		return nil
 	}
-	driver := driverRelease.FindString(field(readText(root, "proc/driver/nvidia/version"), "NVRM version"))
+	driver := driverRelease().FindString(field(readText(root, "proc/driver/nvidia/version"), "NVRM version"))
 	var models []string
 	paths, _ := filepath.Glob(filepath.Join(root, "proc/driver/nvidia/gpus/*/information"))
 	for _, path := range paths { // a container sees the host's list, but only its own devices

@@ -37,11 +37,15 @@ func isCompiler(tool string) bool {
 }
 
 var (
-	pythonName = regexp.MustCompile(`^(python|pypy)[0-9.]*t?$`)
+	pythonName = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(python|pypy)[0-9.]*t?$`)
+	})
 	// compilerPackage matches the metadata of the Python packages that generate code, or that it links to.
-	compilerPackage = regexp.MustCompile(`^(torch|(?:pytorch_)?triton(?:_rocm)?|jax|jaxlib|vllm|sglang|sgl(?:ang)?_kernel|flashinfer_python|` +
-		`(?:sgl_)?deep_gemm|tilelang|apache_tvm_ffi|nvidia_cutlass_dsl|nvidia_cuda_(?:nvcc|nvrtc|runtime)(?:_cu\d+)?|numba|cupy\w*|tensorrt|tensorflow)` +
-		`-([^-]+).*\.(?:dist|egg)-info$`)
+	compilerPackage = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(torch|(?:pytorch_)?triton(?:_rocm)?|jax|jaxlib|vllm|sglang|sgl(?:ang)?_kernel|flashinfer_python|` +
+			`(?:sgl_)?deep_gemm|tilelang|apache_tvm_ffi|nvidia_cutlass_dsl|nvidia_cuda_(?:nvcc|nvrtc|runtime)(?:_cu\d+)?|numba|cupy\w*|tensorrt|tensorflow)` +
+			`-([^-]+).*\.(?:dist|egg)-info$`)
+	})
 )
 
 // pythonProbe prints the interpreter's version and its search path. It runs none of the user's start-up modules.
@@ -105,7 +109,7 @@ func pythonOf(command []string) string {
 		words = slices.Insert(words, 1, interpreterLine(command[0])...)
 	}
 	for _, word := range append(words, "python3", "python") {
-		if pythonName.MatchString(filepath.Base(word)) {
+		if pythonName().MatchString(filepath.Base(word)) {
 			if path, err := exec.LookPath(word); err == nil {
 				return path
 			}
@@ -138,7 +142,7 @@ func pythonTools(ctx context.Context, python string) map[string]string {
 	for line := range strings.Lines(text) {
 		entries, _ := os.ReadDir(field(line, "path"))
 		for _, entry := range entries {
-			if match := compilerPackage.FindStringSubmatch(strings.ToLower(entry.Name())); match != nil && tools[match[1]] == "" {
+			if match := compilerPackage().FindStringSubmatch(strings.ToLower(entry.Name())); match != nil && tools[match[1]] == "" {
 				tools[match[1]] = match[2]
 			}
 		}
