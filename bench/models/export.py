@@ -1,17 +1,22 @@
 """Fetch or export the real models that the tests and benchmarks run.
 
-Usage: python export.py DIR [NAME...]
+Usage: python export.py DIR [NAME...], or python export.py --list
 
-Each model gets a folder with model.onnx, one input_N.npy per input, and one
-output_N.npy per output as ONNX Runtime computes it.
+Each model gets a folder with model.onnx, one input_N.npy per input, their names in
+inputs.json, and one output_N.npy per output as ONNX Runtime computes it.
 """
 
+import json
+import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SEQUENCE = 128
 
@@ -49,6 +54,12 @@ def minilm(folder: Path) -> None:
     link.unlink(missing_ok=True)
     link.symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     save_inputs(folder, tokens())
+
+
+def digits(folder: Path) -> None:
+    example = Path(__file__).parents[2] / "examples" / "digits"
+    shutil.copy(example / "digits.onnx", folder / "model.onnx")
+    shutil.copy(example / "seven.npy", folder / "input_0.npy")
 
 
 def vision(name: str, dynamo: bool) -> Callable[[Path], None]:
@@ -185,6 +196,7 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "convnext-tiny": untrained("convnext_tiny", dynamo=True),
     "dinov2-small": vision_transformer("facebook/dinov2-small", dynamo=True),
     "vit-base": vision_transformer("google/vit-base-patch16-224", dynamo=False),
+    "digits": digits,
 }
 
 
@@ -196,9 +208,13 @@ def save_outputs(folder: Path) -> None:
     feed = {name: np.load(folder / f"input_{i}.npy") for i, name in enumerate(names)}
     for i, value in enumerate(session.run(None, feed)):
         np.save(folder / f"output_{i}.npy", value)
+    (folder / "inputs.json").write_text(json.dumps(names))
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--list"]:
+        print("\n".join(MODELS))
+        return
     if len(sys.argv) < 2 or sys.argv[1].startswith("-") or not set(sys.argv[2:]) <= set(MODELS):
         sys.exit(f"{__doc__}\nNames: {', '.join(MODELS)}")
     for name in sys.argv[2:] or MODELS:
@@ -206,7 +222,7 @@ def main() -> None:
         if not (folder / "input_0.npy").exists():
             folder.mkdir(parents=True, exist_ok=True)
             MODELS[name](folder)
-        if not (folder / "output_0.npy").exists():
+        if not (folder / "inputs.json").exists():
             save_outputs(folder)
 
 
