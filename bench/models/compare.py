@@ -116,8 +116,11 @@ class Model:
     def round(self, runtime: str) -> dict[str, Any]:
         """Take each figure once. Every first result is that of a new process."""
         one, two = (self.trial("steady", runtime, "--threads", n) for n in (1, 2))
-        with tempfile.TemporaryDirectory(dir=self.work) as folder:
-            empty = self.trial("first", runtime, "--empty", folder)
+        # The first does not count. A virtual machine may have given its idle memory back to the
+        # host, and whoever next fills the page cache pays for getting it again.
+        for _ in range(2):
+            with tempfile.TemporaryDirectory(dir=self.work) as folder:
+                empty = self.trial("first", runtime, "--empty", folder)
         error = max(trial["error"] for trial in (one, two, empty))
         if not error < MAX_ERROR:
             sys.exit(f"{runtime} is off by {error} on {self.name}")
@@ -129,8 +132,6 @@ class Model:
 
     def measure(self) -> None:
         for runtime in (OURS, *PEERS):  # fills our cache, and the page cache for everyone
-            with tempfile.TemporaryDirectory(dir=self.work) as folder:
-                self.trial("first", runtime, "--empty", folder)
             self.trial("first", runtime)
         os.sync()
         rounds = defaultdict(list)
