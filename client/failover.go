@@ -172,6 +172,9 @@ func (c *Client) probeUntilTimeout(ctx context.Context, server string) error {
 func parseRefusal(server string, response *http.Response) error {
 	var refusal artifact.Refusal
 	if json.NewDecoder(io.LimitReader(response.Body, maxRefusal)).Decode(&refusal) == nil && refusal.Reason != "" {
+		if strings.HasPrefix(refusal.Message, "there is no route ") { // this client asks only for routes of its own release
+			refusal.Message += "; " + server + " runs an earlier release, so upgrade it"
+		}
 		return &refusal
 	}
 	if response.StatusCode >= http.StatusBadGateway && response.StatusCode <= http.StatusGatewayTimeout { // from a proxy in front of it

@@ -19,7 +19,10 @@ func (e inputError) Unwrap() []error { return []error{e.error, ErrInput} }
 // checkInputs refuses inputs that the code's declaration rules out. A hit needs
 // no such check: its guards are stricter.
 func checkInputs(code artifact.Code, inputs []artifact.Tensor) error {
-	if len(inputs) != len(code.Inputs) {
+	if len(inputs) < len(code.Inputs) {
+		return fmt.Errorf("the code takes %d inputs, not %d: input %q is missing", len(code.Inputs), len(inputs), code.Inputs[len(inputs)].Name)
+	}
+	if len(inputs) > len(code.Inputs) {
 		return fmt.Errorf("the code takes %d inputs, not %d", len(code.Inputs), len(inputs))
 	}
 	type use struct {

@@ -32,11 +32,11 @@ func codeNameKey(code artifact.Digest, name string) []byte {
 	return slices.Concat(code[:], []byte(name))
 }
 
-// bindings returns a name's history. That of a name with no row starts with its present code.
+// bindings returns a name's history. Earlier releases record none, so a code that one of them has named comes first, undated.
 func (v *view) bindings(name string) []artifact.Binding {
-	history, recorded := lookup[[]artifact.Binding](v, bindingsTable, []byte(name))
-	if code, named := v.codeNamed(name); named && !recorded {
-		return []artifact.Binding{{Code: code}}
+	history, _ := lookup[[]artifact.Binding](v, bindingsTable, []byte(name))
+	if code, named := v.codeNamed(name); named && (len(history) == 0 || history[0].Code != code) {
+		return slices.Insert(history, 0, artifact.Binding{Code: code})
 	}
 	return history
 }

@@ -187,6 +187,9 @@ func TestARollingUpgradeFromTheRelease(t *testing.T) {
 				}
 			}
 			current.do(t, first, "history", "digits")
+			if _, err := current.try("history", "digits", "--server", c.Nodes[2].URL()); err == nil || !strings.Contains(err.Error(), "earlier release") {
+				t.Errorf("history from a released node: %v", err)
+			}
 		}
 		verify(t, all)
 	}

@@ -88,7 +88,7 @@ def test_the_public_names_are_those_of_the_manual():
         if all(part[0] != "_" or part == "__init__.py" for part in path.relative_to(root).parts)
     ]
     assert {str(path.relative_to(root)): public(public_names(path)) for path in files} == {
-        "__init__.py": "Client Error RefusedError UnavailableError",
+        "__init__.py": "Client Error InputError MissError RefusedError UnavailableError",
         "torch/__init__.py": "Stats enable stats",
         "jax/__init__.py": "Stats enable stats",
         "triton/__init__.py": "Stats enable stats",
