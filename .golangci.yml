@@ -69,6 +69,7 @@ linters:
             - github.com/artifactd/artifactd/compiler
             - github.com/artifactd/artifactd/guard
             - github.com/artifactd/artifactd/internal/system/memory
+            - github.com/artifactd/artifactd/internal/system/tool
             - github.com/artifactd/artifactd/kernel
             - github.com/artifactd/artifactd/planner
         exec:

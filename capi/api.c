@@ -13,6 +13,7 @@ struct artifactd_session {
   char *spec;
   void *content;
   size_t size;
+  uint64_t calls; // here, so that a fork's child goes on counting
 };
 
 static artifactd_error out_of_memory = {"out_of_memory", "out of memory"};
@@ -48,7 +49,10 @@ static artifactd_error *open_session(ax_opening opening, artifactd_cancel *cance
   const ax_core *core;
   artifactd_session *session = calloc(1, sizeof *session);
   artifactd_error *error = session == NULL ? &out_of_memory : ax_start_core(&core);
-  if (error == NULL) error = core->open(&opening, cancel, &session->handle, &session->spec);
+  if (error == NULL) {
+    opening.calls = &session->calls;
+    error = core->open(&opening, cancel, &session->handle, &session->spec);
+  }
   if (error != NULL) {
     free(opening.content);
     free(session);
@@ -85,7 +89,7 @@ static artifactd_error *adopt(artifactd_session *session, artifactd_cancel *canc
   artifactd_error *error = ax_start_core(&core);
   if (error != NULL || session->core == core) return error;
   uintptr_t handle;
-  ax_opening opening = {.spec = session->spec, .content = session->content, .size = session->size};
+  ax_opening opening = {.spec = session->spec, .content = session->content, .size = session->size, .calls = &session->calls};
   if ((error = core->open(&opening, cancel, &handle, NULL)) != NULL) return error;
   // Opening waits for the store, so it is done without the lock, and another thread may have been quicker.
   ax_lock_process();

@@ -13,6 +13,7 @@ typedef struct {
   void *content;
   size_t size;
   const char *const *options;
+  uint64_t *calls; // where the session counts its runs
 } ax_opening;
 
 // exports.go documents these.

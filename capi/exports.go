@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/json"
 	"runtime/cgo"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -28,6 +29,7 @@ func axOpen(opening *C.ax_opening, cancel *C.artifactd_cancel, handle *C.uintptr
 		if err != nil {
 			return err
 		}
+		s.CountCallsIn((*atomic.Uint64)(unsafe.Pointer(opening.calls)))
 		if spec != nil {
 			*spec = C.CString(s.Spec())
 		}

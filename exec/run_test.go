@@ -254,6 +254,25 @@ func TestAContextStopsARunBetweenTasks(t *testing.T) {
 	}
 }
 
+func TestAContextStopsARunWithinATask(t *testing.T) {
+	f := newFixture(t)
+	const tiles = 8000
+	f.task("nap_each", num(tiles), f.input(artifact.Int32, num(2)))
+	e := f.load()
+	for threads := 1; threads <= 2; threads++ {
+		ctx, cancel := context.WithCancel(t.Context())
+		done := make([]int32, 2)
+		go func() {
+			awaitFlag(&done[0])
+			cancel()
+		}()
+		_, err := e.Run(ctx, newRuntime(t, threads), []artifact.Tensor{vector(artifact.Int32, done...)}, exec.RunOptions{})
+		if n := atomic.LoadInt32(&done[0]); !errors.Is(err, context.Canceled) || n >= tiles/4 {
+			t.Errorf("on %d threads, got %v after %d tiles", threads, err, n)
+		}
+	}
+}
+
 func TestBadInputsAreRefused(t *testing.T) {
 	f := expPlusBias(t)
 	f.input(artifact.Int8, dim.Symbol(0))

@@ -87,9 +87,9 @@ class Runtime:
 class Artifactd(Runtime):
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__(args)
-        import artifactd
+        from artifactd import Session  # loads the library, which counts as an import
 
-        self.session, self.version = artifactd.Session, ""
+        self.session, self.version = Session, ""
 
     def load(self, folder: Path) -> Call:
         name, threads, server = self.args.model.name, self.args.threads, self.args.server

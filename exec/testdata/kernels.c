@@ -72,6 +72,12 @@ KERNEL(nap) {
   return 0;
 }
 
+// Counts its tiles in flags[0]. Each takes a millisecond.
+KERNEL(nap_each) {
+  EACH(i) nap(args, dims, i, i + 1);
+  return 0;
+}
+
 // Sets flags[0] and waits for flags[1]. From then on each launch sleeps, until two
 // threads have run one; that sets flags[2].
 KERNEL(await_company) {

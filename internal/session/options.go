@@ -26,7 +26,7 @@ type Options struct {
 	AllowStale     bool
 	Revision       artifact.Revision
 	RecompileLimit int
-	Seed           uint64
+	Seed           *uint64 // if nil, each process draws its own
 	Quiet          bool
 }
 
@@ -52,10 +52,13 @@ var options = map[string]option{
 	"threads":         {"", func(o *Options, text string) error { return setNumber(&o.Threads, text, 0, maxThreads) }},
 	"revision":        {"", func(o *Options, text string) error { return setNumber(&o.Revision, text, 1, math.MaxInt64) }},
 	"recompile_limit": {"", func(o *Options, text string) error { return setNumber(&o.RecompileLimit, text, 1, math.MaxInt32) }},
-	"seed":            {"", func(o *Options, text string) error { return setNumber(&o.Seed, text, 0, math.MaxUint64) }},
-	"run_only":        {"", func(o *Options, text string) error { return setBool(&o.RunOnly, text) }},
-	"allow_stale":     {"", func(o *Options, text string) error { return setBool(&o.AllowStale, text) }},
-	"quiet":           {"", func(o *Options, text string) error { return setBool(&o.Quiet, text) }},
+	"seed": {"", func(o *Options, text string) error {
+		o.Seed = new(uint64)
+		return setNumber(o.Seed, text, 0, math.MaxUint64)
+	}},
+	"run_only":    {"", func(o *Options, text string) error { return setBool(&o.RunOnly, text) }},
+	"allow_stale": {"", func(o *Options, text string) error { return setBool(&o.AllowStale, text) }},
+	"quiet":       {"", func(o *Options, text string) error { return setBool(&o.Quiet, text) }},
 }
 
 // ParseOptions reads options by their keys. One that is absent comes from its variable, if it has one.

@@ -4,6 +4,8 @@ package session
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -36,7 +38,8 @@ type Session struct {
 	runtime    *exec.Runtime
 	dispatcher *precompile.Dispatcher
 	log        *slog.Logger
-	calls      atomic.Uint64
+	seed       uint64 // of the first call
+	calls      *atomic.Uint64
 
 	current  currentModel
 	stop     context.CancelFunc
@@ -78,10 +81,13 @@ func open(ctx context.Context, spec spec, resolve func(*Session) error) (*Sessio
 	opts := spec.Options
 	log := newLog(os.Stderr, opts.Quiet)
 	w, err := workspace.Open(opts.Workspace, log, nil)
+	if err != nil && len(opts.Workspace.Servers) > 0 { // a cluster is not contacted yet, so an option is wrong
+		return nil, invalid("%v", err)
+	}
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{spec: spec, workspace: w, runtime: exec.NewRuntime(opts.Threads), log: log}
+	s := &Session{spec: spec, workspace: w, runtime: exec.NewRuntime(opts.Threads), log: log, seed: firstSeed(opts), calls: new(atomic.Uint64)}
 	s.dispatcher = w.Dispatcher(precompile.Config{
 		Runtime: s.runtime, Revision: opts.Revision, AllowStale: opts.AllowStale, RecompileLimit: opts.RecompileLimit,
 	})
@@ -99,6 +105,16 @@ func open(ctx context.Context, spec spec, resolve func(*Session) error) (*Sessio
 		s.watching.Go(func() { s.watch(lifetime) })
 	}
 	return s, nil
+}
+
+func firstSeed(opts Options) uint64 {
+	if opts.Seed != nil {
+		return *opts.Seed
+	}
+	// Not math/rand: Go seeds it from memory that the children of one parent all inherit.
+	var seed [8]byte
+	rand.Read(seed[:])
+	return binary.LittleEndian.Uint64(seed[:])
 }
 
 // completeSpec records what the CODE meant.
@@ -134,6 +150,10 @@ func (s *Session) Spec() string {
 	return string(text)
 }
 
+// CountCallsIn moves the count of calls, which decides their seeds, to memory that a forked
+// child can find. It must come before the first call.
+func (s *Session) CountCallsIn(calls *atomic.Uint64) { s.calls = calls }
+
 // Code describes the model that a call would run now. The caller must not change it.
 func (s *Session) Code(ctx context.Context) (*artifact.Code, error) {
 	m, err := s.current.acquire(ctx)
@@ -158,7 +178,7 @@ func (s *Session) Run(ctx context.Context, names []string, inputs []artifact.Ten
 		return nil, nil, err
 	}
 	// Each call has its own seed, or a model that samples would give one sample for ever.
-	seed := s.spec.Options.Seed + s.calls.Add(1) - 1
+	seed := s.seed + s.calls.Add(1) - 1
 	result, err := m.function.Run(ctx, inputs, precompile.RunOptions{
 		RunOptions: exec.RunOptions{Seed: seed, Allocate: allocate}, RunOnly: s.spec.Options.RunOnly,
 	})

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -24,6 +26,18 @@ func added(ctx context.Context, s *Session) (float32, error) {
 		return 0, err
 	}
 	return artifact.Values[float32](result.Outputs[0])[0], nil
+}
+
+func TestAContextStopsTheHashingOfAFile(t *testing.T) {
+	opts, err := ParseOptions(map[string]string{"server": "", "data": t.TempDir(), "cache": t.TempDir()})
+	testcluster.Must(t, err)
+	path := filepath.Join(t.TempDir(), "model.onnx")
+	testcluster.Must(t, os.WriteFile(path, adder(1)[:20], 0o600)) // waiting for the parser would give its error
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := Open(ctx, path, nil, opts); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestCallsNeitherFailNorGoBackWhileTheirNameIsRepointed(t *testing.T) {

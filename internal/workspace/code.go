@@ -62,7 +62,7 @@ func (w *Workspace) ResolveArg(ctx context.Context, text string, at artifact.Rev
 	if !w.meansFile(ctx, text, at) {
 		return &CodeArg{Text: text, Ref: text}, nil
 	}
-	file, err := w.hashFile(text)
+	file, err := w.hashFile(ctx, text)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"bytes"
+	"context"
 	"sync"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -38,17 +39,36 @@ func (w *Workspace) ResolveContent(content []byte) (*CodeArg, error) {
 	return w.File("", content, source.Code().Hash), nil
 }
 
-func (w *Workspace) hashFile(path string) (*ModelFile, error) {
+func (w *Workspace) hashFile(ctx context.Context, path string) (*ModelFile, error) {
 	m := &ModelFile{Path: path, compiler: w.Compiler(compiler.DefaultOptLevel)}
 	var err error
-	m.Hash, err = w.Cache.CodeHash(path, m.compiler.Backend(), func() (artifact.Code, error) {
-		source, err := m.Open()
-		if err != nil {
-			return artifact.Code{}, err
-		}
-		return source.Code(), nil
-	})
+	m.Hash, err = w.Cache.CodeHash(path, m.compiler.Backend(), func() (artifact.Code, error) { return m.code(ctx) })
 	return m, err
+}
+
+// code returns as soon as ctx is done. Parsing cannot be stopped, so it then ends in the background.
+func (m *ModelFile) code(ctx context.Context) (artifact.Code, error) {
+	var source precompile.Source
+	var err error
+	ended := make(chan any, 1)
+	go func() {
+		defer func() { ended <- recover() }()
+		source, err = m.Open()
+	}()
+	select {
+	case <-ctx.Done():
+	case fault := <-ended:
+		if fault != nil {
+			panic(fault) // here, where the library keeps it from ending its caller's process
+		}
+	}
+	if ctx.Err() != nil {
+		return artifact.Code{}, context.Cause(ctx)
+	}
+	if err != nil {
+		return artifact.Code{}, err
+	}
+	return source.Code(), nil
 }
 
 // Open parses the file once, however often it is needed. It is safe for concurrent use.

@@ -226,6 +226,7 @@ def test_other_mistakes_say_what_is_wrong(tmp_path):
         ("a\0b", {}, ValueError, "null"),
         (b"", {}, artifactd.Error, "empty"),
         (DIGITS.read_bytes()[:999], {}, artifactd.Error, "truncated"),
+        (DIGITS, {"server": "junk://"}, artifactd.RefusedError, "not a URL"),
         (DIGITS, {"threads": -1}, artifactd.RefusedError, "threads is a whole number"),
     ]:
         with pytest.raises(kind, match=message):
@@ -328,12 +329,35 @@ def test_threads_share_it_and_outputs_outlive_it(tmp_path):
     outputs[0] += 1
 
 
+NOISE = model("g () => (float[8] y) { y = RandomUniform<shape = [8]>() }")
+
+
 def test_each_call_draws_new_random_numbers():
-    noise = model("g () => (float[8] y) { y = RandomUniform<shape = [8]>() }").SerializeToString()
-    session = artifactd.Session(noise)
+    session = artifactd.Session(NOISE.SerializeToString(), seed=0)
     first, second = session.run(None, {}), session.run(None, {})
     assert not np.array_equal(first, second)
-    assert_same(artifactd.Session(noise, seed=1).run(None, {}), second)
+    assert_same(artifactd.Session(NOISE.SerializeToString(), seed=1).run(None, {}), second)
+
+
+def test_a_child_does_not_repeat_random_numbers(tmp_path):
+    onnx.save(NOISE, tmp_path / "noise.onnx")
+    assert finish(job("fork_random", tmp_path / "noise.onnx")) == ["done"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "exact", "refused"),
+    [
+        ("uint64", [2**63 + 1, 1], [[2**63 + 1, -1], [-1.0], [2.0**64]]),
+        ("int64", [2**53 + 1, 1.0], [[2**63, 1], [2**53 + 1, 0.5], [float("nan")]]),
+    ],
+)
+def test_integers_in_a_list_are_exact_or_refused(dtype, exact, refused):
+    graph = f"g ({dtype}[n] x) => ({dtype}[n] y) {{ y = Identity(x) }}"
+    session = artifactd.Session(model(graph).SerializeToString())
+    assert session.run(None, {"x": exact})[0].tolist() == exact
+    for numbers in refused:
+        with pytest.raises(artifactd.InputError, match="do not fit"):
+            session.run(None, {"x": numbers})
 
 
 @pytest.fixture
@@ -387,6 +411,49 @@ def test_forks_among_busy_threads_neither_hang_nor_lock_the_store(tmp_path):
     assert finish(job("fork_while_busy", adder(tmp_path, 1), adder(tmp_path, 2))) == ["done"]
 
 
+@pytest.fixture
+def held_cc(tmp_path):
+    """Variables for a C compiler that makes the file "started", and waits for the file "go"."""
+    script = tmp_path / "cc"
+    script.write_text(f"""#!/bin/sh
+case "$*" in *" -o "*)
+    echo $$ >{tmp_path}/pid; mv {tmp_path}/pid {tmp_path}/started
+    for _ in $(seq 3000); do [ -e {tmp_path}/go ] || sleep 0.02; done
+esac
+exec cc "$@"
+""")
+    script.chmod(0o755)
+    yield {"CC": str(script), "ARTIFACT_CACHE": str(tmp_path / "cache")}
+    (tmp_path / "go").touch()
+
+
+@pytest.mark.parametrize("event", ["fork", "daemonize", "ignored_interrupt"])
+def test_a_compile_outlasts(event, held_cc, tmp_path):
+    process = job("during_compile", event, adder(tmp_path, 3), tmp_path, **held_cc)
+    assert finish(process) == ["compiled"]
+
+
+def test_ctrl_c_of_artifactctl_leaves_no_compiler(binaries, held_cc, tmp_path):
+    command = [binaries / "artifactctl", "load", adder(tmp_path, 3), "--shape", "n=2"]
+    with subprocess.Popen(command, env=os.environ | held_cc, start_new_session=True) as process:
+        eventually((tmp_path / "started").exists)
+        os.killpg(process.pid, signal.SIGINT)
+    assert not Path("/proc", (tmp_path / "started").read_text().strip()).exists()
+
+
+def test_children_inherit_no_lock_and_no_pipe(tmp_path):
+    process = job("fork_descriptors", adder(tmp_path, 1), ARTIFACT_CACHE=str(tmp_path / "cache"))
+    assert finish(process) == ["done"]
+
+
+def test_a_process_that_ignores_its_children_is_told_why_it_interprets(tmp_path, capfd):
+    process = job("ignore_children", adder(tmp_path, 1), ARTIFACT_CACHE=str(tmp_path / "cache"))
+    assert finish(process) == ["interpreted"]
+    warning = capfd.readouterr().err
+    assert "ignores SIGCHLD" in warning
+    assert "no C compiler" not in warning
+
+
 def test_a_child_says_why_it_cannot_use_the_async_runtime(probe):
     assert finish(job("fork_async", probe)) == ["refused"]
 
@@ -395,20 +462,14 @@ def test_the_process_is_left_as_it_was():
     assert finish(job("side_effects")) == ["unchanged"]
 
 
-@pytest.mark.parametrize(
-    ("before", "loaded"),
-    [
-        ("", True),
-        ("sys.modules['torch'] = sys", False),
-        ("resource.setrlimit(resource.RLIMIT_AS, (1 << 36, -1))", False),
-    ],
-)
-def test_the_import_loads_the_library_only_where_that_is_wanted(before, loaded):
-    script = f"""import resource, sys; {before}
-import artifactd
-assert ("artifactd_runtime" in sys.modules) == {loaded} and "numpy" not in sys.modules
-assert artifactd.Session({str(DIGITS)!r}).get_inputs()"""
-    subprocess.run([sys.executable, "-c", script], check=True, cwd="/")
+def test_only_the_use_of_session_starts_threads():
+    script = """import os, signal, sys, artifactd
+assert len(os.listdir("/proc/self/task")) == 1 and "numpy" not in sys.modules
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+artifactd.Session(sys.argv[1]).get_inputs()
+os.kill(os.getpid(), signal.SIGTERM)
+signal.sigwait([signal.SIGTERM])"""
+    subprocess.run([sys.executable, "-c", script, DIGITS], check=True, cwd="/")
 
 
 def test_without_the_runtime_it_says_what_to_install():

@@ -15,10 +15,16 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/system/tool"
 )
 
 // ErrMissing reports that there is no C compiler to run.
 var ErrMissing = errors.New("no C compiler")
+
+// An unusableError is handled as [ErrMissing] is, though there is a compiler.
+type unusableError struct{ error }
+
+func (unusableError) Is(target error) bool { return target == ErrMissing }
 
 // A Compiler builds shared libraries for one target.
 type Compiler struct {
@@ -35,9 +41,12 @@ func Find(ctx context.Context, command, cacheDir string, target artifact.Target,
 	if err != nil {
 		return nil, err
 	}
-	version, err := exec.CommandContext(ctx, words[0], append(slices.Clone(words[1:]), "--version")...).Output()
+	version, err := tool.Run(ctx, words[0], append(slices.Clone(words[1:]), "--version")...)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
+	}
+	if errors.Is(err, tool.ErrUnable) {
+		return nil, unusableError{fmt.Errorf("cannot use the C compiler %s: %w", words[0], err)}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %q does not run (%w); set CC to one that does", ErrMissing, strings.Join(words, " "), err)
@@ -143,8 +152,7 @@ func (c *Compiler) run(ctx context.Context, inputs [][]byte, extension string, f
 		}
 		arguments = append(arguments, path)
 	}
-	cmd := exec.CommandContext(ctx, c.command[0], append(arguments, flags...)...)
-	if messages, err := cmd.CombinedOutput(); ctx.Err() != nil {
+	if messages, err := tool.Run(ctx, c.command[0], append(arguments, flags...)...); ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil {
 		return nil, fmt.Errorf("the C compiler %s failed for %v (%w): %s", c.command[0], c.target, err, bytes.TrimSpace(messages[:min(len(messages), 2000)]))

@@ -20,6 +20,10 @@ enum {
   READY_SPIN_NS = 1000000, // how long a thread spins for a ready task before it leaves the run
   MIGRATE_EVERY_NS = 2000000,
   MAX_UNITS = 1 << 30, // tiles are claimed in units of one or more, so that two counts fit one word
+  // One call of a kernel gets at most this part of a task, so that a stop is soon noticed, but
+  // may always get MIN_SLICE_TILES, so that a small task stays one call.
+  SLICES = 64,
+  MIN_SLICE_TILES = 64,
   CACHE_LINE = 64,
   NONE = -1,
 };
@@ -73,7 +77,12 @@ static void launch(run *r, int t, int thread, int64_t begin, int64_t end) {
   if (p->timings != NULL && __atomic_compare_exchange_n(&p->timings[t].start, &unset, ax_now() - r->began + 1, false,
                                                         __ATOMIC_RELAXED, __ATOMIC_RELAXED))
     p->timings[t].thread = thread;
-  ax_call_kernel(r->pool, p, t, (ax_arguments){r->args + task->operands.first, r->dims + task->dims.first, begin, end});
+  int64_t slice = task->tiles / SLICES < MIN_SLICE_TILES ? MIN_SLICE_TILES : task->tiles / SLICES;
+  do {
+    int64_t next = begin + min(slice, end - begin);
+    ax_call_kernel(r->pool, p, t, (ax_arguments){r->args + task->operands.first, r->dims + task->dims.first, begin, next});
+    begin = next;
+  } while (begin < end && !ax_stopped(p->outcome));
 }
 
 static void launch_units(run *r, int t, int thread, int64_t begin, int64_t end) {

@@ -18,6 +18,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/internal/system/memory"
+	"github.com/artifactd/artifactd/internal/system/tool"
 )
 
 //go:embed c/allocator.c
@@ -124,12 +125,15 @@ func link(ctx context.Context, names []file, objects [][]byte) ([]byte, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	messages, err := osexec.CommandContext(ctx, cc[0], append(args, "-lm")...).CombinedOutput()
+	messages, err := tool.Run(ctx, cc[0], append(args, "-lm")...)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	if _, ran := errors.AsType[*osexec.ExitError](err); ran {
 		return nil, fmt.Errorf("%s failed: %s", cc[0], strings.NewReplacer(realNames...).Replace(strings.TrimSpace(string(messages))))
+	}
+	if errors.Is(err, tool.ErrUnable) {
+		return nil, fmt.Errorf("linking object files: %w", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("object files need a C compiler; set CC: %w", err)

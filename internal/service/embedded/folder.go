@@ -28,25 +28,21 @@ type folder struct {
 	storeapi.Uploads
 	evictor
 	dir  string
-	held sync.Map // of the compile leases taken through this handle: heldLease → *flock.Flock
+	held sync.Map // of the compile leases taken through this handle: heldLease → *fork.Lock
 }
 
 func (f *folder) with(ctx context.Context, options store.Options, use func(storeapi.Store) error) error {
-	ctx, cancel := context.WithTimeout(ctx, lockWait)
-	defer cancel()
-	lock := flock.New(filepath.Join(f.dir, "lock"))
-	acquire := lock.TryLockContext
+	try := (*flock.Flock).TryLock
 	if options.ReadOnly {
-		acquire = lock.TryRLockContext
+		try = (*flock.Flock).TryRLock
 	}
-	if _, err := acquire(ctx, lockPoll); err != nil {
-		return fmt.Errorf("locking the store in %s: %w", f.dir, err)
-	}
-	defer lock.Close()
-	opened, err := store.Open(f.dir, options)
-	if err == nil {
-		err = cmp.Or(use(opened), opened.Close())
-	}
+	err := withLock(ctx, filepath.Join(f.dir, "lock"), try, func() error {
+		opened, err := store.Open(f.dir, options)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(use(opened), opened.Close())
+	})
 	if errors.Is(err, storeapi.ErrDamaged) {
 		return fmt.Errorf("%w; move %s away, then restore a backup or load the models again", err, f.dir)
 	}

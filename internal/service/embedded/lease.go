@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/fork"
 )
 
 // A compile lease is the system's lock on the file leases/SUBJECT. So it has no term: it
@@ -77,8 +77,9 @@ func (f *folder) decideClaim(claim artifact.Claim, note *leaseNote) (lease artif
 	case claim.Awaits != "" && claim.Awaits == note.Failed.Worker && claim.Variant == note.Failed.Variant:
 		lease.Failure = note.Failed.Failure
 	default:
-		lock := flock.New(f.leasePath(claim.Subject))
-		granted, err = lock.TryLock()
+		var lock *fork.Lock
+		lock, err = fork.TryLock(f.leasePath(claim.Subject))
+		granted = lock != nil
 		if granted {
 			f.held.Store(key, lock)
 			note.Holder = claim.Worker
@@ -94,24 +95,20 @@ func (f *folder) leasePath(subject artifact.Digest) string {
 
 func (f *folder) unlockLease(key heldLease) {
 	if lock, held := f.held.LoadAndDelete(key); held {
-		_ = lock.(*flock.Flock).Close() // closing the file ends the lock in any case
+		lock.(*fork.Lock).Unlock()
 	}
 }
 
 // withLeaseNote calls change with a lease's note, and stores the result.
 func (f *folder) withLeaseNote(ctx context.Context, subject artifact.Digest, change func(*leaseNote) error) error {
-	ctx, cancel := context.WithTimeout(ctx, lockWait)
-	defer cancel()
-	guard := flock.New(filepath.Join(f.dir, leasesDir, "lock"))
-	defer guard.Close()
-	err := os.MkdirAll(filepath.Dir(guard.Path()), 0o700)
-	if err == nil {
-		_, err = guard.TryLockContext(ctx, lockPoll)
+	guard := filepath.Join(f.dir, leasesDir, "lock")
+	if err := os.MkdirAll(filepath.Dir(guard), 0o700); err != nil {
+		return lockError(guard, err)
 	}
-	if err != nil {
-		return fmt.Errorf("locking the leases in %s: %w", f.dir, err)
-	}
-	path := f.leasePath(subject)
+	return withLock(ctx, guard, (*flock.Flock).TryLock, func() error { return changeLeaseNote(f.leasePath(subject), change) })
+}
+
+func changeLeaseNote(path string, change func(*leaseNote) error) error {
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err

@@ -75,7 +75,7 @@ class Session:
         allow_stale: If the cluster is unreachable, use the entries that this machine last saw.
         revision: Use the names and entries of this revision, and follow no change.
         recompile_limit: Interpret a miss once the model has this many entries from misses.
-        seed: Of random operators in the first call. Each later call adds 1.
+        seed: Of random operators in the first call. Each later call adds 1. Default: random.
         quiet: Print no warnings on standard error.
         disabled_optimizers: Ignored.
         enable_fallback: Ignored.

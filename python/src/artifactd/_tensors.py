@@ -80,10 +80,18 @@ def _as_array(value: Any, dtype: str) -> NDArray[Any]:
     array = numpy.asarray(value)
     if isinstance(value, (list, tuple, bool, int, float)) and array.dtype.kind in "biuf":
         # Python's numbers have no dtype of their own. Only a float may be rounded.
-        with numpy.errstate(invalid="ignore"):
-            given, array = array, array.astype(dtype)
-        if "float" not in dtype and not numpy.array_equal(given, array):
-            raise ValueError("some of its numbers do not fit")
+        if "float" in dtype:
+            array = array.astype(dtype)
+        else:
+            # NumPy makes floats of [2**53 + 1, 1.0] and of [2**63 + 1, 1], which rounds them.
+            given = numpy.asarray(value, object) if array.dtype.kind == "f" else array
+            try:
+                array = given.astype(dtype)
+                fits = numpy.array_equal(given, array)
+            except (OverflowError, ValueError):
+                fits = False
+            if not fits:
+                raise ValueError("some of its numbers do not fit")
     if array.dtype.name != dtype:
         raise TypeError(f"got {array.dtype if array.dtype != object else type(value).__name__}")
     return numpy.require(array, array.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])

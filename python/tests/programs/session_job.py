@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import re
 import resource
 import select
 import signal
@@ -10,6 +11,7 @@ import sys
 import threading
 import time
 import traceback
+from pathlib import Path
 
 FILE_LIMIT = 500, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 resource.setrlimit(resource.RLIMIT_NOFILE, FILE_LIMIT)
@@ -18,6 +20,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background
 import numpy as np
 
 import artifactd
+from artifactd import Session  # noqa: F401 (loads the library, so that every fork comes after)
 
 
 def added(session):
@@ -156,6 +159,72 @@ def fork_while_busy(add_one, add_two):
     for pid in children:
         join(pid)
     say("done")
+
+
+def during_compile(event, path, folder):
+    """CC is the fixture held_cc."""
+    os.setpgid(0, 0)
+    signal.alarm(30)
+    session = artifactd.Session(path)
+    compiling = threading.Thread(target=added, args=[session])
+    compiling.start()
+    until(Path(folder, "started").exists)
+    if event == "fork":
+        ended, end = os.pipe()
+        start_child(lambda: (os.close(end), os.read(ended, 1)))  # it lives as long as its parent
+    elif event == "daemonize":
+        if os.fork():
+            os._exit(0)
+        signal.alarm(30)
+    else:
+        signal.signal(signal.SIGINT, lambda *_: None)
+        os.killpg(0, signal.SIGINT)
+    Path(folder, "go").touch()
+    if event == "daemonize":
+        assert added(session) == 3
+    else:
+        compiling.join()
+    say(session.source)
+
+
+def fork_descriptors(path):
+    """Forks as often as it can during a compile, and while sessions lock the store."""
+
+    def pipes_and_locks():
+        targets = [os.path.realpath(fd) for fd in Path("/proc/self/fd").iterdir()]
+        return {Path(t).name for t in targets if re.search(r"pipe:|/leases/|/lock$|\.db$", t)}
+
+    def child():
+        assert pipes_and_locks() == before, pipes_and_locks()
+
+    before = pipes_and_locks()
+    busy = threading.Thread(target=lambda: [added(artifactd.Session(path)) for _ in range(20)])
+    busy.start()
+    while busy.is_alive():
+        join(start_child(child))
+    say("done")
+
+
+def fork_random(path):
+    def draw(session):
+        return session.run(None, {})[0].tobytes()
+
+    def draw_in_child(session):
+        reader, writer = os.pipe()
+        join(start_child(lambda: os.write(writer, draw(session))))
+        return os.read(reader, 100)
+
+    free, seeded = artifactd.Session(path), artifactd.Session(path, seed=5)
+    assert len({draw(free), draw_in_child(free), draw_in_child(free), draw(free)}) == 4
+    assert draw(seeded) != draw_in_child(seeded) == draw(seeded)
+    say("done")
+
+
+def ignore_children(path):
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    session = artifactd.Session(path)
+    assert added(session) == 1
+    say(session.source)
 
 
 def fork_async(probe):
