@@ -20,6 +20,9 @@ class Jobs:
     def __init__(self, python, servers, folders):
         self.python, self.servers, self.folders = python, servers, folders
         self.started = []
+        # The folder that the package is installed in may hold another PyTorch.
+        self.path = folders.mktemp("path")
+        (self.path / "artifactd").symlink_to(Path(artifactd.__file__).parent)
 
     def start(self, *cases, home=None, compiler="g++", **variables):
         """Start a worker. It has empty caches, unless it is given an earlier worker's `home`."""
@@ -28,7 +31,7 @@ class Jobs:
             "ARTIFACT_SERVER": self.servers,
             "ARTIFACT_CACHE": str(home / "cache"),
             "TMPDIR": str(home),
-            "PYTHONPATH": str(Path(artifactd.__file__).parents[1]),
+            "PYTHONPATH": str(self.path),
             "TORCHINDUCTOR_COMPILE_THREADS": "2",
             "OMP_NUM_THREADS": "1",
             "CONDA_PREFIX": str(self.python.parents[1]),  # conda-forge's 2.6 compiles only with it

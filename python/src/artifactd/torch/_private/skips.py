@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from artifactd.torch._describe import UnshareableError
 from artifactd.torch._private import traces
 from artifactd.torch._private.modules import convert_frame, module
 from artifactd.torch._trace import Frame, Recording, Trace, Witness
@@ -45,6 +46,8 @@ def is_skip(frame: Frame, outcome: Any) -> bool:
 
 def read(recording: Recording, frame: Frame) -> Trace:
     """Make a trace with no body, from all that Dynamo read before it gave up."""
+    if recording.refusal:  # another worker could not tell whether it would give up too
+        raise UnshareableError(recording.refusal)
     imports = {
         name: value.__name__
         for name, value in frame.globals.items()
