@@ -15,19 +15,9 @@ func bind(params []artifact.Param, names []string, inputs []artifact.Tensor) ([]
 	if names == nil || slices.EqualFunc(params, names, func(p artifact.Param, name string) bool { return p.Name == name }) {
 		return inputs, nil
 	}
-	bound, given := make([]artifact.Tensor, len(params)), make([]bool, len(params))
-	for i, name := range names {
-		place := slices.IndexFunc(params, func(p artifact.Param) bool { return p.Name == name })
-		switch {
-		case place < 0:
-			return nil, bindError{fmt.Sprintf("the model has no input %.200q", name), params}
-		case given[place]:
-			return nil, bindError{fmt.Sprintf("input %q is given twice", name), params}
-		}
-		bound[place], given[place] = inputs[i], true
-	}
-	if missing := slices.Index(given, false); missing >= 0 {
-		return nil, bindError{fmt.Sprintf("input %q is missing", params[missing].Name), params}
+	bound, err := binding.ByName(params, names, inputs, func(name string) error { return fmt.Errorf("the model has no input %.200q", name) })
+	if err != nil {
+		return nil, bindError{err.Error(), params}
 	}
 	return bound, nil
 }

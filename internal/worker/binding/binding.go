@@ -18,23 +18,38 @@ func Arrange[T any](params []artifact.Param, names []string, tensors []T) ([]T, 
 	if names != nil && len(names) != len(tensors) {
 		return nil, fmt.Errorf("there are %d names for %d tensors", len(names), len(tensors))
 	}
+	places := placesOf(params)
+	bound := slices.IndexFunc(names, func(name string) bool { _, known := places[name]; return known })
+	if bound < 0 {
+		return tensors, nil
+	}
+	return ByName(params, names, tensors, func(name string) error {
+		if name == "" {
+			return fmt.Errorf("one tensor is named %q and another has no name; name all of them or none", names[bound])
+		}
+		return fmt.Errorf("one tensor is named %q, which is an input, and another %.200q, which is not; name all of them or none", names[bound], name)
+	})
+}
+
+func placesOf(params []artifact.Param) map[string]int {
 	places := make(map[string]int, len(params))
 	for i, param := range params {
 		places[param.Name] = i
 	}
 	delete(places, "")
-	bound := slices.IndexFunc(names, func(name string) bool { _, known := places[name]; return known })
-	if bound < 0 {
-		return tensors, nil
-	}
+	return places
+}
+
+// ByName returns the tensors in the order of params. Each name must be that of a different
+// parameter, and none may be missing. unknown makes the error for a name that no parameter has.
+func ByName[T any](params []artifact.Param, names []string, tensors []T, unknown func(name string) error) ([]T, error) {
+	places := placesOf(params)
 	arranged, given := make([]T, len(params)), make([]bool, len(params))
 	for i, name := range names {
 		place, known := places[name]
 		switch {
-		case name == "":
-			return nil, fmt.Errorf("one tensor is named %q and another has no name; name all of them or none", names[bound])
 		case !known:
-			return nil, fmt.Errorf("one tensor is named %q, which is an input, and another %.200q, which is not; name all of them or none", names[bound], name)
+			return nil, unknown(name)
 		case given[place]:
 			return nil, fmt.Errorf("input %q is given twice", name)
 		}

@@ -59,8 +59,10 @@ func (f *share) start(ctx context.Context) (*watcher, error) {
 		if l.Stale {
 			err = f.clear(ctx, l, root, state)
 		}
-		if count := l.usersFiles(found); isFirst && count > 0 {
-			f.config.Log.Info("files that were there before are not shared", "folder", f.key.name, "files", count)
+		if isFirst {
+			if count := l.usersFiles(found); count > 0 {
+				f.config.Log.Info("files that were there before are not shared", "folder", f.key.name, "files", count)
+			}
 		}
 		w = newWatcher(f, l)
 		if err := errors.Join(err, ctx.Err()); err != nil {

@@ -9,10 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
 import re
 import struct
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -69,16 +67,8 @@ class Kernels:
 
     def receive(self, libraries: Mapping[str, bytes]) -> None:
         """Put libraries where `load` finds them, whatever an earlier crash has left there."""
-        folder = private.cache_folder() / "artifactd"
         for key, content in libraries.items():
-            folder.mkdir(parents=True, exist_ok=True)
-            path = folder / f"{sha256(content)}.so"
-            if not path.exists() or path.read_bytes() != content:
-                with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                    file.write(content)
-                os.chmod(file.name, 0o755)
-                os.replace(file.name, path)  # other processes may have the old file mapped
-            self._received[key] = path
+            self._received[key] = private.keep(sha256(content), content)
 
     @contextlib.contextmanager
     def compiling(self, function: Function) -> Iterator[None]:
