@@ -110,6 +110,7 @@ linters:
           deny: *project
           allow:
             - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/storage/blobfile
             - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/internal/system
             - github.com/artifactd/artifactd/store

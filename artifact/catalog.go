@@ -90,6 +90,10 @@ type Status struct {
 	// Version is the cluster version, which rises once every node speaks a later one.
 	// A node that speaks only version 1 leaves it out.
 	Version int `json:"version,omitempty"`
+	// Bucket is the URL of the cluster's S3 tier, if it has one.
+	Bucket string `json:"bucket,omitempty"`
+	// BucketLacks counts the large blobs that have yet to be moved there, or that it has lost.
+	BucketLacks int64 `json:"bucket_lacks,omitempty"`
 }
 
 // Usage counts what a store holds.

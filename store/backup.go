@@ -30,7 +30,7 @@ type manifest struct {
 	artifact.Backup
 }
 
-func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) error {
+func (s *replica) Backup(ctx context.Context, w io.Writer, copies storeapi.Copies) error {
 	s.files.addBackups(1)
 	defer s.files.addBackups(-1)
 	snapshot, err := s.scratch(s.db.Size())
@@ -38,7 +38,7 @@ func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetche
 		return err
 	}
 	defer snapshot.Close()
-	about, files, err := s.writeCheckedSnapshot(ctx, snapshot, fetch)
+	about, files, err := s.writeCheckedSnapshot(ctx, snapshot, copies)
 	if err != nil {
 		return noSpace(err)
 	}
@@ -60,7 +60,7 @@ func (s *replica) Backup(ctx context.Context, w io.Writer, fetch storeapi.Fetche
 			err = add(snapshotName, size, func() error { _, err := io.Copy(archive, io.NewSectionReader(snapshot, 0, size)); return err })
 		}
 		for i := 0; err == nil && i < len(files); i++ {
-			err = add(blobPrefix+files[i].Digest.String(), files[i].Size, func() error { return s.copyFile(ctx, archive, files[i], fetch) })
+			err = add(blobPrefix+files[i].Digest.String(), files[i].Size, func() error { return s.copyFile(ctx, archive, files[i], copies) })
 		}
 		if err != nil {
 			return err
@@ -77,7 +77,7 @@ func (f *files) addBackups(n int) {
 }
 
 // writeCheckedSnapshot writes a snapshot, after fetching any damaged inline blobs, and lists the blobs that are files.
-func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.Writer, fetch storeapi.Fetcher) (about artifact.Backup, files []artifact.Blob, err error) {
+func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.Writer, copies storeapi.Copies) (about artifact.Backup, files []listedBlob, err error) {
 	for {
 		var damaged []artifact.Blob
 		files = nil
@@ -86,11 +86,10 @@ func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.Writer, fetch s
 				return err
 			}
 			for key, row := range v.kv.Scan(blobsTable, nil, nil) {
-				record := parseBlobRecord(row)
-				if blob := (artifact.Blob{Digest: digestAt(key), Size: record.size}); !record.inline() {
+				if blob := v.listBlob(key, row); blob.isFile {
 					files = append(files, blob)
-				} else if _, bad := v.inlineData(blob.Digest, record); bad != nil {
-					damaged, err = append(damaged, blob), bad
+				} else if _, bad := v.inlineData(blob.Digest, parseBlobRecord(row)); bad != nil {
+					damaged, err = append(damaged, blob.Blob), bad
 				}
 			}
 			if err != nil {
@@ -99,21 +98,21 @@ func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.Writer, fetch s
 			about = artifact.Backup{Cursor: v.Cursor(), Usage: v.Usage()}
 			return compress(w, func(w io.Writer) error { return writeDump(w, v.kv) })
 		})
-		if len(damaged) == 0 || fetch == nil {
+		if len(damaged) == 0 || copies == nil {
 			return about, files, err
 		}
 		for _, blob := range damaged {
-			if err := fetch(ctx, blob); err != nil && !errors.Is(err, artifact.ErrNotFound) {
+			if err := copies.Fetch(ctx, blob); err != nil && !errors.Is(err, artifact.ErrNotFound) {
 				return about, nil, err
 			}
 		}
 	}
 }
 
-func (s *replica) copyFile(ctx context.Context, w io.Writer, blob artifact.Blob, fetch storeapi.Fetcher) error {
+// copyFile writes a blob from this replica's file. If that fails, it goes on from the bucket or from a peer's copy.
+func (s *replica) copyFile(ctx context.Context, w io.Writer, blob listedBlob, copies storeapi.Copies) error {
 	var offset int64
-	try := func() error {
-		r, err := s.openFile(blob)
+	copyRest := func(r io.ReadSeekCloser, err error) error {
 		if err != nil {
 			return err
 		}
@@ -123,11 +122,14 @@ func (s *replica) copyFile(ctx context.Context, w io.Writer, blob artifact.Blob,
 		offset += n
 		return err
 	}
-	err := try()
-	if errors.Is(err, storeapi.ErrNoCopy) && fetch != nil {
-		err = fetch(ctx, blob)
+	err := copyRest(s.openFile(blob.Blob))
+	if errors.Is(err, storeapi.ErrNoCopy) && copies != nil && blob.placement.Good() {
+		err = copyRest(copies.Stream(ctx, blob.placement))
+	}
+	if errors.Is(err, storeapi.ErrNoCopy) && copies != nil {
+		err = copies.Fetch(ctx, blob.Blob)
 		if err == nil {
-			err = try()
+			err = copyRest(s.openFile(blob.Blob))
 		}
 	}
 	return err
@@ -180,19 +182,13 @@ func readBackupRows(archive *tar.Reader, visit kv.Inserter) (files []artifact.Bl
 	} else if header.Name != snapshotName {
 		return nil, errors.New("it has no state")
 	}
-	var sum uint64
 	err = decompress(archive, func(r *bufio.Reader) error {
-		position, err := readDump(r, func(table kv.Table, key, value []byte) error {
-			sum += kv.Checksum(table, key, value)
-			if record := parseBlobRecord(value); table == blobsTable && len(key) == len(artifact.Digest{}) && !record.inline() {
+		return readCheckedDump(r, func(table kv.Table, key, value []byte) error {
+			if record := parseBlobRecord(value); table == blobsTable && len(key) == len(artifact.Digest{}) && record.isFile() {
 				files = append(files, artifact.Blob{Digest: digestAt(key), Size: record.size})
 			}
 			return visit(table, key, value)
 		})
-		if err == nil && sum != position.Sum {
-			err = errors.New("its rows do not add up to their checksum")
-		}
-		return err
 	})
 	return files, err
 }

@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/blobfile"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
-	"github.com/artifactd/artifactd/store/internal/blobfile"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -32,6 +32,8 @@ func (r *blobRecord) unusedKey(digest artifact.Digest) []byte {
 }
 
 func (r *blobRecord) inline() bool { return r.serial != 0 }
+
+func (r *blobRecord) isFile() bool { return !r.inline() }
 
 func parseBlobRecord(row []byte) (r blobRecord) {
 	readFields(row, r.fields()...)
@@ -109,6 +111,8 @@ func (tx *txn) addBlob(b payloadBlob) blobRecord {
 	if b.inline {
 		record.serial, record.cost = tx.nextSerial(), int64(len(b.stored))
 		tx.kv.Put(kv.Bulk, ordered(record.serial), b.stored)
+	} else {
+		tx.fileAdded(record)
 	}
 	tx.head.usage.Blobs++
 	tx.head.usage.Bytes += record.cost
@@ -161,6 +165,7 @@ func (tx *txn) dropBlob(digest artifact.Digest, record blobRecord) {
 		tx.kv.Delete(kv.Bulk, ordered(record.serial))
 	} else {
 		tx.dropped = append(tx.dropped, digest)
+		tx.fileDropped(digest, record)
 	}
 	tx.head.usage.Blobs--
 	tx.head.usage.Bytes -= record.cost

@@ -24,6 +24,7 @@
 //   - other compilers' caches: objects.go, ttl.go, holds.go
 //   - what is dropped, and when: evict.go (LRU), collect.go
 //   - blobs: blobs.go (records), files.go (their files), uploads.go, repair.go, sweep.go
+//   - the S3 tier: bucket.go (what is there), cache.go (the disk as its cache), savedindex.go
 //
 // CONTRIBUTING.md says how to add a replicated field.
 package store

@@ -23,7 +23,7 @@ import (
 // So a change that is applied again after a crash still finds its upload. A record whose file is
 // absent anyway (never received, damaged or deleted) is listed in missing until [replica.Repair]
 // supplies it. A file is deleted only under mu, after a check that it has no record, and
-// not during a backup. sweep.go has the exceptions for a full disk.
+// not during a backup. sweep.go has the exceptions for a full disk, and cache.go those for a bucket.
 type files struct {
 	mu          sync.Mutex // held while a change is applied, and from reading a record to acting on its file
 	cleanup     cleanup
@@ -72,12 +72,14 @@ func (s *replica) damagedPath(digest artifact.Digest) string {
 func (s *replica) installPayload(tx *txn) error {
 	payload := tx.change.Payload
 	for _, blob := range payload.Files {
-		if record, found := tx.blob(blob.Digest); !found || record.inline() {
+		if record, found := tx.blob(blob.Digest); !found || !record.isFile() {
 			continue
 		}
 		err := s.link(payload.Upload, blob.Digest)
 		if errors.Is(err, fs.ErrNotExist) || disk.IsFull(err) && s.options.HasLog { // each flush tries again
-			s.files.markMissing(blob)
+			if !tx.placement(blob.Digest).Good() {
+				s.files.markMissing(blob)
+			}
 		} else if err != nil {
 			return err
 		}
@@ -92,6 +94,9 @@ func (s *replica) installPayload(tx *txn) error {
 				tx.kv.Put(kv.Bulk, ordered(record.serial), blob.Stored)
 			}
 		}
+	}
+	for _, blob := range tx.suspected {
+		s.files.markMissing(blob)
 	}
 	if payload.Upload != (storeapi.ID{}) {
 		s.files.cleanup.uploads = append(s.files.cleanup.uploads, payload.Upload)
@@ -182,7 +187,7 @@ func (s *replica) withRecord(digest artifact.Digest, act func(isFile bool) error
 	defer s.files.mu.Unlock()
 	return s.view(func(v *view) error {
 		record, found := v.blob(digest)
-		return act(found && !record.inline())
+		return act(found && record.isFile())
 	})
 }
 

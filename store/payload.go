@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/blobfile"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
-	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
 
 const (

@@ -8,13 +8,29 @@ import (
 	"weak"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/blobfile"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/disk"
-	"github.com/artifactd/artifactd/store/internal/blobfile"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-func (s *replica) OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err error) {
+func (s *replica) OpenBlob(digest artifact.Digest) (io.ReadSeekCloser, error) {
+	reader, err := s.openBlob(digest)
+	if _, isFile := reader.(*fileReader); isFile {
+		s.markUsed(digest)
+	}
+	return reader, err
+}
+
+func (s *replica) OpenFile(upload storeapi.ID, blob artifact.Blob) (*blobfile.Reader, error) {
+	if upload == (storeapi.ID{}) {
+		return blobfile.Open(s.blobPath(blob.Digest), blob)
+	}
+	return blobfile.Open(s.stagedPath(upload, blob.Digest), blob)
+}
+
+// openBlob is [replica.OpenBlob] for a read that does not count as a use.
+func (s *replica) openBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err error) {
 	blob := artifact.Blob{Digest: digest}
 	err = s.view(func(v *view) error {
 		record, found := v.blob(digest)
@@ -114,15 +130,26 @@ func (r *fileReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *replica) HasCopy(digest artifact.Digest) bool {
-	has, _ := query(s, func(v *view) bool {
+func (s *replica) HasCopy(digest artifact.Digest) bool { return s.testBlob(digest, s.hasCopy) }
+
+func (s *replica) HasLocalCopy(digest artifact.Digest) bool {
+	return s.testBlob(digest, s.hasLocalCopy)
+}
+
+// testBlob reports whether a blob has a record that passes a test.
+func (s *replica) testBlob(digest artifact.Digest, test func(*view, artifact.Digest, blobRecord) bool) bool {
+	passes, _ := query(s, func(v *view) bool {
 		record, found := v.blob(digest)
-		return found && s.hasCopy(v, digest, record)
+		return found && test(v, digest, record)
 	})
-	return has
+	return passes
 }
 
 func (s *replica) hasCopy(v *view, digest artifact.Digest, record blobRecord) bool {
+	return record.isFile() && v.placement(digest).Good() || s.hasLocalCopy(v, digest, record)
+}
+
+func (s *replica) hasLocalCopy(v *view, digest artifact.Digest, record blobRecord) bool {
 	if record.inline() {
 		_, err := v.inlineData(digest, record)
 		return err == nil

@@ -10,9 +10,9 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/blobfile"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/disk"
-	"github.com/artifactd/artifactd/store/internal/blobfile"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -68,9 +68,9 @@ func (s *replica) scanForMissing() error {
 		}
 		return nil
 	})
-	return s.eachBlob(func(blob artifact.Blob, inline bool) error {
-		if !inline && !disk.Exists(s.blobPath(blob.Digest)) {
-			s.reportMissing(blob)
+	return s.eachBlob(func(b listedBlob) error {
+		if b.isFile && !b.placement.Good() && !disk.Exists(s.blobPath(b.Digest)) {
+			s.reportMissing(b.Blob)
 		}
 		return nil
 	})
@@ -128,10 +128,15 @@ func (s *replica) Repair(blob artifact.Blob, r io.Reader) error {
 	if err := disk.Install("mend", temp, s.blobPath(blob.Digest)); err != nil {
 		return noSpace(err)
 	}
-	if os.Remove(s.damagedPath(blob.Digest)) == nil {
+	return s.copyInstalled(blob.Digest)
+}
+
+// copyInstalled follows the arrival in the blob folder of a copy from elsewhere.
+func (s *replica) copyInstalled(digest artifact.Digest) error {
+	if os.Remove(s.damagedPath(digest)) == nil {
 		s.repairs.Add(1)
 	}
-	return s.deleteIfUnrecorded(blob.Digest) // it may have been collected meanwhile
+	return s.deleteIfUnrecorded(digest) // it may have been collected meanwhile
 }
 
 func (s *replica) repairInline(blob artifact.Blob, r io.Reader) error {

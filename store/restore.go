@@ -31,15 +31,11 @@ const (
 )
 
 func (s *replica) Restore(backup io.Reader, limit int64, commit func(storeapi.RestoreStep, storeapi.Payload) (more bool, err error)) (artifact.Backup, error) {
-	r := &restorer{uploads: s.staging, commit: commit, limit: limit, session: 1 + rand.Int64N(1<<52)}
+	r := s.newRestorer(commit, limit, false)
 	source := &sourceReader{Reader: backup}
 	about, err := readBackup(source, s.checkingVersion(r.addRow), r.addFile)
 	if err == nil {
-		r.head, r.rows = s.skipRevisions(r.head, r.rows)
-		err = r.flush()
-	}
-	if err == nil {
-		_, err = r.step(finishRestore, r.head, storeapi.Payload{})
+		err = r.finish()
 	}
 	if err == nil || !r.begun {
 		return about, err
@@ -70,10 +66,11 @@ func (r *sourceReader) Read(p []byte) (int, error) {
 
 // A restorer turns a backup into the changes that [txn.Restore] applies: begin, clear, fill and finish.
 type restorer struct {
-	uploads *staging
-	commit  func(storeapi.RestoreStep, storeapi.Payload) (bool, error)
-	session int64
-	begun   bool
+	store      *replica
+	commit     func(storeapi.RestoreStep, storeapi.Payload) (bool, error)
+	session    int64
+	begun      bool
+	savedIndex bool
 
 	taken, limit int64 // bytes of rows and files
 
@@ -83,8 +80,29 @@ type restorer struct {
 	bytes   int64 // in payload
 }
 
+func (s *replica) newRestorer(commit func(storeapi.RestoreStep, storeapi.Payload) (bool, error), limit int64, savedIndex bool) *restorer {
+	return &restorer{store: s, commit: commit, limit: limit, savedIndex: savedIndex, session: 1 + rand.Int64N(1<<52)}
+}
+
+// isRestored reports whether a restore replaces a table's rows.
+func isRestored(table kv.Table, savedIndex bool) bool {
+	if table == headTable || table == requestsTable || table == bucketTable {
+		return false
+	}
+	return savedIndex || !isAccessTable(table) && !isBucketTable(table)
+}
+
+func (r *restorer) finish() error {
+	r.head, r.rows = r.store.skipRevisions(r.head, r.rows)
+	err := r.flush()
+	if err == nil {
+		_, err = r.step(finishRestore, r.head, storeapi.Payload{})
+	}
+	return err
+}
+
 func (r *restorer) step(action string, rows []byte, payload storeapi.Payload) (bool, error) {
-	return r.commit(storeapi.RestoreStep{Session: r.session, Action: action, Rows: rows}, payload)
+	return r.commit(storeapi.RestoreStep{Session: r.session, Action: action, Rows: rows, SavedIndex: r.savedIndex}, payload)
 }
 
 func (r *restorer) begin() error {
@@ -119,7 +137,7 @@ func (r *restorer) addRow(table kv.Table, key, value []byte) error {
 	}
 	if table == headTable {
 		r.head = bytes.Clone(value)
-	} else if table != requestsTable && !isAccessTable(table) {
+	} else if isRestored(table, r.savedIndex) {
 		r.rows = appendRow(r.rows, table, key, value)
 	}
 	if len(r.rows) >= restoreRows {
@@ -135,7 +153,7 @@ func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
 	if r.payload.Files == nil {
 		r.payload.Upload = storeapi.NewID()
 	}
-	if _, err := r.uploads.Stage(r.payload.Upload, blob.Digest, content); err != nil {
+	if _, err := r.store.Stage(r.payload.Upload, blob.Digest, content); err != nil {
 		return err
 	}
 	r.payload.Files, r.bytes = append(r.payload.Files, blob), r.bytes+blob.Size
@@ -148,7 +166,7 @@ func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
 func (r *restorer) flush() error {
 	err := r.begin()
 	if err == nil {
-		err = r.uploads.CheckSpace(int64(len(r.rows)))
+		err = r.store.CheckSpace(int64(len(r.rows)))
 	}
 	if err == nil {
 		_, err = r.step(fillRestore, appendRow(r.rows, "", nil, nil), r.payload)
@@ -160,6 +178,11 @@ func (r *restorer) flush() error {
 }
 
 func (tx *txn) Restore(step *storeapi.RestoreStep) (more bool, err error) {
+	if recovering := tx.Bucket().Recovering; recovering && !step.SavedIndex {
+		return false, artifact.Refuse(artifact.Conflict, "the cluster is being rebuilt from its bucket")
+	} else if !recovering && step.SavedIndex {
+		return false, artifact.Refuse(artifact.Conflict, "the cluster has been rebuilt from its bucket already")
+	}
 	if step.Action == beginRestore {
 		if usage := tx.head.usage; tx.head.restoring == 0 && usage.Codes+usage.Objects > 0 {
 			return false, artifact.Refuse(artifact.Conflict, "a backup restores only into an empty store, and this one has %d codes and %d objects",
@@ -173,7 +196,7 @@ func (tx *txn) Restore(step *storeapi.RestoreStep) (more bool, err error) {
 	}
 	switch step.Action {
 	case clearRestore:
-		return tx.clearSome(), nil
+		return tx.clearSome(step.SavedIndex), nil
 	case fillRestore:
 		return false, tx.insert(step.Rows)
 	case finishRestore:
@@ -182,16 +205,18 @@ func (tx *txn) Restore(step *storeapi.RestoreStep) (more bool, err error) {
 		// The rows hold revisions, so new ones must be above them.
 		tx.head.base = max(tx.head.base, old.revision+1-int64(tx.change.Index))
 		tx.NewHistory()
+		tx.updateBucket(func(b *storeapi.Bucket) { b.Recovering = false })
+		tx.countFiles()
 		return false, nil
 	}
 	return false, fmt.Errorf("the restore action %q is unknown to this build", step.Action)
 }
 
-func (tx *txn) clearSome() (more bool) {
+func (tx *txn) clearSome(savedIndex bool) (more bool) {
 	cleared := 0
 	for _, table := range tx.kv.Tables() {
 		for key := range tx.kv.Scan(table, nil, nil) {
-			if table == headTable || table == requestsTable || isAccessTable(table) {
+			if !isRestored(table, savedIndex) {
 				break
 			}
 			cleared++
@@ -200,6 +225,9 @@ func (tx *txn) clearSome() (more bool) {
 			}
 			if table == blobsTable && len(key) == len(artifact.Digest{}) {
 				tx.dropped = append(tx.dropped, digestAt(key))
+				if !savedIndex { // or the next try would bring back a placement whose object is to be deleted
+					tx.dropPlacement(tx.placement(digestAt(key)))
+				}
 			}
 			tx.kv.Delete(table, key)
 		}

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
 func (v *view) Checksum() string { return fmt.Sprintf("%016x", v.kv.Head().Sum) }
@@ -26,9 +28,18 @@ func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifac
 		return report, err
 	}
 	var bad []artifact.Digest
-	err = s.eachBlob(func(blob artifact.Blob, _ bool) error {
+	err = s.eachBlob(func(listed listedBlob) error {
+		blob, placed := listed.Blob, listed.placement.Good()
+		if placed && !disk.Exists(s.blobPath(blob.Digest)) {
+			return ctx.Err()
+		}
 		err := s.hashBlob(blob)
-		if errors.Is(err, storeapi.ErrNoCopy) && how.Fetch != nil {
+		if errors.Is(err, storeapi.ErrNoCopy) && s.Placement(blob.Digest).Good() { // the next read downloads it
+			if os.Remove(s.damagedPath(blob.Digest)) == nil {
+				report.Repaired++
+			}
+			err = nil
+		} else if errors.Is(err, storeapi.ErrNoCopy) && how.Fetch != nil {
 			err = how.Fetch(ctx, blob)
 			if err == nil {
 				report.Repaired++
@@ -84,7 +95,7 @@ func (v *view) users(digests []artifact.Digest) map[artifact.Digest]string {
 }
 
 func (s *replica) hashBlob(blob artifact.Blob) error {
-	r, err := s.OpenBlob(blob.Digest)
+	r, err := s.openBlob(blob.Digest)
 	if err != nil {
 		return err
 	}
@@ -105,12 +116,27 @@ func digestOf(r io.Reader) (artifact.Digest, error) {
 	return artifact.Digest(hash.Sum(nil)), err
 }
 
+// A listedBlob is a blob as [replica.eachBlob] found it.
+type listedBlob struct {
+	artifact.Blob
+	isFile    bool
+	placement storeapi.Placement
+}
+
+func (v *view) listBlob(key, row []byte) listedBlob {
+	record := parseBlobRecord(row)
+	b := listedBlob{Blob: artifact.Blob{Digest: digestAt(key), Size: record.size}, isFile: record.isFile()}
+	if b.isFile {
+		b.placement = v.placement(b.Digest)
+	}
+	return b
+}
+
 // eachBlob visits every blob, and holds no view while it does.
-func (s *replica) eachBlob(visit func(blob artifact.Blob, inline bool) error) error {
+func (s *replica) eachBlob(visit func(listedBlob) error) error {
 	const pageSize = 1024
 	for from := []byte{}; from != nil; {
-		var blobs []artifact.Blob
-		var inline []bool
+		var blobs []listedBlob
 		err := s.view(func(v *view) error {
 			start := from
 			from = nil
@@ -119,13 +145,12 @@ func (s *replica) eachBlob(visit func(blob artifact.Blob, inline bool) error) er
 					from = slices.Clone(key)
 					break
 				}
-				record := parseBlobRecord(row)
-				blobs, inline = append(blobs, artifact.Blob{Digest: digestAt(key), Size: record.size}), append(inline, record.inline())
+				blobs = append(blobs, v.listBlob(key, row))
 			}
 			return nil
 		})
 		for i := 0; err == nil && i < len(blobs); i++ {
-			err = visit(blobs[i], inline[i])
+			err = visit(blobs[i])
 		}
 		if err != nil {
 			return err

@@ -107,6 +107,19 @@ func readDump(r *bufio.Reader, visit kv.Inserter) (position kv.Position, err err
 	return kv.Position{Index: end[0], Sum: end[1]}, cutShort(err)
 }
 
+// readCheckedDump reads a dump, and then fails unless its rows add up to its checksum.
+func readCheckedDump(r *bufio.Reader, visit kv.Inserter) error {
+	var sum uint64
+	position, err := readDump(r, func(table kv.Table, key, value []byte) error {
+		sum += kv.Checksum(table, key, value)
+		return visit(table, key, value)
+	})
+	if err == nil && sum != position.Sum {
+		err = errors.New("its rows do not add up to their checksum")
+	}
+	return err
+}
+
 // compress gives write a stream that reaches w compressed and checksummed.
 func compress(w io.Writer, write func(io.Writer) error) error {
 	encoder, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))

@@ -39,6 +39,10 @@ type Options struct {
 	// MinFree is the disk space that uploads must leave. Zero means a
 	// twentieth of the disk, and 1 GiB at most.
 	MinFree int64
+	// Cache lets the store delete its copies of the blobs that are in a bucket, to keep
+	// twice MinFree free and, unless that is zero, its whole folder within MaxDisk.
+	Cache   bool
+	MaxDisk int64
 }
 
 // A replica is an open store. Its methods are described at [storeapi.Store].
@@ -54,10 +58,10 @@ type replica struct {
 	advanced broadcast             // the index has risen
 	feeds    [len(feeds)]broadcast // a feed has new events
 
-	flushed   atomic.Uint64 // the index at which the last flush to finish began
-	flushSoon chan struct{}
-	stop      context.CancelFunc
-	flusher   sync.WaitGroup
+	flushed    atomic.Uint64 // the index at which the last flush to finish began
+	flushSoon  chan struct{}
+	stop       context.CancelFunc
+	background sync.WaitGroup
 
 	failed context.Context
 	fail   context.CancelCauseFunc
@@ -94,14 +98,18 @@ func Open(dir string, options Options) (storeapi.Store, error) {
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	if options.HasLog {
-		s.flusher.Go(func() { s.flushUntil(ctx) })
+		s.background.Go(func() { s.flushUntil(ctx) })
+	}
+	if options.Cache {
+		s.headroom = &headroom{spent: make(chan struct{}, 1)}
+		s.background.Go(func() { s.trimUntil(ctx) })
 	}
 	return s, nil
 }
 
 func (s *replica) Close() error {
 	s.stop()
-	s.flusher.Wait()
+	s.background.Wait()
 	var err error
 	if s.Err() == nil {
 		err = s.flushIfRoom()

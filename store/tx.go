@@ -72,8 +72,11 @@ func (s *replica) View(read func(storeapi.View) error) error {
 
 func (s *replica) Status() (artifact.Status, error) {
 	return query(s, func(v *view) artifact.Status {
-		cursor := v.Cursor()
-		return artifact.Status{History: cursor.History, Revision: cursor.Revision, Usage: v.Usage(), Version: int(v.Version())}
+		cursor, bucket := v.Cursor(), v.Bucket()
+		return artifact.Status{
+			History: cursor.History, Revision: cursor.Revision, Usage: v.Usage(), Version: int(v.Version()),
+			Bucket: bucket.URL, BucketLacks: max(bucket.Unplaced, 0), // a restore counts them only at its end
+		}
 	})
 }
 
@@ -107,9 +110,10 @@ func (v *view) checkNotRestoring() error {
 // A txn implements [storeapi.Tx].
 type txn struct {
 	view
-	change  storeapi.Change
-	dropped []artifact.Digest  // files that lost their record
-	emitted [len(feeds)]uint32 // events so far, by feed
+	change    storeapi.Change
+	dropped   []artifact.Digest  // files that lost their record
+	suspected []artifact.Blob    // files whose placement has become suspect
+	emitted   [len(feeds)]uint32 // events so far, by feed
 
 	firstSerial int64 // serials above it were given out by this change
 }
@@ -187,6 +191,9 @@ func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, e
 	outcome, answered := tx.earlierOutcome()
 	if !answered {
 		value, err := do(tx)
+		if err == nil {
+			err = tx.placeFiles()
+		}
 		switch {
 		case errors.As(err, &outcome.Refusal):
 			rows.Discard()

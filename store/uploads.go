@@ -14,9 +14,9 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/blobfile"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/disk"
-	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
 
 const (
@@ -34,6 +34,7 @@ type staging struct {
 	minFree int64
 
 	unflushed      func() int64 // bytes that the next flush may need; nil if it is not open
+	headroom       *headroom    // nil unless the folder is a cache
 	full           atomic.Bool  // the last flush found the disk full
 	blobsRecreated atomic.Bool  // the blob folder had to be made again
 
@@ -65,6 +66,9 @@ func (u *staging) makeFolders() error {
 	return disk.MakeDir(u.path(uploadsDir))
 }
 
+// reserve is the space that uploads must leave on a disk of the given size.
+func (u *staging) reserve(total int64) int64 { return cmp.Or(u.minFree, min(total/20, 1<<30)) }
+
 func (u *staging) CheckSpace(size int64) error {
 	if u.full.Load() {
 		return artifact.Refuse(artifact.NoSpace, "the disk is full: the database cannot be written")
@@ -82,8 +86,7 @@ func (u *staging) CheckSpace(size int64) error {
 		if u.unflushed != nil {
 			free -= u.unflushed()
 		}
-		reserve := cmp.Or(u.minFree, min(total/20, 1<<30))
-		u.measured, u.spare = time.Now(), free-reserve
+		u.measured, u.spare = time.Now(), free-u.reserve(total)
 	}
 	if size > u.spare {
 		return artifact.Refuse(artifact.NoSpace, "the disk is nearly full: %s can be written before its reserve",
@@ -166,6 +169,7 @@ func (p *uploadWriter) Write(data []byte) (int, error) {
 	if err := p.uploads.CheckSpace(int64(len(data))); err != nil {
 		return 0, err
 	}
+	p.uploads.headroom.take(len(data))
 	n, err := p.file.Write(data)
 	p.unsynced += n
 	if err == nil && p.unsynced >= syncEvery {

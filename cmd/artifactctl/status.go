@@ -26,6 +26,10 @@ func printStatus(inv *invocation, store workspace.Store) error {
 		p.row("entries", st.Usage.Entries)
 		p.row("objects", st.Usage.Objects)
 		p.row("size", byteSize(st.Usage.Bytes))
+		if st.Bucket != "" {
+			p.row("bucket", st.Bucket)
+			p.row("blobs not in the bucket", st.BucketLacks)
+		}
 		p.line("")
 		p.row("ID", "ADDRESS", "ROLE", "REVISION")
 		for _, n := range st.Nodes {

@@ -55,7 +55,7 @@ func flags() []cli.Flag {
 		&cli.BoolFlag{Name: "replica", EnvVars: variable("replica"), Usage: "join as a node that does not vote"},
 		text("redis", "", "also speak the Redis protocol on `HOST:PORT`"),
 		text("grpc", "", "also serve the cache services of the Remote Execution API on `HOST:PORT`"),
-		text("max-size", "", "evict the least recently used objects and jit entries above `SIZE`, such as 50GiB"),
+		text("max-size", "", "evict the least recently used objects and jit entries above `SIZE`, such as 50GiB; with --s3, keep this node's data folder within SIZE"),
 		&cli.DurationFlag{Name: "hold-outputs", Value: 5 * time.Minute, EnvVars: variable("hold-outputs"), Usage: "after a hit on a Bazel action result, evict none of its outputs for `DURATION`; 0 turns it off"},
 		text("min-free", "", "refuse uploads that would leave less than `SIZE` free (default: 5% of the disk, 1GiB at most)"),
 		text("log-size", "64MiB", "keep up to `SIZE` of Raft log; a node that is further behind gets a snapshot"),
@@ -93,11 +93,13 @@ func configure(c *cli.Context) (config node.Config, err error) {
 		config.Join = append(config.Join, peer)
 	}
 	for name, size := range map[string]*int64{"max-size": &config.Eviction.MaxSize, "min-free": &config.MinFree, "log-size": &config.LogSize} {
-		bytes, err := bytesize.Parse(c.String(name))
-		if c.String(name) != "" && (err != nil || bytes > math.MaxInt64>>8) {
-			return config, usage("--%s %q is not a size such as 512MiB or 2GB", name, c.String(name))
+		*size, err = sizeFlag(c, name)
+		if err != nil {
+			return config, err
 		}
-		*size = int64(bytes)
+	}
+	if err := configureTier(c, &config); err != nil {
+		return config, err
 	}
 	config.Remote, err = configureRemote(c)
 	if err != nil {
@@ -119,6 +121,15 @@ func configure(c *cli.Context) (config node.Config, err error) {
 		return config, err
 	}
 	return config, check(&config)
+}
+
+// sizeFlag reads a size, which is 0 if the flag is empty.
+func sizeFlag(c *cli.Context, name string) (int64, error) {
+	bytes, err := bytesize.Parse(c.String(name))
+	if c.String(name) != "" && (err != nil || bytes > math.MaxInt64>>8) {
+		return 0, usage("--%s %q is not a size such as 512MiB or 2GB", name, c.String(name))
+	}
+	return int64(bytes), nil
 }
 
 func check(config *node.Config) error {

@@ -60,7 +60,7 @@ func newApp() *cli.App {
 		Usage:           "run one node of a cluster that stores compiled artifacts",
 		Version:         version.String(),
 		HideHelpCommand: true,
-		Flags:           slices.Concat(flags(), accessFlags(), limitFlags(), remoteFlags()),
+		Flags:           slices.Concat(flags(), tierFlags(), accessFlags(), limitFlags(), remoteFlags()),
 		OnUsageError:    onUsageError,
 		Action: func(c *cli.Context) error {
 			config, err := configure(c)

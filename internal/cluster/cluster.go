@@ -4,6 +4,7 @@
 //   - datadir: the files of a node
 //   - consensus: the replicated log, linearizable reads and the cluster's version
 //   - blobs: the replication and repair of blobs
+//   - tier: keeping them in a bucket instead, through package bucket
 //   - space: what to do when a disk fills
 //   - eviction: when to evict
 //   - membership: forming, joining and leaving a cluster
@@ -29,6 +30,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cluster/peer"
 	"github.com/artifactd/artifactd/internal/cluster/space"
 	"github.com/artifactd/artifactd/internal/cluster/tasks"
+	"github.com/artifactd/artifactd/internal/cluster/tier"
 	"github.com/artifactd/artifactd/internal/system/stats"
 )
 
@@ -36,6 +38,7 @@ import (
 type Config struct {
 	datadir.Config
 	Eviction eviction.Config
+	Tier     tier.Config
 
 	Join    []string
 	Expect  int
@@ -56,6 +59,7 @@ type Cluster struct {
 	Net        *peer.Network
 	Raft       *consensus.Node
 	Blobs      *blobs.Replicator
+	Tier       *tier.Tier
 	Writer     *Writer
 	Eviction   *eviction.Evictor
 	Hits       *Hits
@@ -88,10 +92,20 @@ func Open(config Config, lookups *stats.Lookups) (*Cluster, error) {
 	c.Blobs = blobs.New(group, net, dir.Store, c.Raft, config.ScrubInterval)
 	monitor := space.New(group, net, dir, c.Raft)
 	c.Writer = &Writer{group: group, store: dir.Store, raft: c.Raft, blobs: c.Blobs, space: monitor, arrivals: newArrivals(dir.Store)}
+	c.Tier, err = tier.New(tier.Parts{
+		Group: group, Net: net, Store: dir.Store, Raft: c.Raft, ClusterID: dir.ClusterID, Writer: c.Writer, Fetch: c.Blobs.Fetch,
+	}, config.Tier)
+	if err == nil {
+		err = c.Tier.CheckAtStart()
+	}
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	c.Blobs.Bucket, c.Writer.tier = c.Tier, c.Tier
 	c.Eviction = eviction.New(group, net, dir.Store, c.Raft, c.Writer, config.Eviction)
 	c.Hits = newHits(c.Writer)
 	c.Tokens = newTokens(net, dir.Store, c.Raft)
-	c.Operations = newOperations(net, dir, c.Raft, c.Writer, c.Blobs, monitor)
+	c.Operations = newOperations(net, dir, c.Raft, c.Writer, c.Blobs, c.Tier, monitor)
 	c.Health = newHealth(c, monitor, lookups)
 	c.Membership = membership.New(group, net, dir, c.Raft, membership.Config{
 		Join: config.Join, Expect: config.Expect, Replica: config.Replica,
@@ -103,6 +117,7 @@ func Open(config Config, lookups *stats.Lookups) (*Cluster, error) {
 		return nil, errors.Join(err, dir.Close())
 	}
 	c.Blobs.Start()
+	c.Tier.Start()
 	monitor.Start(c.Membership.HandOverTo)
 	group.Go(registrar.Run)
 	group.Go(c.Membership.Run)

@@ -43,7 +43,7 @@ func (h *Health) ID() string { return h.net.Name() }
 
 // Ready returns nil if the node is a full member and takes writes.
 func (h *Health) Ready() error {
-	err := h.parts.Membership.Ready()
+	err := cmp.Or(h.parts.Membership.Ready(), h.parts.Tier.Ready())
 	if err == nil && h.parts.Writer.arrivals.outdated() {
 		return artifact.Refuse(artifact.Unavailable, "node %s is back after minutes, and is turning away the writes that waited for it", h.net.Name())
 	}
@@ -96,7 +96,7 @@ func (h *Health) report(ctx context.Context, index uint64) (artifact.Node, error
 	_ = h.dir.Store.WaitFor(ctx, index)
 	status, err := h.dir.Store.Status()
 	node := artifact.Node{Revision: status.Revision, Version: int(storeapi.Latest)}
-	if problem := cmp.Or(h.space.CheckSpace(), h.Ready()); problem != nil {
+	if problem := cmp.Or(h.space.CheckSpace(), h.Ready(), h.parts.Tier.Problem()); problem != nil {
 		node.Problem = problem.Error()
 	}
 	return node, err
@@ -110,6 +110,7 @@ func (h *Health) Vitals() stats.Vitals {
 		Reachable: true, Version: version.String(), Term: h.raft.Term(), Index: h.dir.Store.Index(),
 		MaxSize: h.parts.Eviction.MaxSize(), LogSize: h.dir.Log.Size(),
 		Lookups: h.lookups.Totals(), Evictions: h.parts.Eviction.Evicted.Load(), Fetches: h.parts.Blobs.Fetched.Load(), Repairs: h.dir.Store.Repairs(),
+		Bucket: h.parts.Tier.Vitals(),
 	}
 	_, v.HasLeader = h.raft.Leader()
 	status, errStatus := h.dir.Store.Status()
@@ -118,7 +119,7 @@ func (h *Health) Vitals() stats.Vitals {
 	v.DiskFree, v.DiskTotal, _ = disk.Space(h.dir.Path) // CheckSpace reports a failure
 	errReady := h.Ready()
 	v.Ready = errReady == nil
-	if problem := cmp.Or(errStatus, h.space.CheckSpace(), errReady, errLacking); problem != nil {
+	if problem := cmp.Or(errStatus, h.space.CheckSpace(), errReady, errLacking, h.parts.Tier.Problem()); problem != nil {
 		v.Problem = problem.Error()
 	}
 	return v

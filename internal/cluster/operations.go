@@ -14,6 +14,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cluster/datadir"
 	"github.com/artifactd/artifactd/internal/cluster/peer"
 	"github.com/artifactd/artifactd/internal/cluster/space"
+	"github.com/artifactd/artifactd/internal/cluster/tier"
 	"github.com/artifactd/artifactd/internal/storage/raftcmd"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
@@ -24,21 +25,28 @@ type Operations struct {
 	raft   *consensus.Node
 	writer *Writer
 	blobs  *blobs.Replicator
+	tier   *tier.Tier
 	space  *space.Monitor
 
 	verifyCall  peer.Call[uint64, artifact.Verification]
 	reclaimCall peer.Call[bool, peer.None]
 }
 
-func newOperations(net *peer.Network, dir *datadir.Dir, raft *consensus.Node, writer *Writer, blobs *blobs.Replicator, space *space.Monitor) *Operations {
-	o := &Operations{dir: dir, raft: raft, writer: writer, blobs: blobs, space: space}
+func newOperations(net *peer.Network, dir *datadir.Dir, raft *consensus.Node, writer *Writer, blobs *blobs.Replicator, tier *tier.Tier, space *space.Monitor) *Operations {
+	o := &Operations{dir: dir, raft: raft, writer: writer, blobs: blobs, tier: tier, space: space}
 	o.verifyCall, o.reclaimCall = peer.NewCall(net, "verify", o.verify), peer.NewCall(net, "reclaim", o.reclaim)
 	return o
 }
 
 // Verify has every node read all that it stores and repair what it can, and
-// compares their states at one point in the log.
+// compares their states at one point in the log. The bucket, if there is one, has the last report.
 func (o *Operations) Verify(ctx context.Context) ([]artifact.Verification, error) {
+	var ofBucket []artifact.Verification
+	if err := o.raft.Sync(ctx); err != nil {
+		return nil, err
+	} else if o.tier.Attached() { // first, so that the nodes name the users of what it has lost
+		ofBucket = append(ofBucket, o.tier.Verify(ctx))
+	}
 	mark, err := o.writer.commit(ctx, storeapi.NewID(), &raftcmd.Mark{}, storeapi.Payload{})
 	if err != nil {
 		return nil, err
@@ -62,7 +70,10 @@ func (o *Operations) Verify(ctx context.Context) ([]artifact.Verification, error
 		}
 	}
 	slices.SortFunc(reports, func(a, b artifact.Verification) int { return strings.Compare(a.Node, b.Node) })
-	return reports, nil
+	for i := range ofBucket {
+		ofBucket[i].Revision = mark.Revision
+	}
+	return append(reports, ofBucket...), nil
 }
 
 func (o *Operations) verify(ctx context.Context, mark uint64) (artifact.Verification, error) {
@@ -78,9 +89,12 @@ func (o *Operations) verify(ctx context.Context, mark uint64) (artifact.Verifica
 	return report, o.dir.Explain(err)
 }
 
-// Reclaim has every reachable node give freed space back, and returns their problems.
+// Reclaim has the bucket and every reachable node give freed space back, and returns their problems.
 // With compact they also rewrite their databases, one at a time.
 func (o *Operations) Reclaim(ctx context.Context, compact bool) (problems []string) {
+	if err := o.tier.Collect(ctx); err != nil {
+		problems = append(problems, err.Error())
+	}
 	for _, m := range o.raft.Members() {
 		if err := o.reclaimCall.AtEach(ctx, []peer.Member{m}, compact)[0].Err; err != nil {
 			problems = append(problems, fmt.Sprintf("node %s: %v", m.Name(), err))
@@ -103,10 +117,11 @@ func (o *Operations) reclaim(ctx context.Context, compact bool) (peer.None, erro
 
 // Backup writes a backup with every change acknowledged before the call.
 func (o *Operations) Backup(ctx context.Context, w io.Writer) error {
+	defer o.tier.BeginBackup()()
 	if err := o.blobs.FetchMissing(ctx); err != nil {
 		return err
 	}
-	return o.dir.Store.Backup(ctx, w, o.blobs.Fetch)
+	return o.dir.Store.Backup(ctx, w, o.blobs)
 }
 
 // Restore puts a backup into the cluster, which must be empty.

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,17 +12,19 @@ import (
 	"github.com/artifactd/artifactd/internal/cluster/consensus"
 	"github.com/artifactd/artifactd/internal/cluster/space"
 	"github.com/artifactd/artifactd/internal/cluster/tasks"
+	"github.com/artifactd/artifactd/internal/cluster/tier"
 	"github.com/artifactd/artifactd/internal/storage/raftcmd"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // A Writer commits commands. It checks that there is room and that the cluster's version allows
-// the command, copies its blobs to a quorum, and then takes it through the log.
+// the command, copies its blobs to a quorum or to the bucket, and then takes it through the log.
 type Writer struct {
 	group    *tasks.Group
 	store    storeapi.Store
 	raft     *consensus.Node
 	blobs    *blobs.Replicator
+	tier     *tier.Tier
 	space    *space.Monitor
 	arrivals *arrivals
 }
@@ -44,7 +47,7 @@ func (w *Writer) Do(ctx context.Context, command raftcmd.Command, result any) er
 
 func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload) (done consensus.Applied, err error) {
 	arrived := w.arrivals.period() // dates the request, so that it is applied at most once
-	if err := w.space.Admit(command, payload); err != nil {
+	if err := w.admit(ctx, command, payload); err != nil {
 		return done, storeapi.NotAppliedError{Err: err}
 	}
 	if w.store.Version() < storeapi.Latest {
@@ -61,22 +64,31 @@ func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcm
 	if err := ctx.Err(); err != nil { // the client has gone, perhaps to another node
 		return done, storeapi.NotAppliedError{Err: err}
 	}
-	for {
-		holders, err := w.replicate(ctx, request, &arrived, payload)
-		if err != nil && done.BlobsLackQuorum {
-			return done, err // an earlier try may have committed
-		} else if err != nil {
-			return done, storeapi.NotAppliedError{Err: err}
+	for proposed := false; ; proposed = true {
+		copies, err := w.replicate(ctx, request, &arrived, payload)
+		if err == nil {
+			logEntry = raftcmd.WithArrival(raftcmd.WithPlacements(logEntry, copies.placed), arrived, w.store.Version())
+			done, err = w.raft.Commit(ctx, logEntry, copies.holders)
+		} else if !proposed { // otherwise an earlier try may have committed
+			err = storeapi.NotAppliedError{Err: err}
 		}
-		logEntry = raftcmd.WithArrival(logEntry, arrived, w.store.Version())
-		done, err = w.raft.Commit(ctx, logEntry, holders)
-		if err != nil || !done.BlobsLackQuorum {
+		copies.release()
+		if err != nil || !done.BlobsLackQuorum && !copies.wereRefused(done.Refusal) {
 			return done, err
 		}
-		if err := w.raft.Sync(ctx); err != nil { // to learn who the voters are
+		if err := w.raft.Sync(ctx); err != nil { // to learn who the voters are, or what the bucket has
 			return done, err
 		}
 	}
+}
+
+func (w *Writer) admit(ctx context.Context, command raftcmd.Command, payload storeapi.Payload) error {
+	if restore, isRestore := command.(*raftcmd.Restore); space.AddsData(command) || isRestore && !restore.SavedIndex {
+		if err := w.tier.AwaitReady(ctx); err != nil {
+			return err
+		}
+	}
+	return w.space.Admit(command, payload)
 }
 
 // upgradeWait is how long a publication waits for a version that can store its origins. A new cluster needs a moment.
@@ -96,21 +108,43 @@ func (w *Writer) dropOriginsIfOld(ctx context.Context, command raftcmd.Command) 
 	return publish
 }
 
-// replicate copies the files of a request to a quorum. It keeps renewing the period in
-// which the request arrived, since copying large blobs can take longer than one.
-func (w *Writer) replicate(ctx context.Context, request storeapi.ID, arrived *storeapi.Period, payload storeapi.Payload) ([]string, error) {
-	if len(payload.Files) > 0 {
-		var renewing sync.WaitGroup
-		defer renewing.Wait()
-		copying, done := context.WithCancel(ctx)
-		defer done()
-		renewing.Go(func() {
-			for tasks.Sleep(copying, time.Second) {
-				*arrived = w.store.Renew(request, *arrived)
-			}
-		})
+// fileCopies says where the files of a request have been made durable: on some members, or in the bucket.
+type fileCopies struct {
+	holders []string
+	placed  []storeapi.Placement
+	release func() // to call once the proposal has ended
+}
+
+// wereRefused reports whether a change was refused only for placements that are outdated.
+func (c *fileCopies) wereRefused(refusal *artifact.Refusal) bool {
+	isUnplaced := func(blob artifact.Blob) bool {
+		return !slices.ContainsFunc(c.placed, func(p storeapi.Placement) bool { return p.Blob() == blob })
 	}
-	return w.blobs.Replicate(ctx, payload)
+	return refusal != nil && refusal.Reason == artifact.MissingBlobs && !slices.ContainsFunc(refusal.Missing, isUnplaced)
+}
+
+// replicate copies the files of a request to a quorum or to the bucket. It keeps renewing the period in
+// which the request arrived, since copying large blobs can take longer than one.
+func (w *Writer) replicate(ctx context.Context, request storeapi.ID, arrived *storeapi.Period, payload storeapi.Payload) (copies fileCopies, err error) {
+	copies.release = func() {}
+	if len(payload.Files) == 0 {
+		return copies, nil
+	}
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	copying, done := context.WithCancel(ctx)
+	defer done()
+	renewing.Go(func() {
+		for tasks.Sleep(copying, time.Second) {
+			*arrived = w.store.Renew(request, *arrived)
+		}
+	})
+	if w.tier.Attached() {
+		copies.placed, copies.release, err = w.tier.Upload(ctx, payload)
+	} else {
+		copies.holders, err = w.blobs.Replicate(ctx, payload)
+	}
+	return copies, err
 }
 
 // Claim asks for, renews or releases a compile lease. A claim that would change

@@ -96,6 +96,8 @@ type NodeBlobs interface {
 	StageObject(body io.Reader, size int64) (storeapi.Payload, artifact.Blob, error)
 	// Open opens a blob that the state lists. Its error may match [storeapi.ErrLost].
 	Open(ctx context.Context, blob artifact.Blob) (io.ReadSeekCloser, error)
+	// Readable returns false for a blob that is only in a bucket, if that is down or has lost it.
+	Readable(blob artifact.Blob) bool
 }
 
 // Eviction keeps the store within its size.

@@ -44,7 +44,7 @@ func (p bazelPath) content(digest artifact.Digest) (key storeapi.ObjectKey) {
 
 // openForBazel is openObject with Bazel's rules: content has the digest
 // in its path, and an action result is there only while all its outputs are, and can be held.
-func (s *Service) openForBazel(ctx context.Context, key storeapi.ObjectKey, linearizable bool) (artifact.Blob, io.ReadSeekCloser, error) {
+func (s *Service) openForBazel(ctx context.Context, key storeapi.ObjectKey, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
 	p, isBazel := parseBazelPath(key)
 	if isBazel && p.folder == contentFolder && p.digest == artifact.Sum(nil) { // Bazel never uploads it
 		return artifact.BlobOf(nil), inMemory{bytes.NewReader(nil)}, nil
@@ -54,7 +54,10 @@ func (s *Service) openForBazel(ctx context.Context, key storeapi.ObjectKey, line
 			return artifact.Blob{}, nil, err
 		}
 	}
-	blob, content, err := s.openObject(ctx, key, linearizable)
+	if isBazel && p.folder == actionFolder {
+		options.SizeOnly = false // its outputs are checked
+	}
+	blob, content, err := s.openObject(ctx, key, options)
 	if err != nil || !isBazel {
 		return blob, content, err
 	}

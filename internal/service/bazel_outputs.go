@@ -86,7 +86,7 @@ func (c *outputCheck) add(blob artifact.Blob, kind BazelKind) error {
 
 // read adds the blobs that a tree or a directory names.
 func (c *outputCheck) read(want output) error {
-	blob, content, err := c.service.openObject(c.ctx, c.path.content(want.Digest), false)
+	blob, content, err := c.service.openObject(c.ctx, c.path.content(want.Digest), ReadOptions{})
 	if err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (c *outputCheck) flush() error {
 	}
 	objects, err := c.service.statObjects(c.ctx, keys)
 	for i := 0; err == nil && i < len(objects); i++ {
-		if objects[i].Blob != c.pending[i] {
+		if objects[i].Blob != c.pending[i] || !c.service.node.Blobs.Readable(c.pending[i]) {
 			err = lacks(c.pending[i])
 		}
 	}

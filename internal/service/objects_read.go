@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -22,6 +23,8 @@ type ReadOptions struct {
 	Linearizable bool
 	// Bazel applies Bazel's rules, if the key has the form of one of its paths.
 	Bazel bool
+	// SizeOnly says that the content will not be read, so a node need not download it from the bucket.
+	SizeOnly bool
 	// Client is the kind of client to count the hit or miss for. If it is empty, none is counted.
 	Client string
 }
@@ -47,7 +50,7 @@ func (o ObjectReader) Open(ctx context.Context, key string, options ReadOptions)
 	if options.Bazel {
 		open = o.service.openForBazel
 	}
-	blob, content, err := open(ctx, o.key(key), options.Linearizable)
+	blob, content, err := open(ctx, o.key(key), options)
 	if options.Client != "" {
 		o.service.lookups.Read(options.Client, err)
 	}
@@ -60,13 +63,13 @@ func (o ObjectReader) Stat(ctx context.Context, keys ...string) ([]storeapi.Obje
 	return o.service.statObjects(ctx, o.keys(keys))
 }
 
-func (s *Service) openObject(ctx context.Context, key storeapi.ObjectKey, linearizable bool) (artifact.Blob, io.ReadSeekCloser, error) {
+func (s *Service) openObject(ctx context.Context, key storeapi.ObjectKey, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
 	index := s.node.Store.Index()
-	if o := s.hot.get(key); !linearizable && o.current(index) { // and so this use is noted already
+	if o := s.hot.get(key); !options.Linearizable && o.current(index) { // and so this use is noted already
 		return o.Blob, o.open(), nil
 	}
 	view := s.node.Replica.ViewLocal
-	if linearizable {
+	if options.Linearizable {
 		view = s.node.Replica.View
 	}
 	for {
@@ -78,7 +81,10 @@ func (s *Service) openObject(ctx context.Context, key storeapi.ObjectKey, linear
 		if err != nil {
 			return artifact.Blob{}, nil, err
 		}
-		content, err := s.openHot(ctx, key, object, index)
+		var content io.ReadSeekCloser = unread{io.NewSectionReader(strings.NewReader(""), 0, object.Blob.Size)}
+		if !options.SizeOnly || !s.node.Store.HasCopy(object.Blob.Digest) || !s.node.Blobs.Readable(object.Blob) {
+			content, err = s.openHot(ctx, key, object, index)
+		}
 		if errors.Is(err, artifact.ErrNotFound) && ctx.Err() == nil {
 			continue // replaced or deleted since it was looked up
 		}
@@ -91,6 +97,11 @@ func (s *Service) openObject(ctx context.Context, key storeapi.ObjectKey, linear
 		return object.Blob, content, err
 	}
 }
+
+// unread stands for content of which only the size is needed.
+type unread struct{ io.ReadSeeker }
+
+func (unread) Close() error { return nil }
 
 func (s *Service) statObjects(ctx context.Context, keys []storeapi.ObjectKey) ([]storeapi.Object, error) {
 	objects := make([]storeapi.Object, len(keys))

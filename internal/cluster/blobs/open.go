@@ -30,16 +30,11 @@ func (b *Replicator) OpenDigest(ctx context.Context, digest artifact.Digest) (io
 	return content, err
 }
 
-// Open opens a blob, and fetches it from a peer if the copy here is missing or damaged.
+// Open opens a blob, and fetches it from the bucket or a peer if the copy here is missing or damaged.
 func (b *Replicator) Open(ctx context.Context, blob artifact.Blob) (io.ReadSeekCloser, error) {
 	content, err := b.store.OpenBlob(blob.Digest)
 	if errors.Is(err, storeapi.ErrNoCopy) {
-		err = b.Fetch(ctx, blob)
-		if err == nil {
-			content, err = b.store.OpenBlob(blob.Digest)
-		} else if errors.Is(err, artifact.NoSpace) {
-			content, err = b.relay(blob)
-		}
+		content, err = b.openElsewhere(ctx, blob)
 	}
 	if err != nil {
 		return nil, err
@@ -49,7 +44,27 @@ func (b *Replicator) Open(ctx context.Context, blob artifact.Blob) (io.ReadSeekC
 	}}, nil
 }
 
-// A repairingReader continues from a peer's copy when it finds damage.
+func (b *Replicator) openElsewhere(ctx context.Context, blob artifact.Blob) (content io.ReadSeekCloser, err error) {
+	var bucketErr error
+	if p := b.store.Placement(blob.Digest); p.Good() {
+		content, bucketErr = b.Bucket.Open(ctx, p)
+		if bucketErr == nil || ctx.Err() != nil {
+			return content, bucketErr
+		}
+	}
+	switch err = b.Fetch(ctx, blob); {
+	case err == nil:
+		return b.store.OpenBlob(blob.Digest)
+	case errors.Is(err, artifact.NoSpace):
+		content, err = b.relay(blob)
+	}
+	if err != nil && bucketErr != nil && !errors.Is(bucketErr, storeapi.ErrNoCopy) && !errors.Is(err, artifact.ErrNotFound) {
+		return nil, bucketErr // the blob is not lost, but out of reach
+	}
+	return content, err
+}
+
+// A repairingReader continues from another copy when it finds damage.
 type repairingReader struct {
 	io.ReadSeekCloser
 	reopen func() (io.ReadSeekCloser, error)

@@ -1,6 +1,7 @@
 package blobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,7 +82,7 @@ func (b *Replicator) fill(ctx context.Context, _ peer.None) (peer.None, error) {
 
 // FetchMissing brings this replica up to date, and fetches every blob that still exists anywhere.
 func (b *Replicator) FetchMissing(ctx context.Context) error {
-	if err := b.raft.Sync(ctx); err != nil {
+	if err := cmp.Or(b.raft.Sync(ctx), b.CheckConfigured()); err != nil {
 		return err
 	}
 	blobs, _, err := b.store.MissingBlobs()

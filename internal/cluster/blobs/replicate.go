@@ -2,6 +2,7 @@
 //
 // A write's blobs reach a quorum before its command is proposed (replicate.go). The other
 // nodes fetch them in the background (repair.go), or when a client asks first (open.go).
+// In a cluster with a bucket, that holds only for the blobs that are not there.
 package blobs
 
 import (
@@ -9,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -36,8 +38,18 @@ type Raft interface {
 	ViewLocal(context.Context, func(storeapi.View) error) error
 }
 
+// A Bucket is the S3 tier, which a cluster may not have. See package tier for its methods.
+type Bucket interface {
+	Open(context.Context, storeapi.Placement) (io.ReadSeekCloser, error)
+	Stream(context.Context, storeapi.Placement) (io.ReadSeekCloser, error)
+	Readable(artifact.Blob) bool
+	CheckConfigured() error
+}
+
 // A Replicator keeps this node's copies of blobs, and moves blobs between nodes.
 type Replicator struct {
+	// Bucket must be set before Start.
+	Bucket
 	// Fill returns once a member is up to date, and holds every blob that still exists anywhere.
 	Fill peer.Call[peer.None, peer.None]
 	// Fetched counts the blobs that have been fetched from peers.
@@ -74,9 +86,6 @@ func (b *Replicator) Start() {
 
 // Replicate stages a payload's files on a quorum of the voters, and returns who has them.
 func (b *Replicator) Replicate(ctx context.Context, payload storeapi.Payload) (holders []string, err error) {
-	if len(payload.Files) == 0 {
-		return nil, nil
-	}
 	if _, known := b.raft.Leader(); !known {
 		if err := b.raft.Sync(ctx); err != nil {
 			return nil, err

@@ -25,6 +25,8 @@ type Config struct {
 	Address string // where other nodes reach this one
 	MinFree int64  // see [store.Options]
 	LogSize int64  // the Raft log is cut in half when it reaches this
+	Cache   bool   // see [store.Options]
+	MaxDisk int64  // likewise
 }
 
 // A Dir is the open files of a data folder.
@@ -105,7 +107,7 @@ func openFiles(config Config, reserve *disk.Reserve, installed func(index, term 
 	if err != nil {
 		return nil, err
 	}
-	d.Store, err = store.Open(config.Dir, store.Options{HasLog: true, MinFree: config.MinFree})
+	d.Store, err = store.Open(config.Dir, store.Options{HasLog: true, MinFree: config.MinFree, Cache: config.Cache, MaxDisk: config.MaxDisk})
 	if err != nil {
 		return nil, err
 	}

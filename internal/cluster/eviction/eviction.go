@@ -3,8 +3,10 @@
 package eviction
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,6 +25,9 @@ const (
 
 	maxUses    = 1 << 15 // that a node remembers until the leader asks
 	touchBatch = 1024
+
+	// rowOverhead is about what an object takes in the database beyond its share of the usage.
+	rowOverhead = 768
 )
 
 // Raft is what an Evictor needs of the replicated log.
@@ -40,8 +45,10 @@ type Writer interface {
 
 // Config says how much a store keeps.
 type Config struct {
-	MaxSize  int64         // zero means no limit
-	HoldTime time.Duration // for which [Evictor.Hold] keeps objects from eviction
+	MaxSize int64 // zero means no limit
+	// MaxDatabase limits, in a cluster with a bucket, what stays in every node's database. Zero means no limit.
+	MaxDatabase int64
+	HoldTime    time.Duration // for which [Evictor.Hold] keeps objects from eviction
 }
 
 // An Evictor records what this node's clients use and, on the leader, evicts.
@@ -49,12 +56,12 @@ type Evictor struct {
 	// Evicted counts the objects and entries that this node has evicted as leader.
 	Evicted atomic.Int64
 
-	group   *tasks.Group
-	net     *peer.Network
-	store   storeapi.Store
-	raft    Raft
-	writer  Writer
-	maxSize int64
+	group  *tasks.Group
+	net    *peer.Network
+	store  storeapi.Store
+	raft   Raft
+	writer Writer
+	config Config
 
 	mu          sync.Mutex
 	uses        map[storeapi.Item]artifact.Revision // since the leader last collected them
@@ -67,10 +74,11 @@ type Evictor struct {
 
 // New returns an evictor, which does nothing until it is run.
 func New(group *tasks.Group, net *peer.Network, store storeapi.Store, raft Raft, writer Writer, config Config) *Evictor {
-	e := &Evictor{group: group, net: net, store: store, raft: raft, writer: writer, maxSize: config.MaxSize}
+	e := &Evictor{group: group, net: net, store: store, raft: raft, writer: writer, config: config}
 	e.collectUses = peer.NewCall(net, "reads", e.serveCollectUses)
 	var own holdPolicy
-	if size := config.MaxSize; size > 0 {
+	if config.MaxSize > 0 || config.MaxDatabase > 0 {
+		size := cmp.Or(config.MaxSize, math.MaxInt64)
 		own = holdPolicy{Time: config.HoldTime, Limit: size - size/10} // the rest is for new uploads and other clients
 	}
 	e.policy.Store(&knownPolicy{holdPolicy: own})
@@ -79,7 +87,7 @@ func New(group *tasks.Group, net *peer.Network, store storeapi.Store, raft Raft,
 }
 
 // MaxSize returns this node's limit on the store's bytes, or 0.
-func (e *Evictor) MaxSize() int64 { return e.maxSize }
+func (e *Evictor) MaxSize() int64 { return e.config.MaxSize }
 
 // NoteUse records that an item was read at a revision.
 func (e *Evictor) NoteUse(item storeapi.Item, revision artifact.Revision) {
@@ -111,7 +119,7 @@ func (e *Evictor) Run() {
 			continue
 		}
 		e.repeat(&raftcmd.EndHolds{}, func(v storeapi.View) bool { return v.HoldsEnded(time.Now()) })
-		limit := e.maxSize
+		limit, _ := storeapi.Read(e.store, func(v storeapi.View) (int64, error) { return e.limit(v), nil })
 		evictable := func(v storeapi.View) bool { return limit > 0 && v.Evictable(limit) }
 		if limit > 0 && (storeapi.Satisfies(e.store, evictable) || time.Since(touched) > touchEvery) {
 			e.touch() // always first, or what was read recently would be evicted as unused
@@ -120,6 +128,16 @@ func (e *Evictor) Run() {
 		}
 		e.repeat(&raftcmd.Prune{}, func(v storeapi.View) bool { return v.Prunable(time.Now()) })
 	}
+}
+
+// limit returns the usage to evict down to, or 0.
+func (e *Evictor) limit(v storeapi.View) int64 {
+	bucket := v.Bucket()
+	if !bucket.Attached() || e.config.MaxDatabase == 0 {
+		return e.config.MaxSize
+	}
+	limit := max(bucket.FileBytes+e.config.MaxDatabase-v.Usage().Objects*rowOverhead, 1)
+	return min(limit, cmp.Or(e.config.MaxSize, limit))
 }
 
 // repeat writes a command a few times, or until it is no longer needed. It sums the counts that come back.

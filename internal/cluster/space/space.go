@@ -78,7 +78,7 @@ func (s *Monitor) Admit(command raftcmd.Command, payload storeapi.Payload) error
 	if _, isHold := command.(*raftcmd.Hold); isHold {
 		needed = deletionRoom
 	}
-	if err := s.logRoom(needed); err != nil || !addsData(command) {
+	if err := s.logRoom(needed); err != nil || !AddsData(command) {
 		return err
 	}
 	if len(payload.Files) == 0 { // staged files have taken their space already
@@ -89,8 +89,8 @@ func (s *Monitor) Admit(command raftcmd.Command, payload storeapi.Payload) error
 	return s.noQuorum.Err()
 }
 
-// addsData tells the commands of a cache's daily work from those that free space or are an operator's.
-func addsData(command raftcmd.Command) bool {
+// AddsData tells the commands of a cache's daily work from those that free space or are an operator's.
+func AddsData(command raftcmd.Command) bool {
 	switch command := command.(type) {
 	case *raftcmd.PutObject, *raftcmd.SetObject, *raftcmd.Publish, *raftcmd.Touch, *raftcmd.CountHits:
 		return true

@@ -90,6 +90,14 @@ func (c nodeCollector) Collect(out chan<- prometheus.Metric) {
 	counter("blob_fetches_total", "Blobs fetched from peers.", float64(v.Fetches))
 	counter("blob_repairs_total", "Damaged copies of blobs that were replaced.", float64(v.Repairs))
 
+	if b := v.Bucket; b != nil {
+		gauge("bucket_up", "Whether the bucket answered the node's last check.", number(b.Up))
+		counter("bucket_uploaded_bytes_total", "Bytes of blobs written to the bucket.", float64(b.Uploaded))
+		counter("bucket_downloaded_bytes_total", "Bytes of blobs read from the bucket.", float64(b.Downloaded))
+		gauge("bucket_lacking_blobs", "Large blobs of which the bucket has no good copy.", float64(b.Unplaced))
+		gauge("bucket_unsaved_seconds", "On the leader, the age of the oldest change that the saved index may lack.", b.UnsavedSeconds)
+	}
+
 	if v.Role != "leader" {
 		return
 	}

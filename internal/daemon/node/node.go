@@ -124,6 +124,9 @@ func serve(ctx context.Context, config *Config) error {
 	defer stopFlushing()
 	member.Hits.Flush(flushing)
 	runner.Close()
+	if ctx.Err() != nil {
+		member.Tier.SaveAtStop(context.WithoutCancel(ctx))
+	}
 	return cmp.Or(err, member.Close())
 }
 

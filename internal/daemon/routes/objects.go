@@ -62,7 +62,7 @@ func readObject(objects service.ObjectReader, w http.ResponseWriter, r *http.Req
 	if consistency != "" && consistency != "local" && consistency != "linearizable" {
 		return artifact.Refuse(artifact.Invalid, "consistency must be local or linearizable, not %.40q", consistency)
 	}
-	options := service.ReadOptions{Linearizable: consistency == "linearizable", Bazel: true}
+	options := service.ReadOptions{Linearizable: consistency == "linearizable", Bazel: true, SizeOnly: r.Method == http.MethodHead}
 	if r.Method == http.MethodGet {
 		options.Client = stats.ClientOf(r.UserAgent(), key.Namespace)
 	}

@@ -46,6 +46,8 @@ func (f *folder) StageObject(body io.Reader, size int64) (storeapi.Payload, arti
 	return payload, blob, err
 }
 
+func (f *folder) Readable(artifact.Blob) bool { return true }
+
 func (f *folder) Open(ctx context.Context, blob artifact.Blob) (io.ReadSeekCloser, error) {
 	return f.open(ctx, blob.Digest, func(damage error) error { return fmt.Errorf("%w: %w", storeapi.ErrLost, damage) })
 }

@@ -56,6 +56,11 @@ var commands = [...][]Command{
 		&Untag{},
 		&Rollback{},
 		&Remove{},
+		&AttachBucket{},
+		&Place{},
+		&SetSuspect{},
+		&DropTombstones{},
+		&NextEpoch{},
 	},
 }
 

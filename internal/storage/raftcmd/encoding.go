@@ -31,6 +31,7 @@ const (
 	inlineField  // digest, size, stored bytes
 	actorField   // JSON
 	arrivedField // eight bytes; only from cluster version 2
+	placedField  // JSON; only with a bucket, which needs cluster version 2
 )
 
 var errMalformed = errors.New("the command is malformed")
@@ -83,6 +84,15 @@ func WithArrival(data []byte, arrived storeapi.Period, version storeapi.Version)
 	return appendField(data, arrivedField, binary.BigEndian.AppendUint64(nil, uint64(arrived)), nil)
 }
 
+// WithPlacements adds to an encoded command the placements of its files, which override any earlier ones.
+func WithPlacements(data []byte, placed []storeapi.Placement) []byte {
+	if len(placed) == 0 {
+		return data
+	}
+	text, _ := json.Marshal(placed) // numbers and digests always encode
+	return appendField(data, placedField, text, nil)
+}
+
 // Decode reads a log entry. The change has no index yet, and shares memory with data.
 func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 	if len(data) < fieldsAt {
@@ -115,7 +125,8 @@ func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 		case field == actorField && decodeAll(value, &change.Actor) == nil:
 		case field == arrivedField && len(value) == 8:
 			change.Arrived = storeapi.Period(binary.BigEndian.Uint64(value))
-		case field > arrivedField:
+		case field == placedField && decodeAll(value, &payload.Placed) == nil:
+		case field > placedField:
 			return nil, change, fmt.Errorf("field %d of a command is unknown to this build", field)
 		default:
 			return nil, change, errMalformed

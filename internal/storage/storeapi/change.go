@@ -32,6 +32,15 @@ func ParseID(s string) (ID, error) {
 
 func (id ID) String() string { return hex.EncodeToString(id[:]) }
 
+// MarshalText implements [encoding.TextMarshaler].
+func (id ID) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, id[:]), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (id *ID) UnmarshalText(text []byte) (err error) {
+	*id, err = ParseID(string(text))
+	return err
+}
+
 // A Change is all that a write may depend on, besides the state and its own arguments.
 type Change struct {
 	Index   uint64    // a change whose index is not above the store's is skipped
@@ -71,7 +80,8 @@ func (e NotAppliedError) Unwrap() error { return e.Err }
 type Payload struct {
 	Inline []Inline
 	Upload ID              // deleted once the change has succeeded
-	Files  []artifact.Blob // staged in Upload, and durable on enough replicas
+	Files  []artifact.Blob // staged in Upload, and durable on enough replicas or in the bucket
+	Placed []Placement     // with a bucket, one for each of Files
 }
 
 // An Inline is a blob that is small enough to travel inside a change.
@@ -87,6 +97,8 @@ type RestoreStep struct {
 	Session int64  `json:"session"` // a later restore takes over from an interrupted one
 	Action  string `json:"action"`
 	Rows    []byte `json:"rows,omitempty"`
+	// SavedIndex marks the restore of an index that was saved in the bucket, not of a backup.
+	SavedIndex bool `json:"saved_index,omitzero" since:"2"`
 }
 
 // A Trail is a part of the audit log that is trimmed separately, so that a

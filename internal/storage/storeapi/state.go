@@ -15,6 +15,8 @@ type View interface {
 	Version() Version
 	// Usage counts what the store holds.
 	Usage() artifact.Usage
+	// Bucket returns the state of the S3 tier.
+	Bucket() Bucket
 	// Checksum hashes the state. Replicas that have applied the same changes have the same checksum.
 	Checksum() string
 
@@ -155,6 +157,15 @@ type Tx interface {
 	// Collect frees the codes that have neither a name, an entry nor a place in a
 	// name's history, and every blob that nothing refers to.
 	Collect() (freed artifact.Collection, err error)
+
+	// AttachBucket ties the store to a bucket, unless it has a claim as late. To recover, the store must be empty.
+	AttachBucket(a Attachment) error
+	// SetSuspect marks or clears a placement, if it still has that key.
+	SetSuspect(key BucketKey, suspect bool)
+	// DropTombstones forgets objects that have been deleted from the bucket.
+	DropTombstones(keys []BucketKey)
+	// NextEpoch raises the bucket's epoch.
+	NextEpoch()
 
 	// Upgrade raises the version of the state, unless it is that high already. It takes no revision.
 	Upgrade(version Version) error

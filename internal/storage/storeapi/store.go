@@ -16,6 +16,7 @@ import (
 type Store interface {
 	Uploads
 	Viewer
+	Tiered
 
 	// Status returns the store's cursor and usage, even during a restore.
 	Status() (status artifact.Status, err error)
@@ -54,9 +55,9 @@ type Store interface {
 	// OpenBlob opens this replica's copy of a blob. The reader checks bytes before
 	// it returns them; on damage it sets the copy aside and fails with [ErrNoCopy].
 	OpenBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err error)
-	// HasCopy reports whether this replica has a copy of a blob, without reading a file.
+	// HasCopy reports whether this replica or the bucket has a copy of a blob, without reading a file.
 	HasCopy(digest artifact.Digest) (has bool)
-	// MissingBlobs lists the blobs of which this replica has no copy. The channel is
+	// MissingBlobs lists the blobs for which HasCopy is false. The channel is
 	// closed when there are more.
 	MissingBlobs() ([]artifact.Blob, <-chan struct{}, error)
 	// KnownMissing reports whether MissingBlobs would list a blob. It is quick for one that has not been found missing.
@@ -90,8 +91,8 @@ type Store interface {
 	// LoadSnapshot replaces the state, whole or not at all, unless it is ahead of the
 	// snapshot. One in an unknown format fails the store, which can then never catch up.
 	LoadSnapshot(r io.Reader) error
-	// Backup writes the current state and its blobs, while changes go on. fetch may be nil.
-	Backup(ctx context.Context, w io.Writer, fetch Fetcher) error
+	// Backup writes the current state and its blobs, while changes go on. copies may be nil.
+	Backup(ctx context.Context, w io.Writer, copies Copies) error
 	// Restore puts a backup into an empty store, under a new history. commit must
 	// apply [Tx.Restore] with the step and the payload, and return its value. After a
 	// failure, such as rows and blobs of over limit bytes, it tries to leave the store empty;
@@ -183,6 +184,14 @@ type Unused struct {
 
 // A Fetcher repairs a blob of which a replica has no good copy.
 type Fetcher func(context.Context, artifact.Blob) error
+
+// Copies gives the blobs of which a replica has no good copy.
+type Copies interface {
+	// Fetch is a [Fetcher].
+	Fetch(context.Context, artifact.Blob) error
+	// Stream reads a blob from the bucket, and keeps no copy.
+	Stream(context.Context, Placement) (io.ReadSeekCloser, error)
+}
 
 // A Scrub says how to check a replica.
 type Scrub struct {

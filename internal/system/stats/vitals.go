@@ -24,4 +24,16 @@ type Vitals struct {
 	Evictions int64            `json:"evictions"`
 	Fetches   int64            `json:"fetches"`
 	Repairs   int64            `json:"repairs"`
+
+	Bucket *Bucket `json:"bucket,omitempty"` // nil without --s3
+}
+
+// Bucket describes a node's use of the S3 tier.
+type Bucket struct {
+	Up         bool  `json:"up"`
+	Uploaded   int64 `json:"uploaded"` // bytes of blobs
+	Downloaded int64 `json:"downloaded"`
+	Unplaced   int64 `json:"unplaced"` // blobs that are not there
+	// UnsavedSeconds is, on the leader, the age of the oldest change that the saved index may lack.
+	UnsavedSeconds float64 `json:"unsaved_seconds"`
 }

@@ -1,4 +1,4 @@
-// Package blobfile is the format of a blob on disk.
+// Package blobfile is the format of a blob on disk, and in a bucket (bucket.go).
 //
 // A file is the blob in chunks of 256 KiB, then a stored length and a CRC-32C
 // for each chunk, then a footer. A reader checks a chunk before it hands out any
@@ -16,8 +16,10 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
+// ChunkSize is the length of each chunk but the last, before compression.
+const ChunkSize = 256 << 10
+
 const (
-	chunkSize = 256 << 10
 	indexSize = 4 + 4 // stored length, checksum
 
 	// The footer: size, digest, checksum of these and the index, magic, and
@@ -28,14 +30,14 @@ const (
 )
 
 // MaxPacked is the largest input to [Pack].
-const MaxPacked = 2 * chunkSize
+const MaxPacked = 2 * ChunkSize
 
 // ErrDamaged is matched by errors about bytes that fail their checks.
 var ErrDamaged = errors.New("the blob is damaged")
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	chunks     = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+	chunks     = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
 
 	// The constructors fail only on invalid options.
 	encoder = sync.OnceValue(func() *zstd.Encoder {

@@ -13,10 +13,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/blobfile"
 	"github.com/artifactd/artifactd/internal/testing/capped"
 	"github.com/artifactd/artifactd/internal/testing/property"
 	"github.com/artifactd/artifactd/internal/testing/sample"
-	"github.com/artifactd/artifactd/store/internal/blobfile"
 )
 
 func TestAnyRangeIsRightOrReportedAsDamaged(t *testing.T) {

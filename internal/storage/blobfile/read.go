@@ -25,7 +25,7 @@ func AcquireBuffer() (release func()) {
 
 // A Reader gives the checked bytes of one file.
 type Reader struct {
-	file    *os.File
+	source  Source
 	size    int64
 	index   []byte
 	offsets []int64 // of each chunk in the file, and of the index
@@ -33,7 +33,7 @@ type Reader struct {
 	position int64
 	closed   bool
 	// The buffer is held weakly, so that a client that stops reading pins no memory.
-	buffer weak.Pointer[[chunkSize]byte]
+	buffer weak.Pointer[[ChunkSize]byte]
 	loaded int // the chunk in buffer, or -1
 }
 
@@ -43,41 +43,53 @@ func Open(path string, blob artifact.Blob) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{file: file, size: blob.Size, loaded: -1}
-	if err := r.readIndex(blob); err != nil {
+	r := &Reader{source: wholeFile{file}, size: blob.Size, loaded: -1}
+	if err := r.readIndex(file, blob); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return r, nil
 }
 
-func (r *Reader) readIndex(blob artifact.Blob) error {
-	info, err := r.file.Stat()
+// A wholeFile has all its chunks.
+type wholeFile struct{ *os.File }
+
+func (wholeFile) Await(int) error { return nil }
+
+func chunkCount(size int64) int64 { return (size + ChunkSize - 1) / ChunkSize }
+
+func (r *Reader) readIndex(file *os.File, blob artifact.Blob) error {
+	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
 	end := make([]byte, len(magic)+2)
-	_, _ = r.file.ReadAt(end, info.Size()-int64(len(end))) // a failure shows below
+	_, _ = file.ReadAt(end, info.Size()-int64(len(end))) // a failure shows below
 	if version := end[len(magic)]; version != format && version == ^end[len(magic)+1] && bytes.HasPrefix(end, []byte(magic)) {
-		return fmt.Errorf("%s: blob format %d is unknown; this build reads format %d", r.file.Name(), version, format)
+		return fmt.Errorf("%s: blob format %d is unknown; this build reads format %d", file.Name(), version, format)
 	}
-	count := (blob.Size + chunkSize - 1) / chunkSize
+	count := chunkCount(blob.Size)
 	start := info.Size() - count*indexSize - int64(footerSize)
 	if start < 0 || count < 0 {
 		return fmt.Errorf("%w: its file is cut short", ErrDamaged)
 	}
 	tail := make([]byte, info.Size()-start)
-	if _, err := r.file.ReadAt(tail, start); err != nil {
+	if _, err := file.ReadAt(tail, start); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	r.index = tail[: count*indexSize : count*indexSize]
 	if !bytes.Equal(appendFooter(r.index, blob), tail) {
 		return fmt.Errorf("%w: its index fails its checksum", ErrDamaged)
 	}
-	r.offsets = make([]int64, count+1)
-	for i := range count {
-		r.offsets[i+1] = r.offsets[i] + min(chunkSize, int64(binary.BigEndian.Uint32(r.index[i*indexSize:])))
-	}
+	r.offsets = offsetsOf(r.index)
 	return nil
+}
+
+func offsetsOf(index []byte) []int64 {
+	offsets := make([]int64, len(index)/indexSize+1)
+	for i := range len(offsets) - 1 {
+		offsets[i+1] = offsets[i] + min(ChunkSize, int64(binary.BigEndian.Uint32(index[i*indexSize:])))
+	}
+	return offsets
 }
 
 // rest returns the bytes from the position to the end of its chunk.
@@ -88,13 +100,13 @@ func (r *Reader) rest() ([]byte, error) {
 	if r.position >= r.size {
 		return nil, io.EOF
 	}
-	i := int(r.position / chunkSize)
+	i := int(r.position / ChunkSize)
 	buffer := r.buffer.Value()
 	if buffer == nil {
-		buffer = chunks.Get().(*[chunkSize]byte)
+		buffer = chunks.Get().(*[ChunkSize]byte)
 		r.buffer, r.loaded = weak.Make(buffer), -1
 	}
-	data := buffer[:min(chunkSize, r.size-int64(i)*chunkSize)]
+	data := buffer[:min(ChunkSize, r.size-int64(i)*ChunkSize)]
 	if i != r.loaded {
 		r.loaded = -1
 		if err := r.load(i, data); err != nil {
@@ -102,14 +114,14 @@ func (r *Reader) rest() ([]byte, error) {
 		}
 		r.loaded = i
 	}
-	return data[r.position%chunkSize:], nil
+	return data[r.position%ChunkSize:], nil
 }
 
 func (r *Reader) load(i int, data []byte) error {
 	stored := data
 	length := int(r.offsets[i+1] - r.offsets[i])
 	if length != len(data) {
-		spare := chunks.Get().(*[chunkSize]byte)
+		spare := chunks.Get().(*[ChunkSize]byte)
 		defer chunks.Put(spare)
 		stored = spare[:length]
 	}
@@ -123,7 +135,7 @@ func (r *Reader) load(i int, data []byte) error {
 
 // readStored reads and checks chunk i as it is in the file.
 func (r *Reader) readStored(i int, stored []byte) error {
-	if _, err := r.file.ReadAt(stored, r.offsets[i]); err != nil {
+	if _, err := r.source.ReadAt(stored, r.offsets[i]); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	if crc32.Checksum(stored, castagnoli) != binary.BigEndian.Uint32(r.index[i*indexSize+4:]) {
@@ -134,12 +146,12 @@ func (r *Reader) readStored(i int, stored []byte) error {
 
 // ReadFrame implements storeapi.FrameReader, for a position at which a compressed chunk starts.
 func (r *Reader) ReadFrame(p []byte) (length, size int) {
-	if r.position%chunkSize != 0 || r.position >= r.size {
+	if r.position%ChunkSize != 0 || r.position >= r.size {
 		return 0, 0
 	}
-	i := int(r.position / chunkSize)
-	length, size = int(r.offsets[i+1]-r.offsets[i]), int(min(chunkSize, r.size-r.position))
-	if length >= size || length > len(p) || r.readStored(i, p[:length]) != nil {
+	i := int(r.position / ChunkSize)
+	length, size = int(r.offsets[i+1]-r.offsets[i]), int(min(ChunkSize, r.size-r.position))
+	if length >= size || length > len(p) || r.source.Await(i) != nil || r.readStored(i, p[:length]) != nil {
 		return 0, 0
 	}
 	r.position += int64(size)
@@ -147,8 +159,13 @@ func (r *Reader) ReadFrame(p []byte) (length, size int) {
 }
 
 func (r *Reader) Read(p []byte) (int, error) {
-	if n := min(chunkSize, r.size-r.position); r.position%chunkSize == 0 && n > 0 && int64(len(p)) >= n {
-		if err := r.load(int(r.position/chunkSize), p[:n:n]); err != nil { // a whole chunk needs no buffer
+	if r.position < r.size {
+		if err := r.source.Await(int(r.position / ChunkSize)); err != nil { // first, so that no buffer is held meanwhile
+			return 0, err
+		}
+	}
+	if n := min(ChunkSize, r.size-r.position); r.position%ChunkSize == 0 && n > 0 && int64(len(p)) >= n {
+		if err := r.load(int(r.position/ChunkSize), p[:n:n]); err != nil { // a whole chunk needs no buffer
 			return 0, err
 		}
 		r.position += n
@@ -178,7 +195,8 @@ func (r *Reader) Seek(offset int64, whence int) (int64, error) {
 
 // Is reports whether path still names the file that r reads.
 func (r *Reader) Is(path string) bool {
-	mine, err := r.file.Stat()
+	file, _ := r.source.(wholeFile)
+	mine, err := file.Stat()
 	there, pathErr := os.Stat(path)
 	return err == nil && pathErr == nil && os.SameFile(mine, there)
 }
@@ -189,5 +207,5 @@ func (r *Reader) Close() error {
 		chunks.Put(buffer)
 	}
 	r.closed = true
-	return r.file.Close()
+	return r.source.Close()
 }

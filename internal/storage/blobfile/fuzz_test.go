@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/artifactd/artifactd/store/internal/blobfile"
+	"github.com/artifactd/artifactd/internal/storage/blobfile"
 )
 
 func FuzzOpen(f *testing.F) {

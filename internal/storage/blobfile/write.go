@@ -16,7 +16,7 @@ const retryAfter = 31
 
 // Write copies r to w in the file format and returns the digest and size of what it read.
 func Write(w io.Writer, r io.Reader) (artifact.Blob, error) {
-	buffer := chunks.Get().(*[chunkSize]byte)
+	buffer := chunks.Get().(*[ChunkSize]byte)
 	defer chunks.Put(buffer)
 	var blob artifact.Blob
 	var index []byte
@@ -45,7 +45,7 @@ func Write(w io.Writer, r io.Reader) (artifact.Blob, error) {
 		if _, err := w.Write(stored); err != nil {
 			return blob, err
 		}
-		if n < chunkSize {
+		if n < ChunkSize {
 			break
 		}
 	}

@@ -1,0 +1,232 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/cluster/bucket"
+	"github.com/artifactd/artifactd/internal/cluster/peer"
+	"github.com/artifactd/artifactd/internal/cluster/tasks"
+	"github.com/artifactd/artifactd/internal/storage/raftcmd"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// A cluster attaches itself to a bucket once every member has been started with the same --s3.
+// Until then it works as one without a bucket, so an existing cluster can move one node at a time.
+// A node with --s3 takes no writes before it knows which of the two holds, or while the
+// prefix has another cluster's claim, since the store must stay empty to be rebuilt from there.
+
+// retryEvery is how often a node tries again while the bucket is down, or a member lacks --s3.
+const retryEvery = time.Second
+
+// CheckAtStart names what is wrong with the node's settings. A bucket that is merely
+// down does not keep a node from serving its own disk, if its cluster is attached already.
+func (t *Tier) CheckAtStart() error {
+	if t.client == nil {
+		return t.CheckConfigured()
+	}
+	top, err := t.topClaims(t.Group.Ctx)
+	attached := t.holdsClaim()
+	switch {
+	case !attached:
+		t.closed.Set(artifact.Refuse(artifact.Unavailable, "node %s has yet to attach itself to %s", t.Net.Name(), t.client))
+	case err == nil:
+		err = t.checkClaim(top)
+	case !errors.Is(err, bucket.ErrMisconfigured):
+		t.setDown(err)
+		err = nil
+	}
+	return err
+}
+
+// CheckConfigured refuses if the cluster has a bucket and this node was started without it.
+func (t *Tier) CheckConfigured() error {
+	if state := t.Store.Bucket(); t.client == nil && state.Attached() {
+		return fmt.Errorf("the cluster keeps its blobs in a bucket; start node %s with --s3 %s", t.Net.Name(), state.URL)
+	}
+	return nil
+}
+
+func (t *Tier) stopOnceAttached() {
+	for tasks.Sleep(t.Group.Ctx, retryEvery) {
+		if err := t.CheckConfigured(); err != nil {
+			t.Group.Stop(err)
+		}
+	}
+}
+
+// Ready returns nil if the tier lets the node take writes.
+func (t *Tier) Ready() error {
+	if t.client == nil {
+		return nil
+	}
+	if err := t.closed.Err(); err != nil && !t.holdsClaim() {
+		return err
+	}
+	if t.Store.Bucket().Recovering {
+		return artifact.Refuse(artifact.Unavailable, "the cluster is being rebuilt from %s", t.client)
+	}
+	return nil
+}
+
+// AwaitReady gives a node that has just started a moment to become [Tier.Ready].
+func (t *Tier) AwaitReady(ctx context.Context) error {
+	for deadline := time.Now().Add(peer.QuorumWait); ; {
+		if err := t.Ready(); err == nil || time.Now().After(deadline) || !tasks.Sleep(ctx, peer.RetryEvery) {
+			return err
+		}
+	}
+}
+
+// holdsClaim reports whether the state is attached under this cluster's ID.
+func (t *Tier) holdsClaim() bool {
+	state := t.Store.Bucket()
+	return state.Attached() && state.Cluster == t.ClusterID()
+}
+
+// watchBucket attaches the cluster, and from then on checks that the bucket is up and still the cluster's.
+func (t *Tier) watchBucket() {
+	ctx := t.Group.Ctx
+	for logged := ""; ctx.Err() == nil; {
+		wait, err := t.heartbeatPeriod(), error(nil)
+		if t.holdsClaim() {
+			err = t.renewClaim(ctx)
+			t.setDown(err)
+		} else {
+			wait, err = t.tryAttach(ctx)
+			if err != nil && err.Error() != logged && ctx.Err() == nil && !errors.As(err, new(foreignError)) {
+				logged = err.Error()
+				t.Group.Logger.Warn("the bucket is not in use yet", "reason", err)
+			}
+		}
+		if errors.As(err, new(foreignError)) {
+			t.Group.Stop(err)
+		} else if err != nil {
+			wait = min(retryEvery, t.heartbeatPeriod())
+		}
+		tasks.Sleep(ctx, min(wait, pollEvery)) // however many requests fail
+		select {
+		case <-time.After(wait - pollEvery):
+		case <-t.check:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (t *Tier) setDown(err error) {
+	switch wasDown := t.down.Err() != nil; {
+	case t.Group.Ctx.Err() != nil:
+		return
+	case err != nil && !wasDown:
+		t.Group.Logger.Warn("serving only what is on the nodes' disks, and refusing large writes", "reason", err)
+	case err == nil && wasDown:
+		t.Group.Logger.Info("the bucket works again")
+	}
+	t.down.Set(err)
+}
+
+// confirmClaim asks the bucket whether the prefix is still this cluster's.
+func (t *Tier) confirmClaim(ctx context.Context) error {
+	if !t.holdsClaim() {
+		return artifact.Refuse(artifact.Unavailable, "the cluster has yet to attach itself to %s", t.client)
+	}
+	top, err := t.topClaims(ctx)
+	if err != nil {
+		return err
+	}
+	return t.checkClaim(top)
+}
+
+func (t *Tier) renewClaim(ctx context.Context) error {
+	err := t.confirmClaim(ctx)
+	if state := t.Store.Bucket(); err == nil && t.Raft.IsLeader() {
+		if err := t.writeClaim(ctx, claim{state.Generation, state.Cluster}); err != nil && ctx.Err() == nil { // reads may still work
+			t.Group.Logger.Warn("the claim on the bucket could not be renewed", "error", err)
+		}
+	}
+	return err
+}
+
+// tryAttach takes one step towards attaching the cluster, and says how long to wait before the next.
+func (t *Tier) tryAttach(ctx context.Context) (wait time.Duration, _ error) {
+	if err := t.Raft.Sync(ctx); err != nil || t.holdsClaim() {
+		return peer.RetryEvery, nil // the node's membership reports why it has no leader
+	}
+	top, err := t.topClaims(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if state := t.Store.Bucket(); state.Attached() {
+		if err := t.checkClaim(top); err != nil && !slices.ContainsFunc(top, t.isOwn) {
+			return 0, err
+		}
+	}
+	if len(top) > 0 && !slices.ContainsFunc(top, t.isOwn) {
+		if err := t.checkTakeOver(ctx, top[0]); err != nil {
+			if t.Raft.Sync(ctx) == nil && t.holdsClaim() { // the leader was quicker, and the store is no longer empty
+				return 0, nil
+			}
+			t.closed.Set(artifact.Refuse(artifact.Unavailable, "%v", err))
+			return 0, err
+		}
+	}
+	if err := t.checkMembers(ctx); err != nil {
+		if len(top) == 0 {
+			t.closed.Set(nil)
+		}
+		return 0, err
+	}
+	if !t.Raft.IsLeader() {
+		t.awaitAttachment(ctx)
+		return 0, nil
+	}
+	return 0, t.attach(ctx, top)
+}
+
+func (t *Tier) isOwn(c claim) bool { return c.cluster == t.ClusterID() }
+
+// awaitAttachment gives the leader a moment.
+func (t *Tier) awaitAttachment(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, retryEvery)
+	defer cancel()
+	for !t.holdsClaim() && tasks.Sleep(ctx, peer.RetryEvery) {
+	}
+}
+
+// checkMembers returns nil if every member has this node's --s3.
+func (t *Tier) checkMembers(ctx context.Context) error {
+	for _, r := range t.activityCall.AtEach(ctx, t.Raft.Members(), peer.None{}) {
+		if r.Out.URL != t.client.String() {
+			return fmt.Errorf("node %s does not answer, or was not started with --s3 %s", r.Name(), t.client)
+		}
+	}
+	return t.Raft.RequireVersion(ctx, storeapi.Version2)
+}
+
+func (t *Tier) attach(ctx context.Context, top []claim) error {
+	if now, err := t.topClaims(ctx); err != nil || !slices.Equal(now, top) { // another cluster has come meanwhile
+		return err
+	}
+	saved, err := t.savedIndexes(ctx)
+	if err != nil {
+		return err
+	}
+	own, err := t.newClaim(ctx, top)
+	if err != nil {
+		return err
+	}
+	state := t.Store.Bucket()
+	a := storeapi.Attachment{URL: t.client.String(), Cluster: own.cluster, Generation: own.generation}
+	a.Recovering = state.Recovering || !state.Attached() && len(saved) > 0
+	err = t.Writer.Do(ctx, &raftcmd.AttachBucket{Attachment: a}, nil)
+	if errors.Is(err, artifact.Conflict) {
+		return errors.Join(t.foreign("holds the index of another cluster, and this cluster is not empty; give it a prefix of its own"), t.client.Delete(ctx, own.key()))
+	} else if err == nil {
+		t.Group.Logger.Info("attached the cluster to its bucket", "bucket", a.URL)
+	}
+	return err
+}
