@@ -1,116 +1,280 @@
 package cluster_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/disk"
 	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 	"github.com/artifactd/artifactd/store"
 )
 
-func keyOf(i int64) string { return artifact.Sum(fmt.Append(nil, i)).String() }
+var (
+	scaleObjects = flag.String("scale.objects", "100000,1000000", "run BenchmarkScale with each of these `COUNTS` of objects")
+	scaleDir     = flag.String("scale.dir", "", "keep the files of BenchmarkScale in `DIR`, so that its steps can be run one at a time")
+)
 
-var scaleDir = flag.String("scale.dir", "", "keep the filled folders of BenchmarkScale in `DIR`, for the next run")
+// smallValue is the size of BenchmarkScale's values. With a larger one it would measure the disk, not the index.
+const smallValue = 64
 
-// BenchmarkScale measures one node that holds objects of 256 bytes under random keys.
+// BenchmarkScale measures one node that holds many small objects. Each step needs
+// the files of "fill", and "restore" those of "backup".
 func BenchmarkScale(b *testing.B) {
-	for _, objects := range []int64{100_000, 1_000_000} {
-		b.Run(fmt.Sprint("objects=", objects), func(b *testing.B) {
-			c := testcluster.New(b)
-			node := c.Add()
-			if *scaleDir != "" {
-				node.Dir = filepath.Join(*scaleDir, fmt.Sprint(objects))
+	for count := range strings.SplitSeq(*scaleObjects, ",") {
+		objects, err := strconv.ParseInt(count, 10, 64)
+		testcluster.Must(b, err)
+		b.Run("objects="+count, func(b *testing.B) {
+			dir := filepath.Join(*scaleDir, count)
+			if *scaleDir == "" {
+				dir = b.TempDir()
 			}
-			if _, err := os.Stat(node.Dir); err != nil {
-				c.StartAll()
-				node.Stop()
-				fill(b, node, objects)
+			for _, step := range []struct {
+				name string
+				run  func(*scale)
+			}{
+				{"fill", (*scale).fill},
+				{"verify", (*scale).verify},
+				{"backup", (*scale).backup},
+				{"restore", (*scale).restore},
+				{"save-index", (*scale).saveIndex},
+				{"join", (*scale).join},
+				{"serve", (*scale).serve},
+				{"gc", (*scale).collect},
+			} {
+				b.Run(step.name, func(b *testing.B) {
+					s := &scale{B: b, objects: objects, backupPath: filepath.Join(dir, "backup"), cluster: testcluster.New(b, "--scrub-interval", "0")}
+					s.node = s.cluster.Add()
+					s.node.Dir = filepath.Join(dir, "node")
+					step.run(s)
+					if s.node.Running() {
+						s.node.Stop()
+					}
+					b.ReportMetric(0, "ns/op")
+				})
 			}
-			restart := func() float64 {
-				start := time.Now()
-				c.StartAll()
-				return milliseconds(time.Since(start))
-			}
-			b.ReportMetric(restart(), "restart-ms")
-			to := c.Client()
-			b.ReportMetric(float64(lookUp(b, to, objects).Microseconds()), "look-up-µs")
-			b.ReportMetric(anonymous(b, node), "reading-anonymous-MiB")
-			if info, err := os.Stat(filepath.Join(node.Dir, storeapi.DatabaseFile)); err == nil {
-				b.ReportMetric(float64(info.Size())/(1<<20), "database-MiB")
-			}
-
-			peak := watchMemory(b, node)
-			b.ReportMetric(rate(b, 64, 4*time.Second, func(_ int, key string, value []byte) error {
-				return put(b.Context(), to, key, value[:256])
-			}), "writes/s")
-			b.ReportMetric(peak(), "writing-anonymous-MiB")
-			node.Kill()
-			b.ReportMetric(restart(), "crash-restart-ms")
-			node.Stop()
-			b.ReportMetric(0, "ns/op")
 		})
 	}
 }
 
-// fill writes to a stopped node's store directly, which takes a fraction of the
-// time. Recovery then brings its log into line.
-func fill(b *testing.B, node *testcluster.Node, objects int64) {
-	s, err := store.Open(node.Dir, store.Options{HasLog: true})
-	const batch = 1000
-	for first := int64(0); err == nil && first < objects; first += batch {
-		changes := make([]storeapi.Change, batch)
-		for i := range changes {
-			value := sample.Bytes(keyOf(first+int64(i)), 256)
-			changes[i] = storeapi.Change{Index: s.Index() + 1 + uint64(i), Time: time.Now()}
-			changes[i].Payload.Inline = []storeapi.Inline{{Blob: artifact.BlobOf(value), Stored: value}}
+// A scale is one step of BenchmarkScale. Its node is stopped at first.
+type scale struct {
+	*testing.B
+	objects    int64
+	backupPath string
+	cluster    *testcluster.Cluster
+	node       *testcluster.Node
+}
+
+// key returns the key of object i. Keys are spread as hashes are, but ascend, which lets fill write each page of them once.
+func (s *scale) key(i int64) string {
+	return fmt.Sprintf("%08x", i*(math.MaxUint32/s.objects)) + artifact.Sum(fmt.Append(nil, i)).String()[8:]
+}
+
+// fill writes to the store directly, which takes a fraction of the time. Recovery
+// then brings the node's log into line. If it is interrupted, the next run goes on.
+func (s *scale) fill() {
+	if !disk.Exists(s.node.Dir) {
+		s.cluster.StartAll()
+		testcluster.Must(s, put(s.Context(), s.node.Client(), s.key(0), sample.Bytes(s.key(0), smallValue)))
+		s.node.Stop()
+	}
+	opened, err := store.Open(s.node.Dir, store.Options{HasLog: true})
+	testcluster.Must(s, err)
+	status, err := opened.Status()
+	testcluster.Must(s, err)
+	batch := max(s.objects/50, 1)
+	for first := status.Usage.Objects; first < s.objects; first += batch {
+		testcluster.Must(s, s.putAll(opened, first, min(first+batch, s.objects)))
+	}
+	testcluster.Must(s, opened.Close())
+	if output, err := s.node.Offline("recover"); err != nil {
+		s.Fatal(err, output)
+	}
+	s.reportSize(filepath.Join(s.node.Dir, storeapi.DatabaseFile), "database-MiB")
+}
+
+// putAll adds objects in one transaction, and drops their events, as a node would after five minutes.
+func (s *scale) putAll(to storeapi.Store, first, end int64) error {
+	changes := make([]storeapi.Change, end-first+1)
+	now := time.Now().Add(time.Duration(first) * time.Second)
+	for i := range changes {
+		value := sample.Bytes(s.key(first+int64(i)), smallValue)
+		changes[i] = storeapi.Change{Index: to.Index() + 1 + uint64(i), Time: now}
+		changes[i].Payload.Inline = []storeapi.Inline{{Blob: artifact.BlobOf(value), Stored: value}}
+	}
+	last := &changes[len(changes)-1]
+	*last = storeapi.Change{Index: last.Index, Time: now.Add(6 * time.Minute)}
+	_, err := to.ApplyAll(changes, func(i int, tx storeapi.Tx) (any, error) {
+		if i < len(changes)-1 {
+			return nil, tx.PutObject(storeapi.ObjectKey{Namespace: namespace, Key: s.key(first + int64(i))}, changes[i].Payload.Inline[0].Blob)
 		}
-		_, err = s.ApplyAll(changes, func(i int, tx storeapi.Tx) (any, error) {
-			return nil, tx.PutObject(storeapi.ObjectKey{Namespace: namespace, Key: keyOf(first + int64(i))}, changes[i].Payload.Inline[0].Blob)
-		})
-	}
-	// The events of the writes, which a node drops after five minutes.
-	later := time.Now().Add(6 * time.Minute)
-	for prunable := true; err == nil && prunable; {
-		_, err = s.Apply(storeapi.Change{Index: s.Index() + 1, Time: later}, func(tx storeapi.Tx) (any, error) {
+		for tx.Prunable(last.Time) {
 			tx.Prune()
-			prunable = tx.Prunable(later)
-			return nil, nil
-		})
+		}
+		return nil, nil
+	})
+	return errors.Join(err, to.Flush())
+}
+
+// settle starts the node, and waits for the end of its search for missing files.
+func (s *scale) settle() {
+	s.cluster.StartAll()
+	for before := -time.Second; s.nodeCPU()-before > 20*time.Millisecond; time.Sleep(200 * time.Millisecond) {
+		before = s.nodeCPU()
 	}
-	if err == nil {
-		err = s.Close()
+}
+
+// nodeCPU returns the processor time that the running nodes have used. It needs Linux.
+func (s *scale) nodeCPU() (total time.Duration) {
+	const userField, systemField, tick = 11, 12, 10 * time.Millisecond // after the command's name
+	for _, n := range s.cluster.Nodes {
+		if !n.Running() {
+			continue
+		}
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", n.PID()))
+		testcluster.Must(s, err)
+		_, rest, _ := strings.Cut(string(stat), ") ")
+		for _, field := range strings.Fields(rest)[userField : systemField+1] {
+			ticks, err := strconv.Atoi(field)
+			testcluster.Must(s, err)
+			total += time.Duration(ticks) * tick
+		}
 	}
-	if err != nil {
-		b.Fatal(err)
+	return total
+}
+
+// measure reports the time that work takes, and what it costs the nodes. Work returns its own processor time.
+func (s *scale) measure(prefix string, work func() time.Duration) {
+	peak, cpu, start := watchMemory(s.B, s.cluster.Nodes...), s.nodeCPU(), time.Now()
+	own := work()
+	s.ReportMetric(time.Since(start).Seconds(), prefix+"s")
+	s.ReportMetric((s.nodeCPU() - cpu + own).Seconds(), prefix+"cpu-s")
+	s.ReportMetric(peak(), prefix+"anonymous-MiB")
+}
+
+// command measures a run of artifactctl.
+func (s *scale) command(prefix string, args ...string) {
+	command := exec.CommandContext(s.Context(), testcluster.Binary(s, "artifactctl"), append(args, "--server", s.node.URL())...)
+	command.Env = []string{"HOME=" + s.TempDir()}
+	s.measure(prefix, func() time.Duration {
+		if output, err := command.CombinedOutput(); err != nil {
+			s.Fatalf("%v: %s", err, output)
+		}
+		return command.ProcessState.UserTime() + command.ProcessState.SystemTime()
+	})
+}
+
+func (s *scale) reportSize(path, unit string) {
+	info, err := os.Stat(path)
+	testcluster.Must(s, err)
+	s.ReportMetric(float64(info.Size())/(1<<20), unit)
+}
+
+func (s *scale) verify() {
+	s.settle()
+	s.command("", "verify")
+}
+
+func (s *scale) backup() {
+	s.settle()
+	s.command("", "backup", s.backupPath)
+	s.reportSize(s.backupPath, "backup-MiB")
+}
+
+func (s *scale) restore() {
+	s.node.Dir = s.TempDir()
+	s.settle()
+	s.command("", "restore", s.backupPath)
+	s.lookUp(s.node.Client(), 100)
+	s.node.Stop()
+	s.reportSize(filepath.Join(s.node.Dir, storeapi.DatabaseFile), "database-MiB")
+}
+
+// saveIndex times the copy that a cluster makes for its bucket, without the upload.
+func (s *scale) saveIndex() {
+	opened, err := store.Open(s.node.Dir, store.Options{ReadOnly: true})
+	testcluster.Must(s, err)
+	defer opened.Close()
+	file, err := os.Create(filepath.Join(s.TempDir(), "index"))
+	testcluster.Must(s, err)
+	defer file.Close()
+	start := time.Now()
+	_, err = opened.SaveIndex(file)
+	testcluster.Must(s, err)
+	s.ReportMetric(time.Since(start).Seconds(), "s")
+	s.reportSize(file.Name(), "index-MiB")
+}
+
+// join times a new node, which is sent a snapshot, from its start until it is ready.
+func (s *scale) join() {
+	s.settle()
+	added := s.cluster.Add("--replica", "--join", s.node.Advertise)
+	added.Start()
+	s.measure("", func() time.Duration {
+		for added.Ready() != nil && added.Running() {
+			time.Sleep(20 * time.Millisecond)
+		}
+		return 0
+	})
+	s.lookUp(added.Client(), 100)
+	testcluster.Must(s, s.node.Client().RemoveNode(s.Context(), added.ID, true))
+}
+
+func (s *scale) serve() {
+	restart := func() float64 {
+		start := time.Now()
+		s.cluster.StartAll()
+		return milliseconds(time.Since(start))
 	}
-	if output, err := node.Offline("recover"); err != nil {
-		b.Fatal(err, output)
-	}
+	s.ReportMetric(restart(), "restart-ms")
+	s.settle()
+	s.ReportMetric(s.nodeCPU().Seconds(), "restart-cpu-s")
+	to := s.cluster.Client()
+	s.ReportMetric(float64(s.lookUp(to, 10_000).Microseconds()), "look-up-µs")
+	s.ReportMetric(anonymous(s.B, s.node), "reading-anonymous-MiB")
+
+	peak := watchMemory(s.B, s.node)
+	s.ReportMetric(rate(s.B, 64, 4*time.Second, func(_ int, key string, value []byte) error {
+		return put(s.Context(), to, key, value[:smallValue])
+	}), "writes/s")
+	s.ReportMetric(peak(), "writing-anonymous-MiB")
+	s.node.Kill()
+	s.ReportMetric(restart(), "crash-restart-ms")
+}
+
+func (s *scale) collect() {
+	s.settle()
+	s.command("", "gc")
+	s.command("compact-", "gc", "--compact")
+	s.reportSize(filepath.Join(s.node.Dir, storeapi.DatabaseFile), "database-MiB")
 }
 
 // lookUp returns the median time of a GET of a random object.
-func lookUp(b *testing.B, from *client.Client, objects int64) time.Duration {
-	times := make([]time.Duration, 10_000)
+func (s *scale) lookUp(from *client.Client, count int) time.Duration {
+	times := make([]time.Duration, count)
 	for i := range times {
-		key, start := keyOf(rand.N(objects)), time.Now()
-		r, _, err := from.OpenObject(b.Context(), namespace, key, client.Local)
+		key, start := s.key(rand.N(s.objects)), time.Now()
+		r, _, err := from.OpenObject(s.Context(), namespace, key, client.Local)
 		if err == nil {
 			_, err = io.Copy(io.Discard, r)
 			_ = r.Close()
 		}
-		if err != nil {
-			b.Fatal(err)
-		}
+		testcluster.Must(s, err)
 		times[i] = time.Since(start)
 	}
 	return median(times)

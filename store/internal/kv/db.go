@@ -7,6 +7,7 @@
 package kv
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -225,6 +226,10 @@ func (db *DB) Flush() (err error) {
 	return nil
 }
 
+// appendFill is how full pages are made when rows go after a table's last, as in a restore.
+// The default of a half leaves room for rows between them, which seldom come.
+const appendFill = 0.9
+
 // A writer puts rows in a file; it is quick when they come sorted by table.
 type writer struct {
 	tx     *bbolt.Tx
@@ -242,6 +247,8 @@ func (w *writer) write(r *row) (err error) {
 		w.table, w.bucket.FillPercent = r.table, max(w.fill, bbolt.DefaultFillPercent)
 		if r.table == Bulk {
 			w.bucket.FillPercent = 1
+		} else if last, _ := w.bucket.Cursor().Last(); bytes.Compare(r.key, last) > 0 {
+			w.bucket.FillPercent = appendFill
 		}
 	}
 	if r.sealed == nil {

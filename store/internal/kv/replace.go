@@ -94,7 +94,7 @@ func (db *DB) build(fill func(Inserter) (Position, error)) (head Position, err e
 		err = errors.Join(err, file.Close())
 	}()
 	begin := func() (err error) {
-		w = writer{fill: 0.9}
+		w = writer{fill: appendFill}
 		w.tx, err = file.Begin(true)
 		return err
 	}
