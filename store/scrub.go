@@ -22,7 +22,7 @@ func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifac
 	report.Problems = []string{}
 	err = s.view(func(v *view) error {
 		report.Revision, report.Checksum = v.Cursor().Revision, v.Checksum()
-		return v.kv.Check()
+		return v.kv.Check(ctx)
 	})
 	if err != nil {
 		return report, err

@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"io"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -101,6 +102,21 @@ func (s *snapshotSends) recently() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.active > 0 || time.Since(s.ended) < 30*time.Second
+}
+
+// trackedSnapshots counts a leader's dump as part of its send. A large database takes
+// so long to dump that the log would otherwise be trimmed past the snapshot meanwhile.
+type trackedSnapshots struct {
+	raft.SnapshotStore
+	node *Node
+}
+
+func (s trackedSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	if s.node.IsLeader() { // a follower opens the snapshot that it has received
+		s.node.snapshotSends.begin()
+		defer s.node.snapshotSends.end()
+	}
+	return s.SnapshotStore.Open(id)
 }
 
 // boundLog bounds the log in bytes; Raft would count entries.

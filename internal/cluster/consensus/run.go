@@ -46,7 +46,7 @@ func (n *Node) startRaft() error {
 	run.transferred.Store(new(time.Now()))
 	log := &overlappedLog{Log: n.dir.Log}
 	var err error
-	run.Raft, err = raft.NewRaft(config, n.dir.FSM, log, haltingVotes{n.dir.Votes, log}, n.dir.Snapshots, run.transport)
+	run.Raft, err = raft.NewRaft(config, n.dir.FSM, log, haltingVotes{n.dir.Votes, log}, trackedSnapshots{n.dir.Snapshots, n}, run.transport)
 	if err != nil {
 		run.cancel()
 		return errors.Join(err, run.transport.Close())

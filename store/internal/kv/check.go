@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"io/fs"
 	"runtime/debug"
 	"syscall"
+	"unsafe"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -52,7 +54,8 @@ func checksum(table Table, key, value []byte) uint32 {
 	if table == Bulk {
 		return 0
 	}
-	sum := crc32.Update(uint32(len(key)), castagnoli, []byte(table))
+	name := unsafe.Slice(unsafe.StringData(string(table)), len(table)) // a conversion would allocate, for every row read
+	sum := crc32.Update(uint32(len(key)), castagnoli, name)
 	return crc32.Update(crc32.Update(sum, castagnoli, key), castagnoli, value)
 }
 
@@ -131,20 +134,19 @@ func readPosition(tx *bbolt.Tx) (Position, error) {
 }
 
 // Check reads every row, and fails if one is damaged, out of order or missing.
-func (tx *Tx) Check() error {
+func (tx *Tx) Check(ctx context.Context) error {
 	var sum uint64
-	for _, table := range tx.Tables() {
-		for key, value := range tx.Scan(table, nil, nil) {
-			sum += Checksum(table, key, value)
-			if tx.Get(table, key) == nil { // a scan reads no keys in branch pages
-				return fmt.Errorf("%w: a row of table %q cannot be looked up", storeapi.ErrDamaged, table)
-			}
+	err := tx.Each(func(table Table, key, value []byte) error {
+		if tx.sealed(table, key) == nil { // a scan reads no keys in branch pages
+			return fmt.Errorf("%w: a row of table %q cannot be looked up", storeapi.ErrDamaged, table)
 		}
-	}
-	if sum != tx.head.Sum {
+		sum += Checksum(table, key, value)
+		return ctx.Err()
+	})
+	if err == nil && sum != tx.head.Sum {
 		return fmt.Errorf("%w: its rows do not add up to its checksum", storeapi.ErrDamaged)
 	}
-	return nil
+	return err
 }
 
 // CheckRow refuses a row from outside that bbolt could not store.

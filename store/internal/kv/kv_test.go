@@ -117,7 +117,7 @@ func TestItBehavesLikeAMapThatACrashTakesBackToTheLastFlush(t *testing.T) {
 					for k, v := range tx.Scan(kv.Table(key[:1]), []byte(key[1:2]), []byte(from)) {
 						scanned = append(scanned, fmt.Sprintf("%s%s=%s", key[:1], k, v))
 					}
-					return tx.Check()
+					return tx.Check(t.Context())
 				}))
 				want, found := now[key]
 				if !slices.Equal(all, now.rows("", "")) || !slices.Equal(scanned, now.rows(key[:2], key[:1]+from)) || string(value) != want || found != (value != nil) {
@@ -223,7 +223,7 @@ func TestAFlippedBitIsHarmlessOrReported(t *testing.T) {
 		db, err := kv.Open(path, kv.Options{ReadOnly: true})
 		if err == nil {
 			err = db.View(func(tx *kv.Tx) error {
-				err := tx.Check()
+				err := tx.Check(t.Context())
 				if err == nil && !slices.Equal(contents(tx), want) {
 					t.Errorf("a flip at %d changed the rows unnoticed", at)
 				}

@@ -46,7 +46,7 @@ func TestFreePagesAreReleasedButNotUnderAReader(t *testing.T) {
 			t.Fatal("the pages were released while a view could read them")
 		case <-time.After(200 * time.Millisecond):
 		}
-		return old.Check()
+		return old.Check(t.Context())
 	}))
 	check(t, <-released)
 	info, err := os.Stat(path)
