@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/testing/testbucket"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
@@ -101,14 +102,33 @@ func TestWithoutAClusterAWorkerCopesOrSaysWhyNot(t *testing.T) {
 	}
 }
 
-func TestClusterExample(t *testing.T) {
-	t.Parallel()
-	script := exec.CommandContext(t.Context(), "../examples/cluster/run.sh",
-		testcluster.FreeAddress(t), testcluster.FreeAddress(t), testcluster.FreeAddress(t))
+// runExample runs a script of examples/ with the built binaries, and checks that it prints each of want.
+func runExample(t *testing.T, name string, args []string, want ...string) {
+	t.Helper()
+	script := exec.CommandContext(t.Context(), "../examples/"+name+"/run.sh", args...)
 	testcluster.Binary(t, "artifactd")
 	script.Env = append(script.Environ(), "BIN="+strings.TrimSuffix(testcluster.Binary(t, "artifactctl"), "/artifactctl"))
 	output, err := script.CombinedOutput()
-	if err != nil || !strings.Contains(string(output), ", precompiled: ") || !strings.Contains(string(output), "exit status 3") {
-		t.Fatalf("%v\n%s", err, output)
+	for _, text := range want {
+		if err != nil || !strings.Contains(string(output), text) {
+			t.Fatalf("%v\n%s", err, output)
+		}
 	}
+}
+
+func TestClusterExample(t *testing.T) {
+	t.Parallel()
+	addresses := []string{testcluster.FreeAddress(t), testcluster.FreeAddress(t), testcluster.FreeAddress(t)}
+	runExample(t, "cluster", addresses, ", precompiled: ", "exit status 3")
+}
+
+func TestS3Example(t *testing.T) {
+	t.Parallel()
+	testbucket.NeedServer(t)
+	var ports []string
+	for range 9 {
+		_, port, _ := strings.Cut(testcluster.FreeAddress(t), ":")
+		ports = append(ports, port)
+	}
+	runExample(t, "s3", ports, "example/blobs/", "example/index/", ", precompiled: ")
 }

@@ -95,24 +95,33 @@ func fill(t *testing.T, to *client.Client) *content {
 func (c *content) check(t *testing.T, nodes ...*testcluster.Node) {
 	t.Helper()
 	for _, n := range nodes {
-		from := n.Client()
-		for key, want := range c.objects {
-			if got, err := get(t, from, key, client.Linearizable); err != nil || !bytes.Equal(got, want) {
-				t.Fatalf("object %s on %s: got %d bytes, %v; want the %d stored", key, n.ID, len(got), err, len(want))
-			}
-		}
-		for _, m := range c.models {
-			code, err := from.Resolve(t.Context(), m.Name)
-			must(t, err)
-			state, err := from.State(t.Context(), code)
-			must(t, err)
-			if len(state.Entries) != len(m.Entries) || state.Entries[0].ID() != m.Entries[0].ID() {
-				t.Fatalf("model %s on %s has the entries %+v", m.Name, n.ID, state.Entries)
-			}
-			must(t, m.Check(func(b artifact.Blob) (io.ReadCloser, error) { return from.OpenBlob(t.Context(), b) }))
-		}
+		c.checkThrough(t, n.Client(), n.ID)
 	}
 }
+
+func (c *content) checkThrough(t *testing.T, from *client.Client, where string) {
+	t.Helper()
+	for key, want := range c.objects {
+		if got, err := get(t, from, key, client.Linearizable); err != nil || !bytes.Equal(got, want) {
+			t.Fatalf("object %s on %s: got %d bytes, %v; want the %d stored", key, where, len(got), err, len(want))
+		}
+	}
+	for _, m := range c.models {
+		code, err := from.Resolve(t.Context(), m.Name)
+		must(t, err)
+		state, err := from.State(t.Context(), code)
+		must(t, err)
+		if len(state.Entries) != len(m.Entries) || state.Entries[0].ID() != m.Entries[0].ID() {
+			t.Fatalf("model %s on %s has the entries %+v", m.Name, where, state.Entries)
+		}
+		must(t, m.Check(func(b artifact.Blob) (io.ReadCloser, error) { return from.OpenBlob(t.Context(), b) }))
+	}
+}
+
+// differs reports whether two nodes' states differ. A bucket has none.
+func differs(a, b artifact.Verification) bool { return !isOfBucket(a) && a.Checksum != b.Checksum }
+
+func isOfBucket(v artifact.Verification) bool { return strings.HasPrefix(v.Node, "s3://") }
 
 // verify checks that the replicas are whole and equal, and counts the blobs that it had to repair.
 func verify(t *testing.T, c *client.Client) (repaired int) {
@@ -120,7 +129,7 @@ func verify(t *testing.T, c *client.Client) (repaired int) {
 	testcluster.Eventually(t, func() error {
 		reports, err := c.Verify(t.Context())
 		for _, report := range reports {
-			if repaired += report.Repaired; len(report.Problems) > 0 || report.Checksum != reports[0].Checksum {
+			if repaired += report.Repaired; len(report.Problems) > 0 || differs(report, reports[0]) {
 				return fmt.Errorf("verify: %+v", reports)
 			}
 		}

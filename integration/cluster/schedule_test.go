@@ -26,6 +26,8 @@ const (
 	eraseDisk    fault = "erase a disk"
 	transferLead fault = "transfer the leadership"
 	compactAll   fault = "collect and compact"
+	bucketDown   fault = "take the bucket down"
+	loseAnswers  fault = "lose the bucket's answers"
 	// ignoreSyncs is never drawn. It breaks the disks, to show that the checks can fail.
 	ignoreSyncs fault = "ignore syncs"
 )
@@ -38,7 +40,8 @@ type step struct {
 	leader bool // the fault is aimed at the leader, if there is one
 	node   int  // and otherwise at this node, modulo their number
 	// at is a pattern for [crashfs.Op.Matches]. The fault comes just before the
-	// disk makes such a change, or after a while if it is asked for none.
+	// disk makes such a change, or after a while if it is asked for none. One of
+	// requestsOfABucket stands for the moment between that request and its answer.
 	at   string
 	odds crashfs.Odds // of a power loss
 }
@@ -48,6 +51,7 @@ type schedule struct {
 	seed    uint64
 	nodes   int
 	logSize string
+	bucket  bool
 	steps   []step
 }
 
@@ -61,6 +65,8 @@ var (
 	changesOfAStart      = []string{"sync node/raft/votes", "sync node/raft/votes", "sync node/raft/*.log", "sync node/raft", "sync node", "sync node/*.new", "sync ."}
 	changesOfACompaction = []string{"write node/state.db.new", "sync node/state.db.new", "rename node/state.db", "sync node", "sync node"}
 )
+
+var requestsOfABucket = []string{"bucket PUT /blobs/", "bucket PUT /blobs/", "bucket DELETE /blobs/", "bucket PUT /index/", "bucket GET /blobs/"}
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
@@ -100,6 +106,23 @@ func drawSchedule(seed uint64) schedule {
 	return s
 }
 
+// withBucket gives a schedule's cluster a bucket, aims half of its crashes at the bucket's requests, and adds the bucket's own faults.
+func withBucket(s schedule) schedule {
+	random := rand.New(rand.NewPCG(s.seed, 1<<32))
+	var steps []step
+	for _, next := range s.steps {
+		if next.at != "" && next.writes > 0 && random.IntN(2) == 0 {
+			next.at = oneOf(random, requestsOfABucket...)
+		}
+		if random.IntN(3) == 0 {
+			steps = append(steps, step{repair: next.repair, writes: next.writes, fault: oneOf(random, bucketDown, loseAnswers, compactAll)})
+		}
+		steps = append(steps, next)
+	}
+	s.bucket, s.steps = true, steps
+	return s
+}
+
 func drawFault(random *rand.Rand, nodes int) fault {
 	faults := []fault{killOne, killOne, killAll, powerLossOne, powerLossOne, powerLossAll, fullDisk, fullDiskAll, pauseOne, compactAll}
 	if nodes < 5 {
@@ -130,7 +153,7 @@ func (s step) String() string {
 }
 
 func (s schedule) String() string {
-	text := fmt.Sprintf("seed %d: %d nodes, --log-size %s", s.seed, s.nodes, s.logSize)
+	text := fmt.Sprintf("seed %d: %d nodes, --log-size %s, bucket: %v", s.seed, s.nodes, s.logSize, s.bucket)
 	for _, step := range s.steps {
 		text += "\n  " + step.String()
 	}

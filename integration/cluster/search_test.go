@@ -47,16 +47,26 @@ func formatCounts(counts map[string]int) string {
 // docs/design/testing.md describes the search and its long run.
 func TestSearchOfFaultSchedules(t *testing.T) {
 	t.Parallel()
+	search(t, *searchSchedules, drawSchedule)
+}
+
+func TestSearchWithABucket(t *testing.T) {
+	t.Parallel()
+	search(t, (*searchSchedules+3)/4, func(seed uint64) schedule { return withBucket(drawSchedule(seed)) })
+}
+
+func search(t *testing.T, schedules uint64, draw func(seed uint64) schedule) {
+	test := t.Name()
 	var mu sync.Mutex
 	totals := map[string]int{}
 	t.Cleanup(func() { t.Log("in all:", formatCounts(totals)) })
-	for seed := *searchSeed; seed < *searchSeed+*searchSchedules; seed++ {
+	for seed := *searchSeed; seed < *searchSeed+schedules; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			s := drawSchedule(seed)
+			s := draw(seed)
 			t.Cleanup(func() { // a panic in a node's log fails the test only in a later cleanup
 				if t.Failed() {
-					t.Logf("%v\nto replay: go test ./integration/cluster -run TestSearch -search.seed %d -search.schedules 1 -count 10 -artifacts", s, seed)
+					t.Logf("%v\nto replay: go test ./integration/cluster -run %s -search.seed %d -search.schedules 1 -count 10 -artifacts", s, test, seed)
 				}
 			})
 			counts, err := runSchedule(t, s)

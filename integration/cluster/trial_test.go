@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -20,6 +22,7 @@ import (
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/system/disk"
 	"github.com/artifactd/artifactd/internal/testing/crashfs"
+	"github.com/artifactd/artifactd/internal/testing/testbucket"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
@@ -49,6 +52,7 @@ type trial struct {
 	t        *testing.T
 	cluster  *testcluster.Cluster
 	network  *testcluster.Network
+	prefix   *testbucket.Prefix // nil without a bucket
 	random   *rand.Rand
 	history  *history
 	machines []*machine // the members, and those on their way in or out
@@ -66,6 +70,10 @@ func newTrial(t *testing.T, s schedule) *trial {
 	r := &trial{
 		t: t, cluster: c, network: c.NewNetwork(), random: rand.New(rand.NewPCG(s.seed, 1)),
 		history: &history{start: time.Now()}, changing: true, counts: map[string]int{},
+	}
+	if s.bucket {
+		r.prefix = testbucket.New(t)
+		c.Flags = append(c.Flags, r.prefix.Flags("--s3-save-interval", "200ms")...)
 	}
 	c.Plan(s.nodes)
 	for _, n := range c.Nodes {
@@ -184,6 +192,9 @@ func (r *trial) awaitWrites(count int) error {
 func (r *trial) repair() {
 	r.note("repair")
 	r.network.Heal()
+	if r.prefix != nil {
+		r.prefix.SetFault(nil)
+	}
 	for _, m := range r.machines {
 		m.disk.SetFree(diskSpace)
 		m.Signal(syscall.SIGCONT)
@@ -299,6 +310,15 @@ func (r *trial) take(s step) error {
 		r.requests.Go(func() { _ = operator.TransferLeadership(ctx, successor.ID) })
 	case compactAll:
 		r.requests.Go(func() { _, _ = operator.Collect(ctx, true) })
+	case bucketDown:
+		r.faulty = true
+		r.prefix.SetFault(dropConnections)
+	case loseAnswers:
+		r.faulty = true
+		r.prefix.SetFault(func(_ http.ResponseWriter, request *http.Request, server http.Handler) {
+			server.ServeHTTP(httptest.NewRecorder(), request)
+			panic(http.ErrAbortHandler)
+		})
 	case ignoreSyncs:
 		for _, m := range r.machines {
 			m.disk.IgnoreSyncs(s.at)
@@ -323,7 +343,14 @@ func (r *trial) join(fresh *machine) {
 // justBefore calls do once: when one of the disks is asked for a change that matches, or after a while.
 func (r *trial) justBefore(pattern string, machines []*machine, allowChange bool, do func()) {
 	var once sync.Once
-	if pattern != "" {
+	if request, ofBucket := strings.CutPrefix(pattern, "bucket "); ofBucket {
+		r.awaitRequest(request, func() {
+			once.Do(func() {
+				do()
+				r.counts["faults during a request to the bucket"]++
+			})
+		})
+	} else if pattern != "" {
 		done := make(chan struct{})
 		for _, m := range machines {
 			m.disk.Before(func(op crashfs.Op) bool {
@@ -346,6 +373,24 @@ func (r *trial) justBefore(pattern string, machines []*machine, allowChange bool
 		}
 	}
 	once.Do(do)
+}
+
+// awaitRequest calls do once the bucket has carried out a request that matches, and before it answers. It gives up after a while.
+func (r *trial) awaitRequest(pattern string, do func()) {
+	method, folder, _ := strings.Cut(pattern, " ")
+	ctx, done := context.WithTimeout(r.t.Context(), 2*shortWait)
+	defer done()
+	r.prefix.SetFault(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
+		if request.Method == method && strings.Contains(request.URL.Path, folder) {
+			server.ServeHTTP(httptest.NewRecorder(), request)
+			do()
+			done()
+			panic(http.ErrAbortHandler)
+		}
+		server.ServeHTTP(w, request)
+	})
+	<-ctx.Done()
+	r.prefix.SetFault(nil)
 }
 
 // crash kills nodes at one moment, and cuts their power if the step says so.
@@ -392,20 +437,29 @@ func (r *trial) check() error {
 		return err
 	}
 	for _, m := range r.machines {
-		if disk.Exists(filepath.Join(m.Dir, "damaged")) { // a peer's copy would hide it from the reads
+		// A peer's copy would hide it from the reads. A download from a bucket is not synced, so a power loss may tear it.
+		if r.prefix == nil && disk.Exists(filepath.Join(m.Dir, "damaged")) {
 			return fmt.Errorf("%w: node %s had a damaged blob", errLostWrite, m.ID)
 		}
 		if strings.Contains(m.Log(), "older than what this node has acknowledged") { // its peers would hide that too
 			return fmt.Errorf("%w: node %s was taken for an old copy of itself", errLostWrite, m.ID)
 		}
 	}
+	if r.prefix != nil {
+		return r.await(*searchPatience, func() error { return checkNoLeak(r.t, first, r.prefix) })
+	}
 	return nil
 }
 
 func replicasAgree(ctx context.Context, c *client.Client, members int) error {
 	reports, err := c.Verify(ctx)
-	differs := func(v artifact.Verification) bool { return len(v.Problems) > 0 || v.Checksum != reports[0].Checksum }
-	if err == nil && (len(reports) != members || slices.ContainsFunc(reports, differs)) {
+	isBad := func(v artifact.Verification) bool {
+		return len(v.Problems) > 0 || differs(v, reports[0]) || isOfBucket(v) && v.Repaired > 0
+	}
+	if slices.ContainsFunc(reports, isOfBucket) {
+		members++
+	}
+	if err == nil && (len(reports) != members || slices.ContainsFunc(reports, isBad)) {
 		err = fmt.Errorf("want %d whole and equal replicas, got %+v", members, reports)
 	}
 	return err

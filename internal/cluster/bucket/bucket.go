@@ -78,6 +78,7 @@ func New(ctx context.Context, location Location, endpoint string) (*Client, erro
 		if endpoint != "" {
 			o.BaseEndpoint = &endpoint
 		}
+		o.Credentials = namedFailures{o.Credentials}
 		o.Region, o.UsePathStyle = cmp.Or(o.Region, "us-east-1"), o.BaseEndpoint != nil
 		// Several other servers reject the SDK's checksums. TLS or the signature covers an upload, and the caller checks a download.
 		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired

@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"time"
 
-	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/smithy-go"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -43,6 +43,9 @@ func (c *Client) explain(w *watchdog, err error) error {
 	unavailable := func(cause any) error {
 		return artifact.Refuse(artifact.Unavailable, "the bucket %s %v", c.Location, cause)
 	}
+	if none, ok := errors.AsType[credentialsError](err); ok {
+		return fmt.Errorf("%w; %w", unavailable(fmt.Sprint("needs credentials, and none were found: ", none.error)), ErrMisconfigured)
+	}
 	if w.ctx.Err() != nil {
 		return unavailable(fmt.Sprint("did not answer: ", context.Cause(w.ctx)))
 	}
@@ -56,10 +59,23 @@ func (c *Client) explain(w *watchdog, err error) error {
 		}
 		return unavailable(fmt.Sprintf("answered with the error %.80q", code))
 	}
-	if unsent, ok := errors.AsType[*url.Error](err); ok && !errors.As(err, new(*v4.SigningError)) {
+	if unsent, ok := errors.AsType[*url.Error](err); ok {
 		return unavailable(fmt.Sprint("cannot be reached: ", unsent.Err))
 	}
 	return unavailable(fmt.Sprint("cannot be used: ", err))
+}
+
+// namedFailures gives the failures of a source of credentials a type.
+type namedFailures struct{ aws.CredentialsProvider }
+
+type credentialsError struct{ error }
+
+func (n namedFailures) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	credentials, err := n.CredentialsProvider.Retrieve(ctx)
+	if err != nil {
+		err = credentialsError{err}
+	}
+	return credentials, err
 }
 
 func ignoreAbsent(err error) error {

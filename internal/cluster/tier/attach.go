@@ -1,6 +1,7 @@
 package tier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,24 +24,20 @@ import (
 // retryEvery is how often a node tries again while the bucket is down, or a member lacks --s3.
 const retryEvery = time.Second
 
-// CheckAtStart names what is wrong with the node's settings. A bucket that is merely
-// down does not keep a node from serving its own disk, if its cluster is attached already.
+// CheckAtStart names what is wrong with the node's settings. A bucket that is merely down does not keep it from starting.
 func (t *Tier) CheckAtStart() error {
 	if t.client == nil {
 		return t.CheckConfigured()
 	}
 	top, err := t.topClaims(t.Group.Ctx)
-	attached := t.holdsClaim()
-	switch {
-	case !attached:
-		t.closed.Set(artifact.Refuse(artifact.Unavailable, "node %s has yet to attach itself to %s", t.Net.Name(), t.client))
-	case err == nil:
-		err = t.checkClaim(top)
-	case !errors.Is(err, bucket.ErrMisconfigured):
-		t.setDown(err)
-		err = nil
+	if errors.Is(err, bucket.ErrMisconfigured) {
+		return err
 	}
-	return err
+	t.closed.Set(artifact.Refuse(artifact.Unavailable, "node %s has yet to attach itself to %s", t.Net.Name(), t.client))
+	if t.setDown(err); err != nil || !t.holdsClaim() {
+		return nil
+	}
+	return t.checkClaim(top)
 }
 
 // CheckConfigured refuses if the cluster has a bucket and this node was started without it.
@@ -65,7 +62,7 @@ func (t *Tier) Ready() error {
 		return nil
 	}
 	if err := t.closed.Err(); err != nil && !t.holdsClaim() {
-		return err
+		return cmp.Or(t.down.Err(), err)
 	}
 	if t.Store.Bucket().Recovering {
 		return artifact.Refuse(artifact.Unavailable, "the cluster is being rebuilt from %s", t.client)
@@ -122,7 +119,7 @@ func (t *Tier) setDown(err error) {
 	case t.Group.Ctx.Err() != nil:
 		return
 	case err != nil && !wasDown:
-		t.Group.Logger.Warn("serving only what is on the nodes' disks, and refusing large writes", "reason", err)
+		t.Group.Logger.Warn("the bucket is down; serving only what is on the nodes' disks, and refusing large writes", "reason", err)
 	case err == nil && wasDown:
 		t.Group.Logger.Info("the bucket works again")
 	}
@@ -157,8 +154,8 @@ func (t *Tier) tryAttach(ctx context.Context) (wait time.Duration, _ error) {
 		return peer.RetryEvery, nil // the node's membership reports why it has no leader
 	}
 	top, err := t.topClaims(ctx)
-	if err != nil {
-		return 0, err
+	if t.setDown(err); err != nil {
+		return retryEvery, nil
 	}
 	if state := t.Store.Bucket(); state.Attached() {
 		if err := t.checkClaim(top); err != nil && !slices.ContainsFunc(top, t.isOwn) {

@@ -33,7 +33,7 @@ type Prefix struct {
 	fault atomic.Pointer[Fault]
 }
 
-// New returns an empty prefix. It skips the test if SeaweedFS is not installed, except in CI.
+// New returns an empty prefix. It calls [NeedServer].
 func New(t testing.TB) *Prefix {
 	t.Helper()
 	p := &Prefix{Path: strings.ToLower(rand.Text()) + "/", Server: useServer(t), t: t}

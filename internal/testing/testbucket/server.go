@@ -50,12 +50,18 @@ var shared struct {
 	stop  func()
 }
 
-// useServer returns the server's URL.
-func useServer(t testing.TB) string {
+// NeedServer skips the test if SeaweedFS is not installed, except in CI.
+func NeedServer(t testing.TB) {
 	t.Helper()
 	if _, err := exec.LookPath("weed"); err != nil && os.Getenv("CI") != "true" {
 		t.Skip("it needs SeaweedFS's weed on the PATH; see .ci/clients")
 	}
+}
+
+// useServer returns the server's URL.
+func useServer(t testing.TB) string {
+	t.Helper()
+	NeedServer(t)
 	UseStaticCredentials()
 	shared.Lock()
 	defer shared.Unlock()
