@@ -112,7 +112,7 @@ type trackedSnapshots struct {
 }
 
 func (s trackedSnapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
-	if s.node.IsLeader() { // a follower opens the snapshot that it has received
+	if id == s.node.dir.Snapshots.Latest().ID { // or else a follower is opening one that it has received
 		s.node.snapshotSends.begin()
 		defer s.node.snapshotSends.end()
 	}

@@ -2,6 +2,7 @@ package kv_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -58,5 +59,37 @@ func TestFreePagesAreReleasedButNotUnderAReader(t *testing.T) {
 	db, err = kv.Open(path, kv.Options{})
 	check(t, err)
 	change(rows/2, func(tx *kv.Tx, key []byte) { tx.Put("t", key, make([]byte, size)) })
-	check(t, db.View((*kv.Tx).Check))
+	check(t, db.View(func(tx *kv.Tx) error { return tx.Check(t.Context()) }))
+}
+
+// appended returns a database that was given rows of 100 bytes in order, over several flushes, as by a restore.
+func appended(t *testing.T, rows int) *kv.DB {
+	db, err := kv.Open(filepath.Join(t.TempDir(), "db"), kv.Options{})
+	check(t, err)
+	t.Cleanup(func() { _ = db.Close() })
+	for first := 0; first < rows; first += rows / 4 {
+		check(t, db.Update(func(tx *kv.Tx) error {
+			for i := range rows / 4 {
+				tx.Put("t", fmt.Appendf(nil, "%08d", first+i), make([]byte, 92))
+			}
+			return nil
+		}))
+		check(t, db.Flush())
+	}
+	return db
+}
+
+func TestRowsThatComeInOrderFillTheirPages(t *testing.T) {
+	const rows = 20_000
+	if size := appended(t, rows).Size(); size > rows*160 {
+		t.Errorf("a row of 100 bytes takes %d", size/rows)
+	}
+}
+
+func TestACheckStopsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := appended(t, 4).View(func(tx *kv.Tx) error { return tx.Check(ctx) }); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want the check to be cancelled", err)
+	}
 }
