@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-TESTED = ("2.10", "2.14", "2.15", "2.16")
+TESTED = ("2.10", "2.11", "2.14", "2.15", "2.16")
 
 
 def is_tested() -> bool:
