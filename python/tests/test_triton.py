@@ -121,7 +121,12 @@ def test_local_kernels_cost_one_look_up_and_do_not_outlive_an_invalidation(clust
 
 
 @pytest.mark.parametrize(
-    "variables", [{"TRITON_CACHE_MANAGER": "__main__:OwnManager"}, {"TRITON_KERNEL_OVERRIDE": 1}]
+    "variables",
+    [
+        {"TRITON_CACHE_MANAGER": "__main__:OwnManager"},
+        {"TRITON_KERNEL_OVERRIDE": 1},
+        {"OWN_STAGES": 1},
+    ],
 )
 def test_a_users_own_manager_or_kernel_is_left_alone(cluster, jobs, variables):
     assert jobs.run(cluster.servers, "kernel", **variables)["kernel"]["compiled"] == [4]
@@ -162,12 +167,14 @@ def test_timings_are_shared_between_gpus_of_one_model(cluster, jobs, tmp_path):
     assert tune("A100", best=1, TRITON_CACHE_AUTOTUNING=0) == (1, [1, 2])
     assert tune("A30", best=1) == (1, [1, 2])
     assert "published with GPU model A100, you have A30" in jobs.started[-1].warnings
+    assert tune("A100", best=1, DEPTH=2) == (1, [1, 2])  # a constant that is not in the tuner's key
 
 
 def test_inductors_best_configuration_is_shared(cluster, jobs):
     need(importlib.util.find_spec("torch"), "PyTorch")
-    candidates = jobs.run(cluster.servers, "inductor")["inductor"]["result"]
-    assert candidates == [[64, 128], [128], [64, 128]]
+    reports = jobs.run(cluster.servers, "inductor", "bundled")
+    assert reports["inductor"]["result"] == [[64, 128], [128], [64, 128]]
+    assert reports["bundled"]["result"] == [128]
 
 
 def test_a_moved_hook_costs_one_warning(cluster, jobs):

@@ -2,10 +2,12 @@
 
 import ctypes
 import hashlib
+import importlib
 import json
 import os
 import sys
 import time
+import types
 from pathlib import Path
 
 import triton
@@ -103,7 +105,7 @@ def launcher():
 
 
 @triton.jit
-def tunable(size, TYPE: tl.constexpr, BLOCK: tl.constexpr):
+def tunable(size, TYPE: tl.constexpr, DEPTH: tl.constexpr, BLOCK: tl.constexpr):
     pass
 
 
@@ -111,7 +113,8 @@ def tune():
     """Return the best configuration. Its key and its values are not ones that JSON can hold."""
     configs = [triton.Config({"BLOCK": tl.int8}, num_warps=warps) for warps in (1, 2)]
     tuner = triton.autotune(configs, key=["size", "TYPE"])(tunable)
-    return tuner.run(64, tl.float32, grid=(1,), warmup=True).metadata.num_warps
+    depth = int(os.environ.get("DEPTH", "1"))
+    return tuner.run(64, tl.float32, depth, grid=(1,), warmup=True).metadata.num_warps
 
 
 def inductor():
@@ -129,8 +132,29 @@ def inductor():
     return results
 
 
+def bundled():
+    """Load a graph's kernel from a publisher whose folder cannot be made here, and tune it."""
+    from torch._inductor.runtime import triton_heuristics
+    from torch._inductor.triton_bundler import StaticallyLaunchedAutotuner, TritonBundler
+
+    importlib.import_module("artifactd.torch").enable()
+    configs = [triton.Config({"XBLOCK": block}) for block in (64, 128)]
+    theirs = Path(__file__).with_name("publisher")
+    source = str(theirs / "ad" / "cad.py")
+    _, cache, _ = triton_heuristics.check_autotune_cache(configs, source, {})
+    theirs.touch()
+    loaded = types.SimpleNamespace(filename=source, save_cache_hook=cache.save, compile_results=[])
+    TritonBundler.load_autotuners([StaticallyLaunchedAutotuner("key", "name", loaded)])
+    loaded.save_cache_hook(configs[1], 1)
+    assert len(list(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "ad").glob("*.best_config"))) == 1
+    left, _, _ = triton_heuristics.check_autotune_cache(configs, loaded.filename, {})
+    return [config.kwargs["XBLOCK"] for config in left]
+
+
 CUDABackend.add_stages = add_stages_and_note
 triton.runtime.driver.set_active(Driver())
+if os.environ.get("OWN_STAGES"):
+    triton.knobs.runtime.add_stages_inspection_hook = lambda *_: ("key", "hash")
 if os.environ.get("MOVED"):
     del triton.runtime.cache.FileCacheManager
     triton.compiler.compiler.get_cache_manager = lambda key: FileCacheManager(key)

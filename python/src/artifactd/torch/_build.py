@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from artifactd import _gpu, _host
+from artifactd import _gpu, _host, _triton_settings
 from artifactd._cache import Cache, digest_of, host_target
 from artifactd._client import Document
 from artifactd._report import Report
@@ -122,6 +122,9 @@ def state() -> dict[str, object]:
         "einsum": [einsum.is_available() and einsum.enabled, einsum.strategy],
         "quantisation": torch.backends.quantized.engine,
         "patches to torch": digest_of(patches()),
+        # A graph brings its compiled kernels, which Triton then never sees. Inductor may point it
+        # at PyTorch's own assembler in the middle of a job.
+        "Triton's settings": _triton_settings.describe(Path(torch.__file__).parent),
     }
 
 

@@ -84,7 +84,10 @@ def _subject(tuner: Any, configs: list[Any], meta: Mapping[str, Any]) -> _descri
         return None
     given = {**tuner.nargs, **meta}
     arguments = {name: given[name] for name in tuner.arg_names if name in given}
-    values = [f"{name}={_describe.text_of(arguments.get(name))}" for name in tuner.keys]
+    # A constant that the tuner's key omits can still make a configuration too large for the GPU.
+    constants = [p.name for p in kernel.params if p.is_constexpr and p.name in arguments]
+    names = dict.fromkeys([*tuner.keys, *constants])
+    values = [f"{name}={_describe.text_of(arguments.get(name))}" for name in names]
     types = [str(value.dtype) for value in arguments.values() if hasattr(value, "dtype")]
     source = kernel.cache_key, _describe.globals_of(kernel)
     variables = sorted(get_cache_invalidating_env_vars().items())

@@ -17,16 +17,13 @@ from typing import Any
 
 import triton
 
-from artifactd import _gpu
+from artifactd import _gpu, _triton_settings
 from artifactd._cache import digest_of
 from artifactd._options import is_set
 
 # Triton writes a kernel's files one by one, and then their list under this prefix.
 GROUP = "__grp__"
 KERNEL, LAUNCHER, AUTOTUNING, FILE = "kernel", "launcher", "autotuning", "file"
-
-# With these, the user wants a compile, or puts code of their own under a kernel's usual key.
-_DEBUGGING = ("TRITON_ALWAYS_COMPILE", "TRITON_KERNEL_DUMP", "TRITON_KERNEL_OVERRIDE")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +55,7 @@ def file(key: str, filename: str) -> Subject | None:
 def _kernel(name: str, key: str) -> Subject | None:
     call = _compile_in_progress()
     source, options = call.get("src"), call.get("options")
-    if any(map(is_set, _DEBUGGING)) or getattr(options, "ir_override", None):
+    if _triton_settings.overriding() or getattr(options, "ir_override", None):
         return None
     constants = list(getattr(source, "constants", {}).values())
     functions = [value for value in constants if isinstance(value, triton.JITFunction)]

@@ -14,7 +14,7 @@ from artifactd.torch._graphs import Graphs
 from artifactd.torch._graphs.state import AUTOGRAD, GRAPH, Key
 from artifactd.torch._hooks.wrap import Hooks
 from artifactd.torch._names import Function, describe_inputs, name_of_callable
-from artifactd.torch._private import shapes, weights
+from artifactd.torch._private import entries, shapes, weights
 from artifactd.torch._private.modules import (
     autograd_cache,
     codecache,
@@ -124,6 +124,12 @@ def _hook_lookups(hooks: Hooks, graphs: Graphs) -> None:
     def _(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
         with graphs.compiling(), _graph_cache_on(graph):
             return original(graph, *args, **kwargs)
+
+    @hooks.around(module("_inductor.triton_bundler").TritonBundler, "load_autotuners")
+    def _(original: Any, cls: Any, bundled: Any) -> Any:
+        for autotuner in bundled or ():
+            entries.move_here(autotuner.kernel)
+        return original(cls, bundled)
 
     def populate(original: Any, artifact: Any) -> None:
         original(artifact)

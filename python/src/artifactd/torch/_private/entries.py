@@ -52,6 +52,21 @@ def has_backward(entry: Any) -> bool:
     return getattr(entry, "compiled_bw", None) is not None
 
 
+def move_here(autotuner: Any) -> None:
+    """Point a pickled Triton kernel at this machine's cache folder, in place of its publisher's.
+
+    PyTorch would read and write the kernel's best configuration there, and fail if it cannot.
+    """
+    if autotuner.filename is None:
+        return
+    name, _, extension = os.path.basename(autotuner.filename).partition(".")
+    _, folder, autotuner.filename = codecache.get_path(name, extension)
+    tuning = getattr(autotuner.save_cache_hook, "__self__", None)
+    if tuning is not None and tuning.local_cache:
+        cache, path = tuning.local_cache
+        tuning.local_cache = cache, os.path.join(folder, os.path.basename(path))
+
+
 def key_lines(graph: Any) -> list[str]:
     return graph._fx_graph_cache_debug_lines or []
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from artifactd import _triton_settings
 from artifactd.torch._describe import Describer, UnshareableError, is_pinned
 from artifactd.torch._private import operators, ranks
 from artifactd.torch._private.modules import (
@@ -120,8 +121,20 @@ def _of_both_keys(graph: Any, inputs: Sequence[object]) -> list[object]:
     for value in inputs:
         if isinstance(value, torch.Tensor):
             check_device(value)
+    if setting := _triton_settings.overriding():
+        raise UnshareableError(f"Triton's {setting} is set")
     position = ranks.position() if is_per_rank(graph, inputs) else None
-    return [settings(), str(storage_layout(inputs)), position]
+    return [settings(), str(storage_layout(inputs)), position, *_tuners_clean_up(graph)]
+
+
+def _tuners_clean_up(graph: Any) -> list[object]:
+    """List the arguments that each `triton.autotune` resets or restores after a trial run."""
+    table = module("_higher_order_ops.triton_kernel_wrap").kernel_side_table
+    indices = [n.kwargs["kernel_idx"] for n in operators.nodes(graph) if "kernel_idx" in n.kwargs]
+    return [
+        [list(getattr(kernel, name, ())) for name in ("reset_to_zero", "restore_value")]
+        for kernel in map(table.get_kernel, indices)
+    ]
 
 
 def is_per_rank(graph: Any, inputs: Sequence[object]) -> bool:
