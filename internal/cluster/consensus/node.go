@@ -37,7 +37,7 @@ type Node struct {
 	leadership leadership
 
 	proposeCall peer.Call[proposal, []Applied]
-	forwarding  batcher[[]byte, []Applied]
+	sharing     batcher[[]byte, []Applied]
 	changing    sync.RWMutex // held by a change of members, and shared by proposals that counted on them
 
 	readIndexCall peer.Call[uint64, uint64]
@@ -56,7 +56,7 @@ func New(group *tasks.Group, net *peer.Network, dir *datadir.Dir, logSize int64)
 	n := &Node{Clock: time.Now, group: group, net: net, dir: dir, logSize: logSize, restarts: make(chan struct{}, 1)}
 	n.leadership.changed()
 	n.proposeCall, n.readIndexCall = peer.NewCall(net, "propose", n.propose), peer.NewCall(net, "read-index", n.readIndex)
-	n.forwarding.run, n.readIndexes.run, n.confirmations.run = n.forward, n.askReadIndex, n.confirmLeadership
+	n.sharing.run, n.readIndexes.run, n.confirmations.run = n.submitShared, n.askReadIndex, n.confirmLeadership
 	net.Handle(http.MethodGet, "raft", func(w http.ResponseWriter, r *http.Request) error {
 		return n.current().transport.streams.Serve(w, r)
 	})

@@ -66,33 +66,36 @@ func (n *Node) Commit(ctx context.Context, entry []byte, holders []string) (Appl
 	var all []Applied
 	var mine int
 	var err error
-	if leader, known := n.Leader(); known && leader.ID != n.net.Self().ID && len(holders) == 0 && len(entry) <= maxShared {
-		all, mine, err = n.forwarding.do(ctx, entry)
+	if _, known := n.Leader(); known && len(holders) == 0 && len(entry) <= maxShared {
+		all, mine, err = n.sharing.do(ctx, entry)
 	} else {
 		all, err = n.submit(ctx, proposal{holders, [][]byte{entry}})
 	}
 	if err != nil {
 		return Applied{}, err
 	}
-	done := all[mine]
-	if n.dir.Store.Index() < done.Index {
-		// So that a local read here sees the write. It stands even if this node lags.
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		_ = n.dir.Store.WaitFor(ctx, done.Index)
-	}
-	return done, nil
+	return all[mine], nil
 }
 
-// forward takes the commands of concurrent writers to the leader in one request.
-func (n *Node) forward(entries [][]byte) ([]Applied, error) {
+// submitShared takes the commands of concurrent writers to the leader, and through its log, together.
+func (n *Node) submitShared(entries [][]byte) ([]Applied, error) {
 	return n.submit(n.group.Ctx, proposal{entries: entries})
 }
 
 func (n *Node) submit(ctx context.Context, p proposal) ([]Applied, error) {
 	ctx, cancel := context.WithTimeout(ctx, commitWait)
 	defer cancel()
-	return n.proposeCall.AtLeader(ctx, n, p)
+	all, err := n.proposeCall.AtLeader(ctx, n, p)
+	if err != nil {
+		return nil, err
+	}
+	if last := all[len(all)-1].Index; n.dir.Store.Index() < last {
+		// So that a local read here sees the writes. They stand even if this node lags.
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = n.dir.Store.WaitFor(ctx, last)
+	}
+	return all, nil
 }
 
 // propose runs on the leader.
