@@ -136,6 +136,9 @@ func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 	if command == nil {
 		return nil, change, fmt.Errorf("command %.40q is unknown to this build", name)
 	}
+	if put, isPut := command.(*PutObject); isPut && put.parsePlain(arguments) {
+		return command, change, nil
+	}
 	if err := decodeAll(arguments, command); err != nil {
 		return nil, change, fmt.Errorf("command %q is unknown to this build in this form: %w", name, err)
 	}
