@@ -206,6 +206,7 @@ func (s *replica) flushUntil(ctx context.Context) {
 		select {
 		case <-ticker.C:
 		case <-s.flushSoon:
+			ticker.Reset(flushEvery) // or a small flush would follow this one, and write most of the same pages
 		case <-ctx.Done():
 			return
 		}

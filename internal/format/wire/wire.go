@@ -20,6 +20,9 @@ const MaxDocument = 16 << 20
 // maxValues bounds a document by its commas, since two bytes of JSON can decode to a whole struct.
 const maxValues = 1 << 20
 
+// maxPreallocated bounds the memory that a request gets on the word of its Content-Length.
+const maxPreallocated = 256 << 10
+
 // A Handler answers a request, unless it returns an error.
 type Handler func(http.ResponseWriter, *http.Request) error
 
@@ -92,7 +95,9 @@ func Body(r *http.Request, limit int64) ([]byte, error) {
 	if r.ContentLength > limit {
 		return nil, artifact.Refuse(artifact.TooLarge, "the request has %d bytes; the limit is %d", r.ContentLength, limit)
 	}
-	return io.ReadAll(http.MaxBytesReader(nil, r.Body, limit))
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxPreallocated)+bytes.MinRead))
+	_, err := body.ReadFrom(http.MaxBytesReader(nil, r.Body, limit))
+	return body.Bytes(), err
 }
 
 // Decode reads a request's body as JSON. An empty body is the zero value.

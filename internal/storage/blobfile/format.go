@@ -53,7 +53,7 @@ var (
 
 // Pack returns data compressed if that saves a quarter, and otherwise data itself.
 func Pack(data []byte) []byte {
-	if len(data) < 128 || len(data) <= 16<<10 && compress.Estimate(data) < 0.02 {
+	if len(data) < 128 || len(data) <= 16<<10 && compress.Estimate(data) < 0.07 {
 		return data
 	}
 	if packed := encoder().EncodeAll(data, nil); len(packed) <= len(data)-len(data)/4 {
