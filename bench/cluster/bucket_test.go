@@ -168,7 +168,7 @@ func BenchmarkBucketReads(b *testing.B) {
 		tiered.Flags = []string{"--s3", prefix.URL(), "--s3-endpoint", link.url}
 		tiered.Start()
 		tiered.WaitReady()
-		for _, set := range []struct{ size, count int }{{1 << 20, 24}, {128 << 20, 1}} {
+		for _, set := range []struct{ size, count int }{{1 << 20, 64}, {128 << 20, 1}} {
 			b.Run(fmt.Sprintf("%s/%dMiB", link.name, set.size>>20), func(b *testing.B) {
 				compareReads(b, prefix, link.url, plain, tiered, set.size, set.count)
 			})
@@ -177,7 +177,7 @@ func BenchmarkBucketReads(b *testing.B) {
 }
 
 func compareReads(b *testing.B, prefix *testbucket.Prefix, endpoint string, plain, tiered *testcluster.Node, size, count int) {
-	const rounds, rangeSize = 7, 8 << 20
+	const rounds, rangeSize = 10, 8 << 20
 	var keys []string
 	var sizes []int64
 	for i := range count {
@@ -230,8 +230,10 @@ func compareReads(b *testing.B, prefix *testbucket.Prefix, endpoint string, plai
 			testcluster.Must(b, os.Remove(file))
 		}
 		for _, way := range ways {
+			time.Sleep(30 * time.Millisecond) // for the garbage of the one before
 			times[way.name] = append(times[way.name], inParallel(b, 1, count, way.read))
 		}
+		ways[3], ways[4] = ways[4], ways[3]
 	}
 	rate := func(way string) float64 { return float64(size*count>>20) / median(times[way]).Seconds() }
 	for _, way := range ways {
