@@ -5,10 +5,12 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -38,13 +40,9 @@ func (s *replica) Backup(ctx context.Context, w io.Writer, copies storeapi.Copie
 		return err
 	}
 	defer snapshot.Close()
-	about, files, err := s.writeCheckedSnapshot(ctx, snapshot, copies)
+	about, size, err := s.writeCheckedSnapshot(ctx, snapshot, copies)
 	if err != nil {
 		return noSpace(err)
-	}
-	size, err := snapshot.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return err
 	}
 	return compress(w, func(w io.Writer) error {
 		archive := tar.NewWriter(w)
@@ -59,8 +57,10 @@ func (s *replica) Backup(ctx context.Context, w io.Writer, copies storeapi.Copie
 		if err == nil {
 			err = add(snapshotName, size, func() error { _, err := io.Copy(archive, io.NewSectionReader(snapshot, 0, size)); return err })
 		}
-		for i := 0; err == nil && i < len(files); i++ {
-			err = add(blobPrefix+files[i].Digest.String(), files[i].Size, func() error { return s.copyFile(ctx, archive, files[i], copies) })
+		if err == nil {
+			err = readFileList(io.NewSectionReader(snapshot, size, math.MaxInt64-size), func(file storeapi.Placement) error {
+				return add(blobPrefix+file.Digest.String(), file.Size, func() error { return s.copyFile(ctx, archive, file, copies) })
+			})
 		}
 		if err != nil {
 			return err
@@ -76,41 +76,96 @@ func (f *files) addBackups(n int) {
 	f.backups += n
 }
 
-// writeCheckedSnapshot writes a snapshot, after fetching any damaged inline blobs, and lists the blobs that are files.
-func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.Writer, copies storeapi.Copies) (about artifact.Backup, files []listedBlob, err error) {
+// writeCheckedSnapshot writes a snapshot of the given size, after fetching any damaged inline
+// blobs. The list of the blobs that are files follows it, since that may not fit in memory.
+func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.WriteSeeker, copies storeapi.Copies) (about artifact.Backup, size int64, err error) {
 	for {
 		var damaged []artifact.Blob
-		files = nil
 		err = s.view(func(v *view) (err error) {
 			if err := v.checkNotRestoring(); err != nil {
 				return err
 			}
-			for key, row := range v.kv.Scan(blobsTable, nil, nil) {
-				if blob := v.listBlob(key, row); blob.isFile {
-					files = append(files, blob)
-				} else if _, bad := v.inlineData(blob.Digest, parseBlobRecord(row)); bad != nil {
-					damaged, err = append(damaged, blob.Blob), bad
-				}
-			}
-			if err != nil {
+			if damaged, err = v.checkInlineBlobs(ctx); err != nil {
 				return err
 			}
 			about = artifact.Backup{Cursor: v.Cursor(), Usage: v.Usage()}
-			return compress(w, func(w io.Writer) error { return writeDump(w, v.kv) })
+			if err := compress(contextWriter{ctx, w}, func(w io.Writer) error { return writeDump(w, v.kv) }); err != nil {
+				return err
+			}
+			if size, err = w.Seek(0, io.SeekCurrent); err != nil {
+				return err
+			}
+			return v.writeFileList(w)
 		})
 		if len(damaged) == 0 || copies == nil {
-			return about, files, err
+			return about, size, err
 		}
 		for _, blob := range damaged {
 			if err := copies.Fetch(ctx, blob); err != nil && !errors.Is(err, artifact.ErrNotFound) {
-				return about, nil, err
+				return about, 0, err
 			}
 		}
 	}
 }
 
+// checkInlineBlobs lists the inline blobs that are damaged, and fails if there are any.
+func (v *view) checkInlineBlobs(ctx context.Context) (damaged []artifact.Blob, err error) {
+	for key, row := range v.kv.Scan(blobsTable, nil, nil) {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if record := parseBlobRecord(row); record.inline() {
+			if _, bad := v.inlineData(digestAt(key), record); bad != nil {
+				damaged, err = append(damaged, artifact.Blob{Digest: digestAt(key), Size: record.size}), bad
+			}
+		}
+	}
+	return damaged, err
+}
+
+// writeFileList writes the placement of each blob that is a file. One that does not exist still names its blob.
+func (v *view) writeFileList(w io.Writer) error {
+	list := bufio.NewWriter(w)
+	for key, row := range v.kv.Scan(blobsTable, nil, nil) {
+		if blob := v.listBlob(key, row); blob.isFile {
+			blob.placement.Size = blob.Size
+			if err := binary.Write(list, binary.BigEndian, &blob.placement); err != nil {
+				return err
+			}
+		}
+	}
+	return list.Flush()
+}
+
+func readFileList(r io.Reader, visit func(storeapi.Placement) error) error {
+	for list := bufio.NewReader(r); ; {
+		var file storeapi.Placement
+		if err := binary.Read(list, binary.BigEndian, &file); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := visit(file); err != nil {
+			return err
+		}
+	}
+}
+
+// A contextWriter stops when its context ends.
+type contextWriter struct {
+	ctx context.Context
+	w   io.Writer
+}
+
+func (w contextWriter) Write(p []byte) (int, error) {
+	if err := w.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return w.w.Write(p)
+}
+
 // copyFile writes a blob from this replica's file. If that fails, it goes on from the bucket or from a peer's copy.
-func (s *replica) copyFile(ctx context.Context, w io.Writer, blob listedBlob, copies storeapi.Copies) error {
+func (s *replica) copyFile(ctx context.Context, w io.Writer, file storeapi.Placement, copies storeapi.Copies) error {
 	var offset int64
 	copyRest := func(r io.ReadSeekCloser, err error) error {
 		if err != nil {
@@ -122,14 +177,14 @@ func (s *replica) copyFile(ctx context.Context, w io.Writer, blob listedBlob, co
 		offset += n
 		return err
 	}
-	err := copyRest(s.openFile(blob.Blob))
-	if errors.Is(err, storeapi.ErrNoCopy) && copies != nil && blob.placement.Good() {
-		err = copyRest(copies.Stream(ctx, blob.placement))
+	err := copyRest(s.openFile(file.Blob()))
+	if errors.Is(err, storeapi.ErrNoCopy) && copies != nil && file.Good() {
+		err = copyRest(copies.Stream(ctx, file))
 	}
 	if errors.Is(err, storeapi.ErrNoCopy) && copies != nil {
-		err = copies.Fetch(ctx, blob.Blob)
+		err = copies.Fetch(ctx, file.Blob())
 		if err == nil {
-			err = copyRest(s.openFile(blob.Blob))
+			err = copyRest(s.openFile(file.Blob()))
 		}
 	}
 	return err

@@ -28,12 +28,15 @@ func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifac
 		return report, err
 	}
 	var bad []artifact.Digest
-	err = s.eachBlob(func(listed listedBlob) error {
+	err = s.eachListed((*view).listAndCheckBlob, func(listed listedBlob) error {
 		blob, placed := listed.Blob, listed.placement.Good()
 		if placed && !disk.Exists(s.blobPath(blob.Digest)) {
 			return ctx.Err()
 		}
-		err := s.hashBlob(blob)
+		var err error
+		if !listed.intact {
+			err = s.hashBlob(blob)
+		}
 		if errors.Is(err, storeapi.ErrNoCopy) && s.Placement(blob.Digest).Good() { // the next read downloads it
 			if os.Remove(s.damagedPath(blob.Digest)) == nil {
 				report.Repaired++
@@ -120,6 +123,7 @@ func digestOf(r io.Reader) (artifact.Digest, error) {
 type listedBlob struct {
 	artifact.Blob
 	isFile    bool
+	intact    bool // it is inline, and has been checked
 	placement storeapi.Placement
 }
 
@@ -132,11 +136,26 @@ func (v *view) listBlob(key, row []byte) listedBlob {
 	return b
 }
 
+// listAndCheckBlob checks an inline blob in the view that lists it, which saves a view and a look-up for each.
+func (v *view) listAndCheckBlob(key, row []byte) listedBlob {
+	b := v.listBlob(key, row)
+	if record := parseBlobRecord(row); record.inline() {
+		_, err := v.inlineData(b.Digest, record)
+		b.intact = err == nil
+	}
+	return b
+}
+
 // eachBlob visits every blob, and holds no view while it does.
 func (s *replica) eachBlob(visit func(listedBlob) error) error {
+	return s.eachListed((*view).listBlob, visit)
+}
+
+func (s *replica) eachListed(list func(v *view, key, row []byte) listedBlob, visit func(listedBlob) error) error {
 	const pageSize = 1024
+	var blobs []listedBlob
 	for from := []byte{}; from != nil; {
-		var blobs []listedBlob
+		blobs = blobs[:0]
 		err := s.view(func(v *view) error {
 			start := from
 			from = nil
@@ -145,7 +164,7 @@ func (s *replica) eachBlob(visit func(listedBlob) error) error {
 					from = slices.Clone(key)
 					break
 				}
-				blobs = append(blobs, v.listBlob(key, row))
+				blobs = append(blobs, list(v, key, row))
 			}
 			return nil
 		})

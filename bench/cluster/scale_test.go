@@ -55,6 +55,7 @@ func BenchmarkScale(b *testing.B) {
 				{"join", (*scale).join},
 				{"serve", (*scale).serve},
 				{"gc", (*scale).collect},
+				{"cold", (*scale).cold},
 			} {
 				b.Run(step.name, func(b *testing.B) {
 					s := &scale{B: b, objects: objects, backupPath: filepath.Join(dir, "backup"), cluster: testcluster.New(b, "--scrub-interval", "0")}
@@ -235,6 +236,24 @@ func (s *scale) join() {
 	testcluster.Must(s, s.node.Client().RemoveNode(s.Context(), added.ID, true))
 }
 
+// cold takes the database out of the page cache, to show what happens once it no longer fits there.
+func (s *scale) cold() {
+	evict := exec.CommandContext(s.Context(), "dd", "if="+filepath.Join(s.node.Dir, storeapi.DatabaseFile), "iflag=nocache", "count=0")
+	testcluster.Must(s, evict.Run())
+	start := time.Now()
+	s.cluster.StartAll()
+	s.ReportMetric(milliseconds(time.Since(start)), "restart-ms")
+	s.ReportMetric(float64(s.lookUp(s.node.Client(), 500).Microseconds()), "look-up-µs")
+	s.ReportMetric(s.writeRate(), "writes/s")
+}
+
+func (s *scale) writeRate() float64 {
+	to := s.node.Client()
+	return rate(s.B, 64, 4*time.Second, func(_ int, key string, value []byte) error {
+		return put(s.Context(), to, key, value[:smallValue])
+	})
+}
+
 func (s *scale) serve() {
 	restart := func() float64 {
 		start := time.Now()
@@ -244,14 +263,11 @@ func (s *scale) serve() {
 	s.ReportMetric(restart(), "restart-ms")
 	s.settle()
 	s.ReportMetric(s.nodeCPU().Seconds(), "restart-cpu-s")
-	to := s.cluster.Client()
-	s.ReportMetric(float64(s.lookUp(to, 10_000).Microseconds()), "look-up-µs")
+	s.ReportMetric(float64(s.lookUp(s.node.Client(), 10_000).Microseconds()), "look-up-µs")
 	s.ReportMetric(anonymous(s.B, s.node), "reading-anonymous-MiB")
 
 	peak := watchMemory(s.B, s.node)
-	s.ReportMetric(rate(s.B, 64, 4*time.Second, func(_ int, key string, value []byte) error {
-		return put(s.Context(), to, key, value[:smallValue])
-	}), "writes/s")
+	s.ReportMetric(s.writeRate(), "writes/s")
 	s.ReportMetric(peak(), "writing-anonymous-MiB")
 	s.node.Kill()
 	s.ReportMetric(restart(), "crash-restart-ms")

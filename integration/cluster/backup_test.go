@@ -203,3 +203,19 @@ func TestABackupGoesOnFromAnotherNode(t *testing.T) {
 	stored.check(t, fresh.Nodes...)
 	wantError(t, ctl(t, nil, "backup", file, "--server", failing.URL), "input/output error")
 }
+
+func TestABackupFetchesTheBlobsThatItsNodeHasDamaged(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, 2)
+	stored, n, file := fill(t, c.Client()), c.Nodes[0], filepath.Join(t.TempDir(), "backup")
+	verify(t, c.Client())
+	n.Stop()
+	flip(t, database(n), stored.objects["first/0"][100:120])
+	flip(t, fileOf(n, stored.objects["first/large"]), stored.objects["first/large"][:20])
+	c.StartAll()
+
+	must(t, ctl(t, nil, "backup", file, "--server", n.URL()))
+	fresh := testcluster.Start(t, 1)
+	must(t, ctl(t, nil, "restore", file, "--server", fresh.Servers()))
+	stored.check(t, fresh.Nodes...)
+}
