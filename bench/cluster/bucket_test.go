@@ -230,6 +230,9 @@ func compareReads(b *testing.B, prefix *testbucket.Prefix, endpoint string, plai
 			testcluster.Must(b, os.Remove(file))
 		}
 		for _, way := range ways {
+			if way.name == "warm" || way.name == "no-bucket" { // so that the kernel has seen as much use of both nodes' pages
+				inParallel(b, 1, count, way.read)
+			}
 			time.Sleep(30 * time.Millisecond) // for the garbage of the one before
 			times[way.name] = append(times[way.name], inParallel(b, 1, count, way.read))
 		}

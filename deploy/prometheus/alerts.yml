@@ -41,6 +41,15 @@ groups:
         expr: increase(artifactd_blob_repairs_total[1h]) > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} replaced a damaged blob. Check its disk."}
+      - alert: ArtifactdBucketDown
+        expr: artifactd_bucket_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} cannot use its bucket, and refuses large writes."}
+      - alert: ArtifactdIndexNotSaved
+        expr: artifactd_bucket_unsaved_seconds > 3600
+        labels: {severity: warning}
+        annotations: {summary: "The index in the bucket is over an hour old."}
       - alert: ArtifactdServerErrors
         expr: |
           sum by (job) (rate(artifactd_request_duration_seconds_count{status=~"5..", route!="GET /readyz"}[5m]))

@@ -14,6 +14,8 @@ tests:
       - {series: 'artifactd_blobs_lacking{instance="a"}', values: 3x150}
       - {series: 'artifactd_blob_fetches_total{instance="a"}', values: 0+9x150}
       - {series: 'artifactd_blob_repairs_total{instance="a"}', values: 1x150}
+      - {series: 'artifactd_bucket_up{instance="a"}', values: 1x150}
+      - {series: 'artifactd_bucket_unsaved_seconds{instance="a"}', values: 60x150}
       - {series: 'artifactd_request_duration_seconds_count{job="artifactd",route="GET /cache/",status="200"}', values: 0+100x150}
       - {series: 'artifactd_request_duration_seconds_count{job="artifactd",route="PUT /cache/",status="503"}', values: 0+1x150}
       - {series: 'artifactd_hits_total{client="worker"}', values: 0+90x150}
@@ -35,6 +37,8 @@ tests:
       - {series: 'artifactd_blobs_lacking{instance="a"}', values: 3x150}
       - {series: 'artifactd_blob_fetches_total{instance="a"}', values: 9x150}
       - {series: 'artifactd_blob_repairs_total{instance="a"}', values: 0x120 1x30}
+      - {series: 'artifactd_bucket_up{instance="a"}', values: 0x150}
+      - {series: 'artifactd_bucket_unsaved_seconds{instance="a"}', values: 0+60x150}
       - {series: 'artifactd_request_duration_seconds_count{job="artifactd",route="GET /cache/",status="200"}', values: 0+100x150}
       - {series: 'artifactd_request_duration_seconds_count{job="artifactd",route="PUT /cache/",status="503"}', values: 0+50x150}
       - {series: 'artifactd_hits_total{client="worker"}', values: 0+1x150}
@@ -51,6 +55,8 @@ tests:
           - {labels: '{alertname="ArtifactdDiskNearlyFull"}', value: 1}
           - {labels: '{alertname="ArtifactdBlobsLacking"}', value: 1}
           - {labels: '{alertname="ArtifactdDamageRepaired"}', value: 1}
+          - {labels: '{alertname="ArtifactdBucketDown"}', value: 1}
+          - {labels: '{alertname="ArtifactdIndexNotSaved"}', value: 1}
           - {labels: '{alertname="ArtifactdServerErrors"}', value: 1}
           - {labels: '{alertname="ArtifactdLowHitRate"}', value: 1}
   - name: a lost quorum is critical even if it stops the scrapes

@@ -1345,12 +1345,14 @@ components:
             usage: {$ref: "#/components/schemas/Usage"}
             nodes: {type: array, items: {$ref: "#/components/schemas/Node"}}
             version: {type: integer, minimum: 1, description: "The cluster version. A node that speaks only version 1 leaves it out."}
+            bucket: {type: string, description: "The URL of the S3 tier, if the cluster has one."}
+            bucket_lacks: {type: integer, format: int64, minimum: 1, description: "Large blobs that have yet to be moved there, or that it has lost."}
 
     Verification:
       type: object
       required: [node, revision, checksum, blobs, bytes, repaired, problems]
       properties:
-        node: {type: string}
+        node: {type: string, description: "An ID, or the URL of the bucket, which has no checksum."}
         revision: {$ref: "#/components/schemas/Revision"}
         checksum: {type: string, description: "Of the whole state; equal on every node."}
         blobs: {type: integer, format: int64, minimum: 0}
