@@ -61,6 +61,7 @@ func BenchmarkScale(b *testing.B) {
 					s := &scale{B: b, objects: objects, backupPath: filepath.Join(dir, "backup"), cluster: testcluster.New(b, "--scrub-interval", "0")}
 					s.node = s.cluster.Add()
 					s.node.Dir = filepath.Join(dir, "node")
+					s.warm()
 					step.run(s)
 					if s.node.Running() {
 						s.node.Stop()
@@ -106,7 +107,7 @@ func (s *scale) fill() {
 	if output, err := s.node.Offline("recover"); err != nil {
 		s.Fatal(err, output)
 	}
-	s.reportSize(filepath.Join(s.node.Dir, storeapi.DatabaseFile), "database-MiB")
+	s.reportSize(s.database(), "database-MiB")
 }
 
 // putAll adds objects in one transaction, and drops their events, as a node would after five minutes.
@@ -130,6 +131,15 @@ func (s *scale) putAll(to storeapi.Store, first, end int64) error {
 		return nil, nil
 	})
 	return errors.Join(err, to.Flush())
+}
+
+func (s *scale) database() string { return filepath.Join(s.node.Dir, storeapi.DatabaseFile) }
+
+// warm reads the database, if there is one, into the page cache.
+func (s *scale) warm() {
+	if disk.Exists(s.database()) {
+		testcluster.Must(s, exec.CommandContext(s.Context(), "dd", "if="+s.database(), "of="+os.DevNull, "bs=1M").Run())
+	}
 }
 
 // settle starts the node, and waits for the end of its search for missing files.
@@ -203,7 +213,7 @@ func (s *scale) restore() {
 	s.command("", "restore", s.backupPath)
 	s.lookUp(s.node.Client(), 100)
 	s.node.Stop()
-	s.reportSize(filepath.Join(s.node.Dir, storeapi.DatabaseFile), "database-MiB")
+	s.reportSize(s.database(), "database-MiB")
 }
 
 // saveIndex times the copy that a cluster makes for its bucket, without the upload.
@@ -238,7 +248,7 @@ func (s *scale) join() {
 
 // cold takes the database out of the page cache, to show what happens once it no longer fits there.
 func (s *scale) cold() {
-	evict := exec.CommandContext(s.Context(), "dd", "if="+filepath.Join(s.node.Dir, storeapi.DatabaseFile), "iflag=nocache", "count=0")
+	evict := exec.CommandContext(s.Context(), "dd", "if="+s.database(), "iflag=nocache", "count=0")
 	testcluster.Must(s, evict.Run())
 	start := time.Now()
 	s.cluster.StartAll()
@@ -277,7 +287,7 @@ func (s *scale) collect() {
 	s.settle()
 	s.command("", "gc")
 	s.command("compact-", "gc", "--compact")
-	s.reportSize(filepath.Join(s.node.Dir, storeapi.DatabaseFile), "database-MiB")
+	s.reportSize(s.database(), "database-MiB")
 }
 
 // lookUp returns the median time of a GET of a random object.
