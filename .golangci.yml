@@ -91,6 +91,7 @@ linters:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/exec
             - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/storage/chunks
             - github.com/artifactd/artifactd/internal/worker/binding
             - github.com/artifactd/artifactd/internal/worker/cache
             - github.com/artifactd/artifactd/precompile
@@ -103,6 +104,7 @@ linters:
             - github.com/artifactd/artifactd/client
             - github.com/artifactd/artifactd/internal/format/callwire
             - github.com/artifactd/artifactd/internal/service/upload
+            - github.com/artifactd/artifactd/internal/storage/chunks
             - github.com/artifactd/artifactd/internal/worker/binding
         store:
           list-mode: lax
@@ -111,6 +113,7 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/internal/storage/blobfile
+            - github.com/artifactd/artifactd/internal/storage/chunks
             - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/internal/system
             - github.com/artifactd/artifactd/store
@@ -252,6 +255,7 @@ linters:
             - github.com/artifactd/artifactd/internal/format
             - github.com/artifactd/artifactd/internal/service$
             - github.com/artifactd/artifactd/internal/service/embedded
+            - github.com/artifactd/artifactd/internal/storage/chunks
             - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/internal/system
             - github.com/artifactd/artifactd/internal/worker

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 
@@ -43,7 +42,7 @@ func (c *Client) Reset(ctx context.Context, code artifact.Digest, all bool) (dro
 }
 
 // Publish applies a publication whole or not at all. It opens and uploads only
-// the blobs that the cluster lacks.
+// the blobs that the cluster lacks, and of a large blob only the chunks. So it may open a blob more than once.
 func (c *Client) Publish(ctx context.Context, p artifact.Publication, open artifact.BlobOpener) (artifact.Revision, error) {
 	body, err := json.Marshal(p)
 	if err != nil {
@@ -56,10 +55,7 @@ func (c *Client) Publish(ctx context.Context, p artifact.Publication, open artif
 			r := request{method: http.MethodPost, path: "/v1/publish?upload=" + uploadID, id: id, body: bytes.NewReader(body), size: int64(len(body))}
 			return c.exchange(ctx, server, r, &answer)
 		}
-		return upload.Publish(ctx, publish, open, func(ctx context.Context, blob artifact.Blob, content io.Reader) error {
-			path := "/v1/uploads/" + uploadID + "/" + blob.Digest.String()
-			return c.exchange(ctx, server, request{method: http.MethodPut, path: path, body: content, size: blob.Size}, nil)
-		})
+		return upload.Publish(ctx, publish, open, (&uploader{client: c, server: server, id: uploadID, open: open}).put)
 	})
 	return answer.Revision, err
 }

@@ -23,7 +23,8 @@ var ErrNoCompiler = errors.New("this machine cannot compile")
 
 // A Store holds a fleet's entries. A cluster's client is one, and documents these
 // methods. If a store also has that client's Report method, it is sent counts of
-// hits and misses in the background.
+// hits and misses in the background. If it has SimilarBlobs and OpenPatched, only the
+// chunks that the cache lacks are downloaded.
 type Store interface {
 	Resolve(ctx context.Context, ref string) (artifact.Digest, error)
 	State(ctx context.Context, code artifact.Digest) (*artifact.State, error)

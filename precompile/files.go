@@ -145,11 +145,13 @@ func (s *fileSet) startBatch(awaited artifact.Blob) {
 // fetchAll makes the fetches in parallel, and ends each of them even if one fails.
 func (d *Dispatcher) fetchAll(ctx context.Context, fetches []*fetch, built map[artifact.Digest][]byte) error {
 	download := &meter{report: d.config.Progress}
+	var wanted []artifact.Blob
 	for _, f := range fetches {
 		if _, ok := built[f.Digest]; !ok {
-			download.total += f.Size
+			download.total, wanted = download.total+f.Size, append(wanted, f.Blob)
 		}
 	}
+	bases := d.basesOf(ctx, wanted)
 	// They start in the order of use, except that a blob with more than one stream's
 	// share of the bytes starts early, since it would otherwise end long after the rest.
 	turn := func(f *fetch) int {
@@ -168,7 +170,7 @@ func (d *Dispatcher) fetchAll(ctx context.Context, fetches []*fetch, built map[a
 			if data, ok := built[f.Digest]; ok {
 				f.file, f.err = d.cache.Put(ctx, f.Blob, bytes.NewReader(data))
 			} else {
-				f.file, f.err = d.download(ctx, f.Blob, download)
+				f.file, f.err = d.download(ctx, f.Blob, bases(f.Blob), download)
 			}
 			// Linux pauses a process for milliseconds whenever its table of descriptors grows,
 			// so a file stays open only if it is wanted now or the cache could not keep it.
@@ -189,7 +191,12 @@ func (d *Dispatcher) fetchAll(ctx context.Context, fetches []*fetch, built map[a
 	return cmp.Or(cmp.Or(lost...), err)
 }
 
-func (d *Dispatcher) download(ctx context.Context, blob artifact.Blob, m *meter) (*os.File, error) {
+func (d *Dispatcher) download(ctx context.Context, blob artifact.Blob, bases []artifact.Blob, m *meter) (*os.File, error) {
+	if len(bases) > 0 {
+		if file, err := d.downloadPatch(ctx, blob, bases, m); err == nil {
+			return file, nil
+		}
+	}
 	r, err := d.config.Store.OpenBlob(ctx, blob)
 	if err != nil {
 		return nil, fmt.Errorf("fetch blob %s: %w", blob.Digest.Short(), err)

@@ -228,7 +228,7 @@ func TestAnEntryThatCannotBeReadStopsTheStoreByName(t *testing.T) {
 	}
 	for want, spoil := range map[string]func([]byte) []byte{
 		"command format 9 is unknown": func(data []byte) []byte { return append([]byte{9}, data[1:]...) },
-		"field 9 of a command":        func(data []byte) []byte { return append(data, 9<<3|2, 0) },
+		"field 15 of a command":       func(data []byte) []byte { return append(data, 15<<3|2, 0) },
 		`command "rewrite"`:           replace("restore", "rewrite"),
 		`unknown field "subject"`:     replace("session", "subject"),
 		`restore action "merge"`:      replace("clear", "merge"),

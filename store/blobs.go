@@ -18,8 +18,8 @@ const (
 type blobRecord struct {
 	size     int64
 	refs     int64
-	serial   int64 // the key of its bytes in kv.Bulk; 0 for a file
-	cost     int64 // its share of the usage
+	serial   int64 // the key of its bytes in kv.Bulk; 0 for a file; or compositeSerial
+	cost     int64 // its share of the usage, without its list of chunks
 	released int64 // when it lost its last reference, if it has none
 }
 
@@ -31,9 +31,14 @@ func (r *blobRecord) unusedKey(digest artifact.Digest) []byte {
 	return append(ordered(r.released), digest[:]...)
 }
 
-func (r *blobRecord) inline() bool { return r.serial != 0 }
+// compositeSerial marks a blob whose bytes are in other blobs; see chunks.go.
+const compositeSerial = -1
 
-func (r *blobRecord) isFile() bool { return !r.inline() }
+func (r *blobRecord) inline() bool { return r.serial > 0 }
+
+func (r *blobRecord) isFile() bool { return r.serial == 0 }
+
+func (r *blobRecord) isComposite() bool { return r.serial == compositeSerial }
 
 func parseBlobRecord(row []byte) (r blobRecord) {
 	readFields(row, r.fields()...)
@@ -43,6 +48,10 @@ func parseBlobRecord(row []byte) (r blobRecord) {
 func (v *view) blob(digest artifact.Digest) (blobRecord, bool) {
 	row := v.kv.Get(blobsTable, digest[:])
 	return parseBlobRecord(row), row != nil
+}
+
+func (tx *txn) putBlob(digest artifact.Digest, record blobRecord) {
+	tx.kv.Put(blobsTable, digest[:], appendFields(nil, record.fields()...))
 }
 
 func (v *view) Blob(digest artifact.Digest) (artifact.Blob, error) {
@@ -72,13 +81,17 @@ type payloadBlob struct {
 	size   int64
 	stored []byte
 	inline bool
+	isFile bool // if neither, it is a composite
 }
 
 // retain adds a reference to each blob, taking new ones from the payload.
 func (tx *txn) retain(blobs ...artifact.Blob) error {
 	payload := map[artifact.Digest]payloadBlob{}
+	for _, list := range tx.change.Payload.Lists {
+		payload[list.Digest] = payloadBlob{size: list.Size}
+	}
 	for _, blob := range tx.change.Payload.Files {
-		payload[blob.Digest] = payloadBlob{size: blob.Size}
+		payload[blob.Digest] = payloadBlob{size: blob.Size, isFile: true}
 	}
 	for _, blob := range tx.change.Payload.Inline {
 		payload[blob.Digest] = payloadBlob{size: blob.Size, stored: blob.Stored, inline: true}
@@ -92,7 +105,10 @@ func (tx *txn) retain(blobs ...artifact.Blob) error {
 				missing = append(missing, blob)
 				continue
 			}
-			record = tx.addBlob(b)
+			var err error
+			if record, err = tx.addBlob(blob.Digest, b); err != nil {
+				return err
+			}
 		} else if record.refs == 0 {
 			tx.kv.Delete(unusedTable, record.unusedKey(blob.Digest))
 			record.released = 0
@@ -101,22 +117,30 @@ func (tx *txn) retain(blobs ...artifact.Blob) error {
 			return wrongSize(blob, record.size)
 		}
 		record.refs++
-		tx.kv.Put(blobsTable, blob.Digest[:], appendFields(nil, record.fields()...))
+		tx.putBlob(blob.Digest, record)
 	}
 	return missingBlobs(missing)
 }
 
-func (tx *txn) addBlob(b payloadBlob) blobRecord {
-	record := blobRecord{size: b.size, cost: b.size}
-	if b.inline {
+func (tx *txn) addBlob(digest artifact.Digest, b payloadBlob) (blobRecord, error) {
+	blob, record := artifact.Blob{Digest: digest, Size: b.size}, blobRecord{size: b.size, cost: b.size}
+	list, err := tx.payloadList(blob)
+	switch {
+	case err != nil:
+		return record, err
+	case !b.inline && b.isFile == (list != nil && len(list.Sources) > 0):
+		return record, artifact.Refuse(artifact.Invalid, "blob %s must come with either a file or sources", digest.Short())
+	case b.inline:
 		record.serial, record.cost = tx.nextSerial(), int64(len(b.stored))
 		tx.kv.Put(kv.Bulk, ordered(record.serial), b.stored)
-	} else {
+	case b.isFile:
 		tx.fileAdded(record)
+	default:
+		record.serial, record.cost = compositeSerial, 0
 	}
 	tx.head.usage.Blobs++
 	tx.head.usage.Bytes += record.cost
-	return record
+	return record, tx.setList(blob, list)
 }
 
 func wrongSize(blob artifact.Blob, size int64) error {
@@ -155,7 +179,7 @@ func (tx *txn) release(mode freeMode, blobs ...artifact.Blob) {
 			record.released = tx.head.clock
 			tx.kv.Put(unusedTable, record.unusedKey(blob.Digest), nil)
 		}
-		tx.kv.Put(blobsTable, blob.Digest[:], appendFields(nil, record.fields()...))
+		tx.putBlob(blob.Digest, record)
 	}
 }
 
@@ -163,10 +187,12 @@ func (tx *txn) dropBlob(digest artifact.Digest, record blobRecord) {
 	tx.kv.Delete(blobsTable, digest[:])
 	if record.inline() {
 		tx.kv.Delete(kv.Bulk, ordered(record.serial))
-	} else {
+	} else if record.isFile() {
 		tx.dropped = append(tx.dropped, digest)
 		tx.fileDropped(digest, record)
 	}
+	blob := artifact.Blob{Digest: digest, Size: record.size}
+	tx.dropList(blob, tx.chunkSummary(blob))
 	tx.head.usage.Blobs--
 	tx.head.usage.Bytes -= record.cost
 }

@@ -56,7 +56,9 @@ func (tx *txn) Collect() (freed artifact.Collection, err error) {
 			freed.Codes++
 		}
 	}
-	freed.Blobs = tx.freeUnused(tx.now(), -1)
+	blobs := tx.head.usage.Blobs
+	tx.freeUnused(tx.now(), -1)
+	freed.Blobs = int(blobs - tx.head.usage.Blobs) // with the sources that went with a composite
 	freed.Bytes = before - tx.head.usage.Bytes
 	return freed, nil
 }

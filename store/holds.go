@@ -25,8 +25,7 @@ func (tx *txn) addHeldBytes(change int64) {
 
 // objectBytes is an object's share of the usage, if nothing else refers to its blob.
 func (v *view) objectBytes(key storeapi.ObjectKey, o objectRecord) int64 {
-	record, _ := v.blob(o.Blob.Digest)
-	return keyCost(key) + record.cost
+	return keyCost(key) + v.footprint(o.Blob)
 }
 
 func (tx *txn) Hold(h *storeapi.Hold) (bool, error) {

@@ -29,10 +29,14 @@ func (o *objectRecord) fields() []*int64 {
 	return []*int64{&o.Blob.Size, &o.lastUsed, &o.Expires, &o.HeldUntil}
 }
 
+func parseObjectRecord(row []byte) (o objectRecord) {
+	readFields(row[copy(o.Blob.Digest[:], row):], o.fields()...)
+	return o
+}
+
 func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
 	row := v.kv.Get(objectsTable, []byte(key.String()))
-	readFields(row[copy(o.Blob.Digest[:], row):], o.fields()...)
-	return o, row != nil
+	return parseObjectRecord(row), row != nil
 }
 
 func (tx *txn) writeObject(key storeapi.ObjectKey, o objectRecord) {

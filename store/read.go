@@ -5,10 +5,12 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"weak"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/blobfile"
+	"github.com/artifactd/artifactd/internal/storage/chunks"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/disk"
 	"github.com/artifactd/artifactd/store/internal/kv"
@@ -16,8 +18,13 @@ import (
 
 func (s *replica) OpenBlob(digest artifact.Digest) (io.ReadSeekCloser, error) {
 	reader, err := s.openBlob(digest)
-	if _, isFile := reader.(*fileReader); isFile {
+	switch reader := reader.(type) {
+	case *fileReader:
 		s.markUsed(digest)
+	case compositeReader:
+		for _, source := range reader.sources {
+			s.markUsed(source.Digest)
+		}
 	}
 	return reader, err
 }
@@ -32,12 +39,16 @@ func (s *replica) OpenFile(upload storeapi.ID, blob artifact.Blob) (*blobfile.Re
 // openBlob is [replica.OpenBlob] for a read that does not count as a use.
 func (s *replica) openBlob(digest artifact.Digest) (reader io.ReadSeekCloser, err error) {
 	blob := artifact.Blob{Digest: digest}
+	var list *chunks.List
 	err = s.view(func(v *view) error {
 		record, found := v.blob(digest)
 		if !found {
 			return noSuchBlob(digest)
 		}
 		blob.Size = record.size
+		if record.isComposite() {
+			list = v.Chunks(digest)
+		}
 		if !record.inline() {
 			return nil
 		}
@@ -55,8 +66,23 @@ func (s *replica) openBlob(digest artifact.Digest) (reader io.ReadSeekCloser, er
 		return nil, err
 	} else if reader != nil {
 		return reader, nil
+	} else if list != nil {
+		return s.openComposite(list)
 	}
 	return s.openFile(blob)
+}
+
+type compositeReader struct {
+	*chunks.Reader
+	sources []artifact.Blob
+}
+
+func (s *replica) openComposite(list *chunks.List) (io.ReadSeekCloser, error) {
+	reader, err := list.Open(s.openFile)
+	if err != nil {
+		return nil, err
+	}
+	return compositeReader{reader, list.Sources}, nil
 }
 
 func (s *replica) openFile(blob artifact.Blob) (io.ReadSeekCloser, error) {
@@ -146,13 +172,27 @@ func (s *replica) testBlob(digest artifact.Digest, test func(*view, artifact.Dig
 }
 
 func (s *replica) hasCopy(v *view, digest artifact.Digest, record blobRecord) bool {
+	if record.isComposite() {
+		return v.testSources(digest, record, s.hasCopy)
+	}
 	return record.isFile() && v.placement(digest).Good() || s.hasLocalCopy(v, digest, record)
+}
+
+// testSources reports whether all the sources of a composite pass a test.
+func (v *view) testSources(digest artifact.Digest, record blobRecord, test func(*view, artifact.Digest, blobRecord) bool) bool {
+	return !slices.ContainsFunc(v.Sources(artifact.Blob{Digest: digest, Size: record.size}), func(source artifact.Blob) bool {
+		record, _ := v.blob(source.Digest)
+		return !test(v, source.Digest, record)
+	})
 }
 
 func (s *replica) hasLocalCopy(v *view, digest artifact.Digest, record blobRecord) bool {
 	if record.inline() {
 		_, err := v.inlineData(digest, record)
 		return err == nil
+	}
+	if record.isComposite() {
+		return v.testSources(digest, record, s.hasLocalCopy)
 	}
 	return disk.Exists(s.blobPath(digest))
 }

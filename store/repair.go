@@ -11,6 +11,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/blobfile"
+	"github.com/artifactd/artifactd/internal/storage/chunks"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/disk"
 	"github.com/artifactd/artifactd/store/internal/kv"
@@ -31,7 +32,14 @@ func (s *replica) reportMissing(blob artifact.Blob) {
 func (s *replica) KnownMissing(blob artifact.Blob) bool {
 	s.files.mu.Lock()
 	_, reported := s.files.missing[blob]
+	anyReported := len(s.files.missing) > 0
 	s.files.mu.Unlock()
+	if anyReported && chunks.HasList(blob.Size) {
+		sources, _ := query(s, func(v *view) []artifact.Blob { return v.Sources(blob) })
+		if len(sources) > 0 {
+			return slices.ContainsFunc(sources, s.KnownMissing)
+		}
+	}
 	return reported && !s.HasCopy(blob.Digest)
 }
 

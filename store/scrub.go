@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
@@ -34,7 +35,9 @@ func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifac
 			return ctx.Err()
 		}
 		var err error
-		if !listed.intact {
+		if listed.isComposite {
+			err = s.hashComposite(blob)
+		} else if !listed.intact {
 			err = s.hashBlob(blob)
 		}
 		if errors.Is(err, storeapi.ErrNoCopy) && s.Placement(blob.Digest).Good() { // the next read downloads it
@@ -67,24 +70,27 @@ func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifac
 	return report, s.view(func(v *view) error {
 		users := v.users(bad)
 		for i, digest := range bad {
-			report.Problems[i] += "; it belongs to " + cmp.Or(users[digest], "nothing")
+			report.Problems[i] += "; it belongs to " + cmp.Or(strings.Join(users[digest], ", "), "nothing")
 		}
 		return nil
 	})
 }
 
-// users names, for each blob, an object or code that needs it.
-func (v *view) users(digests []artifact.Digest) map[artifact.Digest]string {
-	users := map[artifact.Digest]string{}
+// users names, for each blob, some objects and codes that need it, as their own or as a source.
+func (v *view) users(digests []artifact.Digest) map[artifact.Digest][]string {
+	const maxUsers = 8
+	users := map[artifact.Digest][]string{}
 	note := func(user string, blobs ...artifact.Blob) {
 		for _, blob := range blobs {
-			if slices.Contains(digests, blob.Digest) {
-				users[blob.Digest] = user
+			for _, needed := range append(v.Sources(blob), blob) {
+				if known := users[needed.Digest]; slices.Contains(digests, needed.Digest) && len(known) < maxUsers && !slices.Contains(known, user) {
+					users[needed.Digest] = append(known, user)
+				}
 			}
 		}
 	}
 	for key, row := range v.kv.Scan(objectsTable, nil, nil) {
-		note("object "+string(key), artifact.Blob{Digest: digestAt(row)})
+		note("object "+string(key), parseObjectRecord(row).Blob)
 	}
 	for key, row := range v.kv.Scan(codesTable, nil, nil) {
 		code := decode[artifact.Code](row)
@@ -113,6 +119,25 @@ func (s *replica) hashBlob(blob artifact.Blob) error {
 	return err
 }
 
+// hashComposite checks that a blob's sources add up to it. A source that is lost or damaged is dealt with in its own turn.
+func (s *replica) hashComposite(blob artifact.Blob) error {
+	if !s.HasLocalCopy(blob.Digest) {
+		return nil
+	}
+	r, err := s.openBlob(blob.Digest)
+	if err == nil {
+		defer r.Close()
+		var digest artifact.Digest
+		if digest, err = digestOf(r); err == nil && digest != blob.Digest {
+			return fmt.Errorf("blob %s: its chunks have another digest", blob.Digest.Short())
+		}
+	}
+	if errors.Is(err, storeapi.ErrNoCopy) {
+		return nil
+	}
+	return err
+}
+
 func digestOf(r io.Reader) (artifact.Digest, error) {
 	hash := sha256.New()
 	_, err := io.Copy(hash, r)
@@ -122,14 +147,15 @@ func digestOf(r io.Reader) (artifact.Digest, error) {
 // A listedBlob is a blob as [replica.eachBlob] found it.
 type listedBlob struct {
 	artifact.Blob
-	isFile    bool
-	intact    bool // it is inline, and has been checked
-	placement storeapi.Placement
+	isFile      bool
+	isComposite bool
+	intact      bool // it is inline, and has been checked
+	placement   storeapi.Placement
 }
 
 func (v *view) listBlob(key, row []byte) listedBlob {
 	record := parseBlobRecord(row)
-	b := listedBlob{Blob: artifact.Blob{Digest: digestAt(key), Size: record.size}, isFile: record.isFile()}
+	b := listedBlob{Blob: artifact.Blob{Digest: digestAt(key), Size: record.size}, isFile: record.isFile(), isComposite: record.isComposite()}
 	if b.isFile {
 		b.placement = v.placement(b.Digest)
 	}

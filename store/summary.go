@@ -84,9 +84,5 @@ func (v *view) PermanentBytes() (total int64) {
 			blobs = append(blobs, sourceBlobs(&code)...)
 		}
 	}
-	for blob := range distinct(blobs) {
-		record, _ := v.blob(blob.Digest)
-		total += record.cost
-	}
-	return total
+	return total + v.footprint(blobs...)
 }

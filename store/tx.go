@@ -17,7 +17,7 @@ type head struct {
 	revision  int64 // of the last change that had an effect
 	base      int64 // revision minus index; a restore raises it
 	clock     int64 // the latest time of any change, in Unix milliseconds
-	serial    int64 // orders entries and inline blobs
+	serial    int64 // orders entries, inline blobs and lists of chunks
 	restoring int64 // the session of an unfinished restore, or 0
 	usage     artifact.Usage
 	periods   periods
@@ -190,7 +190,11 @@ func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, e
 	tx.begin(rows)
 	outcome, answered := tx.earlierOutcome()
 	if !answered {
-		value, err := do(tx)
+		var value any
+		err := tx.renewBlobs()
+		if err == nil {
+			value, err = do(tx)
+		}
 		if err == nil {
 			err = tx.placeFiles()
 		}

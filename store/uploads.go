@@ -128,7 +128,7 @@ func (u *staging) receive(dir string, want artifact.Digest, r io.Reader) (temp s
 	return file.Name(), blob, err
 }
 
-func (u *staging) OpenStaged(upload storeapi.ID, blob artifact.Blob) (io.ReadCloser, error) {
+func (u *staging) OpenStaged(upload storeapi.ID, blob artifact.Blob) (io.ReadSeekCloser, error) {
 	return blobfile.Open(u.stagedPath(upload, blob.Digest), blob)
 }
 

@@ -60,6 +60,8 @@ var endpoints = []endpoint{
 	{"GET /v1/codes", readers},
 	{"GET /v1/codes/" + hash, readers},
 	{"GET /v1/blobs/" + hash, readers},
+	{"GET /v1/blobs/" + hash + "/patch", readers},
+	{"POST /v1/blobs/similar", readers},
 	{"GET /v1/timeline?ref=m", readers},
 	{"GET /v1/history?name=m", readers},
 	{"POST /v1/codes/" + hash + `/remove < {"dry_run":true}`, readers},
@@ -80,6 +82,8 @@ var endpoints = []endpoint{
 
 	{`POST /v1/publish < {"code":{"hash":"` + hash + `"},"name":"m"}`, writers},
 	{"PUT /v1/uploads/" + hash[:32] + "/" + hash, writers},
+	{"PUT /v1/uploads/" + hash[:32] + "/" + hash + "/patch", writers},
+	{"POST /v1/chunks/lacking", writers},
 	{"POST /v1/codes/" + hash + "/reset", writers},
 	{"PUT /v1/codes/" + hash + "/strategy", writers},
 	{`POST /v1/invalidate < {"roots":[{"kind":"name","to":"m"}]}`, writers},

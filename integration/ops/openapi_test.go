@@ -21,6 +21,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/daemon/httpapi"
+	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
@@ -207,6 +208,15 @@ func TestEveryOperationKeepsToOpenAPI(t *testing.T) {
 	must(t, err)
 	_, err = api.Run(t.Context(), artifact.Call{Code: "digits", Inputs: []artifact.Tensor{testworker.ReadTensor(t, seven)}})
 	must(t, err)
+	large := sample.Bytes("large", 2<<20)
+	old, edited := sample.Source("old", large), sample.Source("edited", sample.Edited(large, "edit", 0, 1, 1))
+	for _, m := range []*sample.Model{old, edited} {
+		_, err = api.Publish(t.Context(), m.Publication, m.Open)
+		must(t, err)
+	}
+	_, err = api.SimilarBlobs(t.Context(), []artifact.Blob{edited.Code.Source[0].Blob}, []artifact.Blob{old.Code.Source[0].Blob})
+	must(t, err)
+	call(http.StatusOK, "GET /v1/blobs/"+edited.Code.Hash.String()+"/patch?base="+old.Code.Hash.String(), "")
 	code, err := api.Resolve(t.Context(), "digits")
 	must(t, err)
 	hash, blob := code.String(), hashOf(emptyProgram).String()

@@ -52,6 +52,9 @@ func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcm
 	}
 	if w.store.Version() < storeapi.Latest {
 		command = w.dropOriginsIfOld(ctx, command)
+		if len(payload.Lists) > 0 && !w.reachesSoon(ctx, storeapi.Version2) {
+			payload.Lists = nil // none has sources, since the store has no list to find any by
+		}
 		if err := w.raft.RequireVersion(ctx, raftcmd.Needs(command)); err != nil {
 			return done, storeapi.NotAppliedError{Err: err}
 		}
@@ -91,21 +94,21 @@ func (w *Writer) admit(ctx context.Context, command raftcmd.Command, payload sto
 	return w.space.Admit(command, payload)
 }
 
-// upgradeWait is how long a publication waits for a version that can store its origins. A new cluster needs a moment.
+// upgradeWait is how long a write waits for a version that can store all that it brings. A new cluster needs a moment.
 const upgradeWait = time.Second
+
+func (w *Writer) reachesSoon(ctx context.Context, version storeapi.Version) bool {
+	ctx, cancel := context.WithTimeout(ctx, upgradeWait)
+	defer cancel()
+	return w.raft.RequireVersion(ctx, version) == nil
+}
 
 // dropOriginsIfOld lets a job publish to a cluster that cannot store origins yet.
 func (w *Writer) dropOriginsIfOld(ctx context.Context, command raftcmd.Command) raftcmd.Command {
-	publish, isPublish := command.(*raftcmd.Publish)
-	if !isPublish {
-		return command
-	}
-	ctx, cancel := context.WithTimeout(ctx, upgradeWait)
-	defer cancel()
-	if w.raft.RequireVersion(ctx, raftcmd.Needs(publish)) != nil {
+	if publish, isPublish := command.(*raftcmd.Publish); isPublish && !w.reachesSoon(ctx, raftcmd.Needs(publish)) {
 		return publish.WithoutOrigins()
 	}
-	return publish
+	return command
 }
 
 // fileCopies says where the files of a request have been made durable: on some members, or in the bucket.

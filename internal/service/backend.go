@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/raftcmd"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
@@ -20,6 +22,11 @@ type Backend struct {
 	NoteUse func(storeapi.Item, artifact.Revision)
 	// MaxSize is the store's limit in bytes, or 0.
 	MaxSize int64
+	// Capacity, if set, gives the size to which the store evicts, where that is not MaxSize.
+	Capacity func() int64
+
+	recent  *recentLists
+	patches *semaphore.Weighted // see patchMemory
 }
 
 // A Reader reads the state.
@@ -43,6 +50,8 @@ type Blobs interface {
 	StageBlob(upload storeapi.ID, digest artifact.Digest, body io.Reader, size int64) (artifact.Blob, error)
 	// Pack is [storeapi.Store.Pack], on a state as new as [Reader.View]'s.
 	Pack(ctx context.Context, upload storeapi.ID, p *artifact.Publication) (storeapi.Payload, error)
+	// OpenStaged opens a blob of an upload.
+	OpenStaged(upload storeapi.ID, blob artifact.Blob) (io.ReadSeekCloser, error)
 	// Abandon deletes an upload.
 	Abandon(upload storeapi.ID)
 	// OpenDigest opens a blob. One of which there is no good copy is not found, so that a worker publishes it again.
@@ -58,6 +67,8 @@ type Node struct {
 	Eviction Eviction
 	Hits     Hits
 	Health   Health
+	// Capacity is as in [Backend].
+	Capacity func() int64
 
 	// An embedded store leaves this nil, and so serves no action result.
 	ListOutputs OutputLister

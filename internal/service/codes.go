@@ -5,6 +5,8 @@ import (
 	"io"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/raftcmd"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
@@ -20,7 +22,10 @@ type CodeWriter struct{ CodeReader }
 type Codes struct{ CodeWriter }
 
 // NewCodes returns the operations on a backend's codes, with no access check.
-func NewCodes(backend Backend) Codes { return Codes{CodeWriter{CodeReader{&backend}}} }
+func NewCodes(backend Backend) Codes {
+	backend.recent, backend.patches = new(recentLists), semaphore.NewWeighted(patchMemory)
+	return Codes{CodeWriter{CodeReader{&backend}}}
+}
 
 // Resolve finds the code that a name, or a unique prefix of a hash, stands for.
 func (c CodeReader) Resolve(ctx context.Context, ref string) (artifact.Digest, error) {

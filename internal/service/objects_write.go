@@ -47,7 +47,10 @@ func (o ObjectWriter) Stage(body io.Reader, size int64) (staged Staged, err erro
 		body = io.LimitReader(body, limit+1)
 	}
 	staged.blobs = o.service.node.Blobs
-	staged.payload, staged.Blob, err = o.service.node.Blobs.StageObject(body, size)
+	staged.Blob, err = o.backend.recent.splitting(body, size, func(body io.Reader) (blob artifact.Blob, err error) {
+		staged.payload, blob, err = o.service.node.Blobs.StageObject(body, size)
+		return blob, err
+	})
 	return staged, cmp.Or(err, checkFits("object", staged.Size, limit))
 }
 
@@ -69,7 +72,7 @@ func (o ObjectWriter) Set(ctx context.Context, key string, content *Staged, opti
 }
 
 func (o ObjectWriter) writeStaged(ctx context.Context, command raftcmd.Command, content *Staged, result any) (artifact.Revision, error) {
-	revision, err := o.backend.Writer.Write(ctx, requestID(ctx), command, content.payload, result)
+	revision, err := o.backend.writeWithBlobs(ctx, command, content.payload, result)
 	if mayCommit(err) {
 		content.blobs = nil
 	}

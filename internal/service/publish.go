@@ -49,7 +49,9 @@ func (c CodeWriter) Publish(ctx context.Context, p artifact.Publication, open ar
 
 // Upload adds body, whose length is size or -1, to an upload.
 func (c CodeWriter) Upload(id storeapi.ID, digest artifact.Digest, body io.Reader, size int64) (artifact.Blob, error) {
-	return c.backend.Blobs.StageBlob(id, digest, body, size)
+	return c.backend.recent.splitting(body, size, func(body io.Reader) (artifact.Blob, error) {
+		return c.backend.Blobs.StageBlob(id, digest, body, size)
+	})
 }
 
 // PublishUpload applies a publication, taking the blobs that the store lacks from
@@ -62,7 +64,7 @@ func (c CodeWriter) PublishUpload(ctx context.Context, id storeapi.ID, p *artifa
 	if err != nil {
 		return 0, storeapi.NotAppliedError{Err: err}
 	}
-	return c.backend.Writer.Write(ctx, requestID(ctx), &raftcmd.Publish{Publication: *p}, payload, nil)
+	return c.backend.writeWithBlobs(ctx, &raftcmd.Publish{Publication: *p}, payload, nil)
 }
 
 // checkEntriesFit refuses a job's entry that would evict all the others, and then be evicted itself.

@@ -30,7 +30,10 @@ type Service struct {
 
 // New returns the service of a node. It counts hits and misses in lookups.
 func New(node Node, gate *access.Gate, lookups *stats.Lookups) *Service {
-	codes := NewCodes(Backend{node.Replica, node.Writer, node.Blobs, node.Eviction.NoteUse, node.Eviction.MaxSize()})
+	codes := NewCodes(Backend{
+		Reader: node.Replica, Writer: node.Writer, Blobs: node.Blobs,
+		NoteUse: node.Eviction.NoteUse, MaxSize: node.Eviction.MaxSize(), Capacity: node.Capacity,
+	})
 	return &Service{node: node, codes: codes, gate: gate, lookups: lookups}
 }
 

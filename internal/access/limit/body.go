@@ -28,6 +28,14 @@ func newBody(w http.ResponseWriter, r *http.Request, config *Config, load Load) 
 	return &body{ReadCloser: r.Body, client: clientOf(r), config: config, load: load, stall: stall}
 }
 
+// CheckExpanded applies the limit on a request's body to the size of what that body expands to.
+func CheckExpanded(r *http.Request, size int64) error {
+	if b, isLimited := r.Body.(*body); isLimited {
+		return b.config.CheckSize(b.load, size)
+	}
+	return nil
+}
+
 func (b *body) Read(p []byte) (int, error) {
 	b.stall.Reset(b.config.Stall)
 	n, err := b.client.Receive(b.ReadCloser, p)

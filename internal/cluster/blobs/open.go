@@ -5,11 +5,13 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/cluster/peer"
 	"github.com/artifactd/artifactd/internal/format/wire"
+	"github.com/artifactd/artifactd/internal/storage/chunks"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
@@ -45,6 +47,9 @@ func (b *Replicator) Open(ctx context.Context, blob artifact.Blob) (io.ReadSeekC
 }
 
 func (b *Replicator) openElsewhere(ctx context.Context, blob artifact.Blob) (content io.ReadSeekCloser, err error) {
+	if list := b.composite(blob); list != nil {
+		return list.Open(func(source artifact.Blob) (io.ReadSeekCloser, error) { return b.Open(ctx, source) })
+	}
 	var bucketErr error
 	if p := b.store.Placement(blob.Digest); p.Good() {
 		content, bucketErr = b.Bucket.Open(ctx, p)
@@ -62,6 +67,26 @@ func (b *Replicator) openElsewhere(ctx context.Context, blob artifact.Blob) (con
 		return nil, bucketErr // the blob is not lost, but out of reach
 	}
 	return content, err
+}
+
+// composite returns the list of a blob that has sources in place of a file, and otherwise nil.
+func (b *Replicator) composite(blob artifact.Blob) *chunks.List {
+	list, _ := storeapi.Read(b.store, func(v storeapi.View) (*chunks.List, error) { // a store that cannot be read has none
+		if len(v.Sources(blob)) == 0 {
+			return nil, nil
+		}
+		return v.Chunks(blob.Digest), nil
+	})
+	return list
+}
+
+// Readable is the bucket's answer for a blob's file, or for all its sources.
+func (b *Replicator) Readable(blob artifact.Blob) bool {
+	var sources []artifact.Blob
+	if chunks.HasList(blob.Size) {
+		sources, _ = storeapi.Read(b.store, func(v storeapi.View) ([]artifact.Blob, error) { return v.Sources(blob), nil })
+	}
+	return !slices.ContainsFunc(append(sources, blob), func(file artifact.Blob) bool { return !b.Bucket.Readable(file) })
 }
 
 // A repairingReader continues from another copy when it finds damage.

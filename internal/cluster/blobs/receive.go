@@ -94,5 +94,10 @@ func (b *Replicator) Pack(ctx context.Context, upload storeapi.ID, p *artifact.P
 	return b.store.Pack(upload, p)
 }
 
+// OpenStaged opens a blob of an upload.
+func (b *Replicator) OpenStaged(upload storeapi.ID, blob artifact.Blob) (io.ReadSeekCloser, error) {
+	return b.store.OpenStaged(upload, blob)
+}
+
 // Abandon deletes an upload.
 func (b *Replicator) Abandon(upload storeapi.ID) { b.store.Abandon(upload) }

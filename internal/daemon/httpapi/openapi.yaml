@@ -336,6 +336,84 @@ paths:
           content: {application/octet-stream: {schema: {type: string, format: binary}}}
         "304": {description: It matches If-None-Match.}
         default: {$ref: "#/components/responses/Refusal"}
+  /v1/chunks/lacking:
+    post:
+      operationId: lackingChunks
+      tags: [codes]
+      summary: Say which chunks of a blob a patch must bring
+      description: The formats of a list and a patch are under Patches in docs/reference/api.md.
+      x-role: write
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [list], properties: {list: {type: string, format: byte}}}
+      responses:
+        "200":
+          description: One bit for each chunk, set if the store lacks it. Chunk 0 is the lowest bit of the first byte.
+          content:
+            application/json:
+              schema: {type: object, required: [lacking], properties: {lacking: {type: string, format: byte}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/uploads/{upload}/{digest}/patch:
+    put:
+      operationId: uploadPatch
+      tags: [codes]
+      summary: Stage a blob that is given as the chunks that the store lacks
+      description: After any refusal, upload the whole blob.
+      x-role: write
+      parameters:
+        - {name: upload, in: path, required: true, schema: {$ref: "#/components/schemas/UploadID"}, description: "Chosen by the client."}
+        - {$ref: "#/components/parameters/Digest"}
+      requestBody:
+        required: true
+        content: {application/octet-stream: {schema: {type: string, format: binary}}}
+      responses:
+        "200":
+          description: It is staged.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Blob"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/blobs/similar:
+    post:
+      operationId: similarBlobs
+      tags: [codes]
+      summary: Say which of the blobs that a reader has are like those that it wants
+      x-role: read
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                want: {type: array, maxItems: 1024, items: {$ref: "#/components/schemas/Blob"}}
+                have: {type: array, maxItems: 1024, items: {$ref: "#/components/schemas/Blob"}}
+      responses:
+        "200":
+          description: For the digest of each wanted blob that has any, up to four bases for its patch, the best first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [bases]
+                properties:
+                  bases: {type: object, additionalProperties: {type: array, items: {$ref: "#/components/schemas/Blob"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/blobs/{digest}/patch:
+    get:
+      operationId: getPatch
+      tags: [codes]
+      summary: Give a blob as the chunks that some bases lack
+      description: Check the result against its digest. After any failure, get the whole blob.
+      x-role: read
+      parameters:
+        - {$ref: "#/components/parameters/Digest"}
+        - {name: base, in: query, required: true, schema: {type: array, maxItems: 4, items: {$ref: "#/components/schemas/Digest"}}, description: "A blob that the reader has."}
+      responses:
+        "200":
+          description: The patch.
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: {$ref: "#/components/responses/Refusal"}
   /v1/invalidate:
     post:
       operationId: invalidate

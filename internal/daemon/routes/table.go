@@ -24,6 +24,11 @@ func Shared(s *service.Service) map[string]Route {
 		"PUT /v1/uploads/{upload}/{digest}": Document(s.CodeWriter, upload).WithLoad(limit.Blob),
 		"GET /v1/blobs/{digest}":            Raw(s.CodeReader, limit.Document, blob),
 
+		"POST /v1/chunks/lacking":                 Document(s.CodeWriter, lackingChunks),
+		"PUT /v1/uploads/{upload}/{digest}/patch": Document(s.CodeWriter, uploadPatch).WithLoad(limit.Blob),
+		"POST /v1/blobs/similar":                  Document(s.CodeReader, similarBlobs),
+		"GET /v1/blobs/{digest}/patch":            Raw(s.CodeReader, limit.Document, patch),
+
 		"GET /v1/history":              Document(s.CodeReader, history),
 		"POST /v1/tag":                 Document(s.CodeWriter, tag),
 		"POST /v1/untag":               Document(s.CodeWriter, untag),

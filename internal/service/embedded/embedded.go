@@ -38,7 +38,7 @@ func Open(dir string) (*Store, error) {
 	}
 	f := &folder{Uploads: store.NewUploads(dir, 0), evictor: evictor{size: DefaultSize}, dir: dir}
 	s := &Store{
-		Codes:  service.NewCodes(service.Backend{Reader: f, Writer: f, Blobs: f, NoteUse: f.NoteUse}),
+		Codes:  service.NewCodes(service.Backend{Reader: f, Writer: f, Blobs: f, NoteUse: f.NoteUse, Capacity: f.lowWater}),
 		folder: f, terms: &leaseTerms{folder: f, timers: map[heldLease]*time.Timer{}},
 	}
 	s.service = newService(s)

@@ -18,7 +18,7 @@ import (
 
 func newService(s *Store) *service.Service {
 	f := s.folder
-	node := service.Node{Store: localStore{f}, Replica: f, Writer: s.terms, Blobs: f, Eviction: f, Hits: f, Health: health{s}}
+	node := service.Node{Store: localStore{f}, Replica: f, Writer: s.terms, Blobs: f, Eviction: f, Hits: f, Health: health{s}, Capacity: f.lowWater}
 	return service.New(node, access.New(access.Config{}, nil), new(stats.Lookups))
 }
 

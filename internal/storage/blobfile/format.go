@@ -40,16 +40,28 @@ var (
 	chunks     = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
 
 	// The constructors fail only on invalid options.
-	encoder = sync.OnceValue(func() *zstd.Encoder {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(MaxPacked), zstd.WithEncoderConcurrency(4), zstd.WithLowerEncoderMem(true))
-		return e
-	})
-	decoder = sync.OnceValue(func() *zstd.Decoder {
+	encoder      = sync.OnceValue(func() *zstd.Encoder { return newEncoder(false) })
+	tightEncoder = sync.OnceValue(func() *zstd.Encoder { return newEncoder(true) })
+	decoder      = sync.OnceValue(func() *zstd.Decoder {
 		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(2*MaxPacked))
 		return d
 	})
 )
+
+// newEncoder returns an encoder that, with tight, also compresses data in which nothing repeats, such as weights.
+func newEncoder(tight bool) *zstd.Encoder {
+	e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(tight),
+		zstd.WithWindowSize(MaxPacked), zstd.WithEncoderConcurrency(4), zstd.WithLowerEncoderMem(true))
+	return e
+}
+
+// PackTightly is like [Pack], but takes any saving. It may return the result in buffer.
+func PackTightly(buffer, data []byte) []byte {
+	if packed := tightEncoder().EncodeAll(data, buffer[:0]); len(packed) < len(data) {
+		return packed
+	}
+	return data
+}
 
 // Pack returns data compressed if that saves a quarter, and otherwise data itself.
 func Pack(data []byte) []byte {

@@ -32,6 +32,7 @@ const (
 	actorField   // JSON
 	arrivedField // eight bytes; only from cluster version 2
 	placedField  // JSON; only with a bucket, which needs cluster version 2
+	listField    // digest, size, list of chunks; only from cluster version 2
 )
 
 var errMalformed = errors.New("the command is malformed")
@@ -57,6 +58,9 @@ func Encode(request storeapi.ID, command Command, payload storeapi.Payload) ([]b
 	}
 	for _, blob := range payload.Inline {
 		data = appendField(data, inlineField, blobBytes(blob.Blob), blob.Stored)
+	}
+	for _, list := range payload.Lists {
+		data = appendField(data, listField, blobBytes(list.Blob), list.Encoded)
 	}
 	return data, nil
 }
@@ -126,7 +130,9 @@ func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 		case field == arrivedField && len(value) == 8:
 			change.Arrived = storeapi.Period(binary.BigEndian.Uint64(value))
 		case field == placedField && decodeAll(value, &payload.Placed) == nil:
-		case field > placedField:
+		case field == listField && len(value) >= blobLength:
+			payload.Lists = append(payload.Lists, storeapi.ChunkList{Blob: parseBlob(value), Encoded: value[blobLength:]})
+		case field > listField:
 			return nil, change, fmt.Errorf("field %d of a command is unknown to this build", field)
 		default:
 			return nil, change, errMalformed

@@ -82,6 +82,13 @@ type Payload struct {
 	Upload ID              // deleted once the change has succeeded
 	Files  []artifact.Blob // staged in Upload, and durable on enough replicas or in the bucket
 	Placed []Placement     // with a bucket, one for each of Files
+	Lists  []ChunkList     // of large blobs, which are either in Files or have sources; only from [Version2]
+}
+
+// A ChunkList is a blob with its encoded [chunks.List]. The writer has compared each chunk with its source.
+type ChunkList struct {
+	artifact.Blob
+	Encoded []byte
 }
 
 // An Inline is a blob that is small enough to travel inside a change.

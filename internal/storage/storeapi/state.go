@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/chunks"
 )
 
 // A View is the state at one moment. It must not be kept across network I/O.
@@ -19,6 +20,17 @@ type View interface {
 	Bucket() Bucket
 	// Checksum hashes the state. Replicas that have applied the same changes have the same checksum.
 	Checksum() string
+
+	// Chunks returns a blob's list of chunks, or nil if it has none. The list has sources if the blob has no file of its own.
+	Chunks(digest artifact.Digest) *chunks.List
+	// Sources returns the sources in a blob's list. It is quicker than Chunks, as is ChunkSample.
+	Sources(blob artifact.Blob) []artifact.Blob
+	// ChunkSample returns the sample of a blob's list, or nil.
+	ChunkSample(blob artifact.Blob) []uint64
+	// SimilarChunks returns the lists of a few blobs that share part of a sample, the most similar first. Each chunk is located in a file.
+	SimilarChunks(sample []uint64) []*chunks.List
+	// CanBeSource reports whether a blob is a file, and in the bucket if there is one.
+	CanBeSource(blob artifact.Blob) bool
 
 	// Resolve finds the code that a name, or else a unique prefix of a hash, stands
 	// for. A whole hash is never taken for a name. [EntryPrefix] and a unique prefix

@@ -139,7 +139,7 @@ type Uploads interface {
 	// PackStream reads r into a payload of one blob. size is r's length, or -1.
 	PackStream(r io.Reader, size int64) (Payload, artifact.Blob, error)
 	// OpenStaged opens a blob of an upload.
-	OpenStaged(upload ID, blob artifact.Blob) (io.ReadCloser, error)
+	OpenStaged(upload ID, blob artifact.Blob) (io.ReadSeekCloser, error)
 	// Abandon deletes an upload that no change names or ever will.
 	Abandon(upload ID)
 	// Scratch returns a temporary file, on the store's disk if that has room, which vanishes when closed.
