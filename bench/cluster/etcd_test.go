@@ -32,10 +32,7 @@ func startEtcd(b *testing.B, keys *keys) system {
 	var flags, peers, members []string
 	if keys != nil {
 		scheme, security = "https://", credentials.NewClientTLSFromCert(keys.trust, "")
-		flags = []string{
-			"--cert-file", keys.certificate, "--key-file", keys.key,
-			"--peer-cert-file", keys.certificate, "--peer-key-file", keys.key, "--peer-trusted-ca-file", keys.certificate,
-		}
+		flags = []string{"--cert-file", keys.certificate, "--key-file", keys.key, "--peer-auto-tls"}
 	}
 	for i := range 3 {
 		peers = append(peers, scheme+testcluster.FreeAddress(b))
