@@ -21,7 +21,7 @@ class Jobs:
             worker.process.kill()
             worker.process.wait()
 
-    def start(self, servers, *arguments, edited=False, **variables):
+    def start(self, servers, *arguments, edited=False, prefix=(), **variables):
         folder = self.folders.mktemp("worker")
         # The inherited path may hold another release of the compiler.
         paths = [str(Path(artifactd.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
@@ -35,7 +35,7 @@ class Jobs:
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         }
         environment = inherited | {name: str(value) for name, value in (own | variables).items()}
-        self.started.append(Worker(folder, self.program, arguments, environment, edited))
+        self.started.append(Worker(folder, self.program, arguments, environment, edited, prefix))
         return self.started[-1]
 
     def run(self, *arguments, **options):

@@ -171,7 +171,7 @@ def corrupting(request, status, body):
 class Worker:
     """A process that runs one of the programs, from a copy of its own."""
 
-    def __init__(self, folder, program, arguments, environment, edited):
+    def __init__(self, folder, program, arguments, environment, edited, prefix=()):
         self.folder = folder
         for source in PROGRAMS.glob("*.py"):
             text = source.read_text()
@@ -179,7 +179,7 @@ class Worker:
                 text = re.sub(r"(?m)^( *).*# edit: (.*)$", r"\1\2", text)
             (folder / source.name).write_text(text)
         with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
-            command = [sys.executable, folder / program, *arguments]
+            command = [*prefix, sys.executable, folder / program, *arguments]
             self.process = subprocess.Popen(command, env=environment, stdout=out, stderr=err)
 
     def finish(self):

@@ -52,6 +52,14 @@ def wider():
     return train(rows=6)
 
 
+def product():
+    """On a GPU, the default precision is TF32, which cannot hold this number."""
+    precision = "default"  # edit: precision = "highest"
+    x = np.full((256, 256), 1 + 2**-20, np.float32)
+    with jax.default_matmul_precision(precision):
+        return jax.jit(jnp.matmul)(x, np.eye(256, dtype=np.float32))[0, 0].item()
+
+
 def constant():
     table = np.arange(4000, dtype=np.float32)
     table[2000] = 1  # edit: table[2000] = 2
