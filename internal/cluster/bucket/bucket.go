@@ -4,15 +4,15 @@
 package bucket
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
@@ -28,7 +28,8 @@ const (
 	attempts        = 4
 	maxBackoff      = 500 * time.Millisecond
 	idleConnections = 64
-	deletions       = 16 // at once
+	deletions       = 16  // at once
+	maxPrefix       = 900 // bytes; a key may have 1,024
 )
 
 // A Location is a bucket, and a prefix that is empty or ends in a slash.
@@ -41,10 +42,15 @@ func ParseLocation(text string) (Location, error) {
 	if !isS3 || name == "" || strings.ContainsAny(rest, "@?#") || strings.ContainsAny(name, ": ") {
 		return Location{}, errors.New("is not s3://BUCKET[/PREFIX]; credentials go in the AWS_* variables, and a server in --s3-endpoint")
 	}
-	if prefix = strings.Trim(prefix, "/"); prefix != "" {
-		prefix += "/"
+	prefix = strings.Trim(prefix, "/")
+	if prefix == "" {
+		return Location{Bucket: name}, nil
 	}
-	return Location{name, prefix}, nil
+	// Some servers tidy such a path, so that a listing would not show what was written.
+	if !fs.ValidPath(prefix) || prefix == "." || strings.ContainsFunc(prefix, unicode.IsControl) || len(prefix) > maxPrefix {
+		return Location{}, fmt.Errorf(`needs a prefix of at most %d bytes of UTF-8, with no control character and no empty, "." or ".." folder`, maxPrefix)
+	}
+	return Location{name, prefix + "/"}, nil
 }
 
 func (l Location) String() string { return strings.TrimSuffix("s3://"+l.Bucket+"/"+l.Prefix, "/") }
@@ -62,15 +68,13 @@ func CheckEndpoint(text string) error {
 type Client struct {
 	Location
 	api *s3.Client
-	// A request fails once it has made no progress for this long.
-	readStall, writeStall time.Duration
 }
 
 // New returns a client with the credentials, region and other settings of the AWS_* variables and files.
 // It contacts nothing. endpoint may be empty.
 func New(ctx context.Context, location Location, endpoint string) (*Client, error) {
 	transport := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = idleConnections })
-	settings, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(transport), config.WithLogger(logging.Nop{}))
+	settings, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(transport), config.WithLogger(logging.Nop{}), config.WithDefaultRegion("us-east-1"))
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS settings: %w", err)
 	}
@@ -79,63 +83,28 @@ func New(ctx context.Context, location Location, endpoint string) (*Client, erro
 			o.BaseEndpoint = &endpoint
 		}
 		o.Credentials = namedFailures{o.Credentials}
-		o.Region, o.UsePathStyle = cmp.Or(o.Region, "us-east-1"), o.BaseEndpoint != nil
+		o.UsePathStyle = o.BaseEndpoint != nil
 		// Several other servers reject the SDK's checksums. TLS or the signature covers an upload, and the caller checks a download.
 		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
 		o.Retryer = retry.NewStandard(func(r *retry.StandardOptions) {
 			r.MaxAttempts, r.MaxBackoff, r.RateLimiter = attempts, maxBackoff, ratelimit.None
 		})
 	})
-	return &Client{Location: location, api: api, readStall: readStall, writeStall: writeStall}, nil
+	if endpoint := api.Options().BaseEndpoint; endpoint != nil {
+		if err := CheckEndpoint(*endpoint); err != nil { // the SDK's error would quote it
+			return nil, fmt.Errorf("the endpoint in the AWS settings %w", err)
+		}
+	}
+	return &Client{Location: location, api: api}, nil
 }
 
 func (c *Client) key(key string) *string { return aws.String(c.Prefix + key) }
-
-// Get opens an object from offset on. Unless length is negative, it asks for that many bytes.
-func (c *Client) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
-	input := &s3.GetObjectInput{Bucket: &c.Bucket, Key: c.key(key)}
-	if length >= 0 {
-		input.Range = aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
-	} else if offset > 0 {
-		input.Range = aws.String(fmt.Sprintf("bytes=%d-", offset))
-	}
-	w := newWatchdog(ctx, c.readStall)
-	output, err := c.api.GetObject(w.ctx, input)
-	if err != nil {
-		defer w.close()
-		return nil, c.explain(w, err)
-	}
-	w.pause()
-	return &body{c, w, output.Body}, nil
-}
-
-// A body counts only the time inside Read as a stall.
-type body struct {
-	client   *Client
-	watchdog *watchdog
-	io.ReadCloser
-}
-
-func (b *body) Read(p []byte) (int, error) {
-	b.watchdog.progress()
-	defer b.watchdog.pause()
-	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF {
-		err = b.client.explain(b.watchdog, err)
-	}
-	return n, err
-}
-
-func (b *body) Close() error {
-	defer b.watchdog.close()
-	return b.ReadCloser.Close()
-}
 
 // List calls visit with each page of the keys that start with prefix.
 func (c *Client) List(ctx context.Context, prefix string, visit func(keys []string) error) error {
 	pages := s3.NewListObjectsV2Paginator(c.api, &s3.ListObjectsV2Input{Bucket: &c.Bucket, Prefix: c.key(prefix)})
 	for pages.HasMorePages() {
-		page, err := request(ctx, c, c.readStall, func(w *watchdog) (*s3.ListObjectsV2Output, error) { return pages.NextPage(w.ctx) })
+		page, err := request(ctx, c, readStall, func(w *watchdog) (*s3.ListObjectsV2Output, error) { return pages.NextPage(w.ctx) })
 		if err != nil {
 			return err
 		}
@@ -156,7 +125,7 @@ func (c *Client) Delete(ctx context.Context, keys ...string) error {
 	group.SetLimit(deletions)
 	for _, key := range keys {
 		group.Go(func() error {
-			_, err := request(ctx, c, c.writeStall, func(w *watchdog) (*s3.DeleteObjectOutput, error) {
+			_, err := request(ctx, c, writeStall, func(w *watchdog) (*s3.DeleteObjectOutput, error) {
 				return c.api.DeleteObject(w.ctx, &s3.DeleteObjectInput{Bucket: &c.Bucket, Key: c.key(key)})
 			})
 			return ignoreAbsent(err)

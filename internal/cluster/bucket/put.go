@@ -29,14 +29,14 @@ func (c *Client) Put(ctx context.Context, key string, content *io.SectionReader)
 	if content.Size() > 2*minPart {
 		return c.putParts(ctx, key, content)
 	}
-	_, err := request(ctx, c, c.writeStall, func(w *watchdog) (*s3.PutObjectOutput, error) {
+	_, err := request(ctx, c, writeStall, func(w *watchdog) (*s3.PutObjectOutput, error) {
 		return c.api.PutObject(w.ctx, &s3.PutObjectInput{Bucket: &c.Bucket, Key: c.key(key), Body: w.section(content, 0, content.Size())})
 	})
 	return err
 }
 
 func (c *Client) putParts(ctx context.Context, key string, content *io.SectionReader) error {
-	upload, err := request(ctx, c, c.writeStall, func(w *watchdog) (*s3.CreateMultipartUploadOutput, error) {
+	upload, err := request(ctx, c, writeStall, func(w *watchdog) (*s3.CreateMultipartUploadOutput, error) {
 		return c.api.CreateMultipartUpload(w.ctx, &s3.CreateMultipartUploadInput{Bucket: &c.Bucket, Key: c.key(key)})
 	})
 	if err != nil {
@@ -49,7 +49,7 @@ func (c *Client) putParts(ctx context.Context, key string, content *io.SectionRe
 	for i := range parts {
 		group.Go(func() error {
 			number, offset := aws.Int32(int32(i+1)), int64(i)*size
-			part, err := request(partCtx, c, c.writeStall, func(w *watchdog) (*s3.UploadPartOutput, error) {
+			part, err := request(partCtx, c, writeStall, func(w *watchdog) (*s3.UploadPartOutput, error) {
 				body := w.section(content, offset, min(size, content.Size()-offset))
 				return c.api.UploadPart(w.ctx, &s3.UploadPartInput{Bucket: &c.Bucket, Key: c.key(key), UploadId: upload.UploadId, PartNumber: number, Body: body})
 			})
@@ -64,7 +64,7 @@ func (c *Client) putParts(ctx context.Context, key string, content *io.SectionRe
 	}
 	return disk.Step("bucket.complete", func() error {
 		// Joining many parts takes minutes, and the SDK shows nothing of the server's signs of life meanwhile.
-		_, err := request(ctx, c, c.writeStall+time.Duration(len(parts))*time.Second, func(w *watchdog) (*s3.CompleteMultipartUploadOutput, error) {
+		_, err := request(ctx, c, writeStall+time.Duration(len(parts))*time.Second, func(w *watchdog) (*s3.CompleteMultipartUploadOutput, error) {
 			return c.api.CompleteMultipartUpload(w.ctx, &s3.CompleteMultipartUploadInput{
 				Bucket: &c.Bucket, Key: c.key(key), UploadId: upload.UploadId, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 			})
@@ -95,7 +95,7 @@ type Upload struct{ Key, id string }
 func (c *Client) Uploads(ctx context.Context) (uploads []Upload, _ error) {
 	pages := s3.NewListMultipartUploadsPaginator(c.api, &s3.ListMultipartUploadsInput{Bucket: &c.Bucket, Prefix: &c.Prefix})
 	for pages.HasMorePages() {
-		page, err := request(ctx, c, c.readStall, func(w *watchdog) (*s3.ListMultipartUploadsOutput, error) { return pages.NextPage(w.ctx) })
+		page, err := request(ctx, c, readStall, func(w *watchdog) (*s3.ListMultipartUploadsOutput, error) { return pages.NextPage(w.ctx) })
 		if err != nil {
 			return nil, err
 		}
@@ -110,7 +110,7 @@ func (c *Client) Uploads(ctx context.Context) (uploads []Upload, _ error) {
 
 // Abort frees the parts of an upload, which need not exist any more.
 func (c *Client) Abort(ctx context.Context, upload Upload) error {
-	_, err := request(ctx, c, c.writeStall, func(w *watchdog) (*s3.AbortMultipartUploadOutput, error) {
+	_, err := request(ctx, c, writeStall, func(w *watchdog) (*s3.AbortMultipartUploadOutput, error) {
 		return c.api.AbortMultipartUpload(w.ctx, &s3.AbortMultipartUploadInput{Bucket: &c.Bucket, Key: c.key(upload.Key), UploadId: &upload.id})
 	})
 	return ignoreAbsent(err)
