@@ -58,7 +58,7 @@ func (s *replica) Backup(ctx context.Context, w io.Writer, copies storeapi.Copie
 			err = add(snapshotName, size, func() error { _, err := io.Copy(archive, io.NewSectionReader(snapshot, 0, size)); return err })
 		}
 		if err == nil {
-			err = readFileList(io.NewSectionReader(snapshot, size, math.MaxInt64-size), func(file storeapi.Placement) error {
+			err = s.readAhead(ctx, io.NewSectionReader(snapshot, size, math.MaxInt64-size), copies, func(file storeapi.Placement, copies storeapi.Copies) error {
 				return add(blobPrefix+file.Digest.String(), file.Size, func() error { return s.copyFile(ctx, archive, file, copies) })
 			})
 		}

@@ -31,8 +31,9 @@ const (
 
 // A headroom counts down the bytes that may be written before the folder is above its limit.
 type headroom struct {
-	bytes atomic.Int64
-	spent chan struct{}
+	bytes       atomic.Int64
+	spent       chan struct{}
+	downloading atomic.Int64 // the size of the blobs on their way into the cache, which cannot be deleted yet
 }
 
 // take records a write. On a nil headroom it does nothing.
@@ -153,9 +154,15 @@ func (s *replica) markUsed(digest artifact.Digest) {
 	}
 }
 
-func (s *replica) NewCacheFile(blob artifact.Blob) (storeapi.CacheFile, error) {
-	if limit := s.options.MaxDisk; limit > 0 && blob.Size > limit/2 {
-		return nil, artifact.Refuse(artifact.NoSpace, "blob %s would take over half of --max-size", blob.Digest.Short())
+func (s *replica) NewCacheFile(blob artifact.Blob) (_ storeapi.CacheFile, err error) {
+	downloading := s.headroom.downloading.Add(blob.Size)
+	defer func() {
+		if err != nil {
+			s.headroom.downloading.Add(-blob.Size)
+		}
+	}()
+	if limit := s.options.MaxDisk; limit > 0 && (blob.Size > limit/2 || downloading > limit-limit/4) {
+		return nil, artifact.Refuse(artifact.NoSpace, "blob %s would take too much of --max-size", blob.Digest.Short())
 	}
 	if err := cmp.Or(s.CheckSpace(blob.Size), s.makeFolders()); err != nil {
 		return nil, noSpace(err)
@@ -164,14 +171,14 @@ func (s *replica) NewCacheFile(blob artifact.Blob) (storeapi.CacheFile, error) {
 	if err != nil {
 		return nil, noSpace(err)
 	}
-	return &cacheFile{s, blob.Digest, file}, nil
+	return &cacheFile{s, blob, file}, nil
 }
 
 // A cacheFile is never synced. If a power cut tears it, it fails its checks and is downloaded again.
 type cacheFile struct {
-	store  *replica
-	digest artifact.Digest
-	file   *os.File
+	store *replica
+	blob  artifact.Blob
+	file  *os.File
 }
 
 func (c *cacheFile) File() *os.File { return c.file }
@@ -183,8 +190,9 @@ func (c *cacheFile) WriteAt(p []byte, offset int64) (int, error) {
 }
 
 func (c *cacheFile) Finish(complete bool) {
-	if complete && os.Link(c.file.Name(), c.store.blobPath(c.digest)) == nil { // a link leaves a synced copy in place
-		_ = c.store.copyInstalled(c.digest) // a store that has failed says so at its next use
+	if complete && os.Link(c.file.Name(), c.store.blobPath(c.blob.Digest)) == nil { // a link leaves a synced copy in place
+		_ = c.store.copyInstalled(c.blob.Digest) // a store that has failed says so at its next use
 	}
 	_ = os.Remove(c.file.Name())
+	c.store.headroom.downloading.Add(-c.blob.Size)
 }
