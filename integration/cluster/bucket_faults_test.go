@@ -18,6 +18,7 @@ import (
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/internal/testing/testbucket"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 func answerError(w http.ResponseWriter, status int, code string) {
@@ -74,6 +75,35 @@ func TestWithTheBucketDownTheDiskIsServedAndLargeWritesAreRefused(t *testing.T) 
 			cold.check(t, c.Nodes...)
 		})
 	}
+}
+
+func refuseWrites(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	if r.Method == http.MethodGet {
+		server.ServeHTTP(w, r)
+	} else {
+		_, _ = io.Copy(io.Discard, r.Body)
+		answerError(w, http.StatusForbidden, "AccessDenied")
+	}
+}
+
+func TestABucketThatRefusesWritesIsStillReadAndIsNamed(t *testing.T) {
+	t.Parallel()
+	c, prefix := startWithBucket(t, 1)
+	hasty := c.Client(client.WithPatience(0))
+	var stored content
+	stored.put(t, hasty, "cold", large)
+	emptyCaches(t, c.Nodes...)
+	prefix.SetFault(refuseWrites)
+	wantError(t, tryPut(t, hasty, "refused", sample.Bytes("refused", large)), "denies access")
+	c.Nodes[0].WaitLog("could not be renewed")
+	if status, err := hasty.Status(t.Context()); err != nil || !strings.Contains(status.Nodes[0].Problem, "a write failed") {
+		t.Errorf("status gives %+v, %v", status, err)
+	}
+	stored.check(t, c.Nodes...)
+
+	fresh := testcluster.New(t, prefix.Flags()...).Add()
+	fresh.Start()
+	wantExit(t, fresh, "writing and deleting an object: the bucket "+prefix.URL()+" denies access")
 }
 
 // cutOff breaks an answer after some bytes.
@@ -176,9 +206,12 @@ func TestAnUploadThatWasSweptIsMadeAgain(t *testing.T) {
 				})
 			})
 			// The Go client would give up on the frozen node, and send the object again.
-			if status, answer := curl(t, http.MethodPut, slow.URL()+"/cache/test/key", bytes.NewReader(sample.Bytes("key", large))); status != http.StatusOK {
-				t.Fatalf("status %d: %s", status, answer)
-			}
+			testcluster.Eventually(t, func() error { // a check of the bucket that was frozen too may time out
+				if status, answer := curl(t, http.MethodPut, slow.URL()+"/cache/test/key", bytes.NewReader(sample.Bytes("key", large))); status != http.StatusOK {
+					return fmt.Errorf("status %d: %s", status, answer)
+				}
+				return nil
+			})
 			if whole := len(prefix.Sizes("blobs/")) == 1; whole != wantWhole {
 				t.Errorf("the acknowledged blob is in the bucket: %v", whole)
 			}

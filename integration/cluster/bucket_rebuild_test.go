@@ -65,43 +65,6 @@ func TestAClusterThatLosesEveryNodeComesBackFromItsBucket(t *testing.T) {
 	wantNoLeak(t, admin, prefix)
 }
 
-func TestTwoClustersDoNotShareAPrefix(t *testing.T) {
-	t.Parallel()
-	first, prefix := startWithBucket(t, 1)
-	stored := fill(t, first.Client())
-	_, owner, _ := strings.Cut(newest(prefix, "claims/"), "-")
-	flags := prefix.Flags("--s3-save-interval", "1h")
-
-	twin := testcluster.New(t, flags...).Add()
-	twin.Start()
-	stranger := testcluster.New(t, flags...).Add()
-	stranger.ID = "stranger"
-	stranger.Start()
-	wantExit(t, stranger, "--s3-take-over "+owner)
-	used := testcluster.Start(t, 1).Nodes[0]
-	must(t, tryPut(t, used.Client(), "key", nil))
-	used.Stop()
-	used.Flags = append(flags, "--s3-take-over", owner)
-	used.Start()
-	wantExit(t, used, "belongs to cluster "+owner)
-	wantExit(t, twin, "which is running")
-	stored.check(t, first.Nodes...)
-
-	stored.put(t, first.Client(), "saved at the stop", large)
-	first.Nodes[0].Stop()
-	stranger.Flags = append(flags, "--s3-take-over", owner)
-	stranger.Start()
-	stranger.WaitReady()
-	stored.check(t, stranger)
-	first.Nodes[0].Start()
-	wantExit(t, first.Nodes[0], "has been taken over")
-
-	stranger.Stop()
-	stranger.Flags = testbucket.New(t).Flags()
-	stranger.Start()
-	wantExit(t, stranger, "is not where this cluster keeps its blobs, which is "+prefix.URL())
-}
-
 func TestTheLastNodeOfALostQuorumKeepsTheBucket(t *testing.T) {
 	t.Parallel()
 	c, prefix := startWithBucket(t, 2)

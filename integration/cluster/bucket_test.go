@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
@@ -170,6 +171,38 @@ func TestReadersOfAColdBlobShareOneDownloadAsItArrives(t *testing.T) {
 	}
 }
 
+func TestDownloadsAtOnceStayWithinTheDisk(t *testing.T) {
+	t.Parallel()
+	const blobs, size = 4, 2 << 20
+	c, prefix := startWithBucket(t, 1, "--max-size", "6MiB")
+	n := c.Nodes[0]
+	var stored content
+	for i := range blobs {
+		stored.put(t, n.Client(), fmt.Sprint(i), size)
+	}
+	emptyCaches(t, n)
+	var asked, answered sync.WaitGroup
+	asked.Add(blobs)
+	prefix.SetFault(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if isBlobRequest(r, http.MethodGet) {
+			asked.Done()
+			asked.Wait()
+			if files, _ := filepath.Glob(filepath.Join(n.Dir, "uploads", "download-*")); len(files) > 2 {
+				t.Errorf("%d blobs are on their way into the cache", len(files))
+			}
+		}
+		server.ServeHTTP(w, r)
+	})
+	for key, want := range stored.objects {
+		answered.Go(func() {
+			if got, err := get(t, n.Client(), key, client.Local); err != nil || !bytes.Equal(got, want) {
+				t.Errorf("%s: got %d bytes and %v", key, len(got), err)
+			}
+		})
+	}
+	answered.Wait()
+}
+
 func TestALostOrChangedObjectIsAMissOrIsRepaired(t *testing.T) {
 	t.Parallel()
 	c, prefix := startWithBucket(t, 2)
@@ -295,12 +328,17 @@ func TestABackupHoldsTheBucketsBlobsAndRestoresWithOrWithoutOne(t *testing.T) {
 	emptyCaches(t, c.Nodes...)
 
 	var once sync.Once
+	var requests atomic.Int64
 	prefix.SetFault(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if isBlobRequest(r, http.MethodGet) {
+			requests.Add(1)
 			once.Do(func() { // the backup has its snapshot by now
 				err := from.DeleteObject(t.Context(), namespace, "first/large")
 				if freed, errCollect := from.Collect(t.Context(), false); !strings.Contains(fmt.Sprint(freed.Problems), "until the backup") {
 					t.Errorf("gc during a backup says %q, %v", freed.Problems, errors.Join(err, errCollect))
+				}
+				if requests.Load() < 2 {
+					t.Error("the backup asks for one small object after another")
 				}
 			})
 		}
@@ -355,4 +393,35 @@ func TestARunningClusterMovesToABucket(t *testing.T) {
 		without.Start()
 		wantExit(t, without, "start node n4 with --s3 "+prefix.URL())
 	}
+}
+
+func TestAStopDoesNotWaitForAMigration(t *testing.T) {
+	t.Parallel()
+	prefix, c := testbucket.New(t), testcluster.Start(t, 1)
+	n := c.Nodes[0]
+	must(t, tryPut(t, n.Client(), "key", sample.Bytes("key", large)))
+	n.Stop()
+	var uploading atomic.Bool
+	prefix.SetFault(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if !isBlobRequest(r, http.MethodPut) {
+			server.ServeHTTP(w, r)
+			return
+		}
+		uploading.Store(true)
+		_, _ = io.Copy(io.Discard, r.Body)
+		select {
+		case <-time.After(15 * time.Second): // before the node would give up by itself
+			t.Error("the node kept uploading")
+		case <-r.Context().Done():
+		}
+	})
+	n.Flags = prefix.Flags()
+	n.Start()
+	testcluster.Eventually(t, func() error {
+		if !uploading.Load() {
+			return errors.New("the migration has not begun")
+		}
+		return nil
+	})
+	n.Stop()
 }

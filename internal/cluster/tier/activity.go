@@ -11,9 +11,10 @@ import (
 
 // An Activity is what one node is doing with the bucket.
 type Activity struct {
-	URL     string   `json:"url"`     // its --s3, if any
-	Uploads []string `json:"uploads"` // the keys that it is writing, or has yet to commit
-	Backups int      `json:"backups"` // in progress
+	URL     string    `json:"url"`     // its --s3, if any
+	Uploads []string  `json:"uploads"` // the keys that it is writing, or has yet to commit
+	Process processID `json:"process"`
+	Backups int       `json:"backups"` // in progress
 }
 
 type activity struct {
@@ -25,7 +26,7 @@ type activity struct {
 func (t *Tier) ownActivity() Activity {
 	t.activity.mu.Lock()
 	defer t.activity.mu.Unlock()
-	a := Activity{Uploads: slices.Collect(maps.Keys(t.activity.uploads)), Backups: t.activity.backups}
+	a := Activity{Process: t.process, Uploads: slices.Collect(maps.Keys(t.activity.uploads)), Backups: t.activity.backups}
 	if t.client != nil {
 		a.URL = t.client.String()
 	}

@@ -29,15 +29,31 @@ func (t *Tier) CheckAtStart() error {
 	if t.client == nil {
 		return t.CheckConfigured()
 	}
-	top, err := t.topClaims(t.Group.Ctx)
-	if errors.Is(err, bucket.ErrMisconfigured) {
+	ctx := t.Group.Ctx
+	top, err := t.topClaims(ctx)
+	if err == nil && t.holdsClaim() {
+		err = t.checkClaim(top)
+	} else if err == nil {
+		err = t.tryWriting(ctx)
+	}
+	if errors.Is(err, bucket.ErrMisconfigured) || isForeign(err) {
 		return err
 	}
-	t.closed.Set(artifact.Refuse(artifact.Unavailable, "node %s has yet to attach itself to %s", t.Net.Name(), t.client))
-	if t.setDown(err); err != nil || !t.holdsClaim() {
-		return nil
+	t.unattached.Set(artifact.Refuse(artifact.Unavailable, "node %s has yet to attach itself to %s", t.Net.Name(), t.client))
+	t.setDown(err)
+	return nil
+}
+
+// tryWriting returns an error if the credentials may not write or delete. Any other failure may pass.
+func (t *Tier) tryWriting(ctx context.Context) error {
+	err := t.put(ctx, writeTestKey, nil)
+	if err == nil {
+		err = t.client.Delete(ctx, writeTestKey)
 	}
-	return t.checkClaim(top)
+	if errors.Is(err, bucket.ErrMisconfigured) {
+		return fmt.Errorf("writing and deleting an object: %w", err)
+	}
+	return nil
 }
 
 // CheckConfigured refuses if the cluster has a bucket and this node was started without it.
@@ -61,10 +77,11 @@ func (t *Tier) Ready() error {
 	if t.client == nil {
 		return nil
 	}
-	if err := t.closed.Err(); err != nil && !t.holdsClaim() {
+	state := t.Store.Bucket()
+	if err := t.unattached.Err(); err != nil && !t.isOwnAttachment(state) {
 		return cmp.Or(t.down.Err(), err)
 	}
-	if t.Store.Bucket().Recovering {
+	if state.Recovering {
 		return artifact.Refuse(artifact.Unavailable, "the cluster is being rebuilt from %s", t.client)
 	}
 	return nil
@@ -79,73 +96,11 @@ func (t *Tier) AwaitReady(ctx context.Context) error {
 	}
 }
 
-// holdsClaim reports whether the state is attached under this cluster's ID.
-func (t *Tier) holdsClaim() bool {
-	state := t.Store.Bucket()
-	return state.Attached() && state.Cluster == t.ClusterID()
-}
+// holdsClaim reports whether the state is attached under this cluster's ID, to this node's --s3.
+func (t *Tier) holdsClaim() bool { return t.isOwnAttachment(t.Store.Bucket()) }
 
-// watchBucket attaches the cluster, and from then on checks that the bucket is up and still the cluster's.
-func (t *Tier) watchBucket() {
-	ctx := t.Group.Ctx
-	for logged := ""; ctx.Err() == nil; {
-		wait, err := t.heartbeatPeriod(), error(nil)
-		if t.holdsClaim() {
-			err = t.renewClaim(ctx)
-			t.setDown(err)
-		} else {
-			wait, err = t.tryAttach(ctx)
-			if err != nil && err.Error() != logged && ctx.Err() == nil && !errors.As(err, new(foreignError)) {
-				logged = err.Error()
-				t.Group.Logger.Warn("the bucket is not in use yet", "reason", err)
-			}
-		}
-		if errors.As(err, new(foreignError)) {
-			t.Group.Stop(err)
-		} else if err != nil {
-			wait = min(retryEvery, t.heartbeatPeriod())
-		}
-		tasks.Sleep(ctx, min(wait, pollEvery)) // however many requests fail
-		select {
-		case <-time.After(wait - pollEvery):
-		case <-t.check:
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (t *Tier) setDown(err error) {
-	switch wasDown := t.down.Err() != nil; {
-	case t.Group.Ctx.Err() != nil:
-		return
-	case err != nil && !wasDown:
-		t.Group.Logger.Warn("the bucket is down; serving only what is on the nodes' disks, and refusing large writes", "reason", err)
-	case err == nil && wasDown:
-		t.Group.Logger.Info("the bucket works again")
-	}
-	t.down.Set(err)
-}
-
-// confirmClaim asks the bucket whether the prefix is still this cluster's.
-func (t *Tier) confirmClaim(ctx context.Context) error {
-	if !t.holdsClaim() {
-		return artifact.Refuse(artifact.Unavailable, "the cluster has yet to attach itself to %s", t.client)
-	}
-	top, err := t.topClaims(ctx)
-	if err != nil {
-		return err
-	}
-	return t.checkClaim(top)
-}
-
-func (t *Tier) renewClaim(ctx context.Context) error {
-	err := t.confirmClaim(ctx)
-	if state := t.Store.Bucket(); err == nil && t.Raft.IsLeader() {
-		if err := t.writeClaim(ctx, claim{state.Generation, state.Cluster}); err != nil && ctx.Err() == nil { // reads may still work
-			t.Group.Logger.Warn("the claim on the bucket could not be renewed", "error", err)
-		}
-	}
-	return err
+func (t *Tier) isOwnAttachment(state storeapi.Bucket) bool {
+	return state.Cluster == t.ClusterID() && state.URL == t.client.String()
 }
 
 // tryAttach takes one step towards attaching the cluster, and says how long to wait before the next.
@@ -157,23 +112,20 @@ func (t *Tier) tryAttach(ctx context.Context) (wait time.Duration, _ error) {
 	if t.setDown(err); err != nil {
 		return retryEvery, nil
 	}
-	if state := t.Store.Bucket(); state.Attached() {
-		if err := t.checkClaim(top); err != nil && !slices.ContainsFunc(top, t.isOwn) {
-			return 0, err
-		}
-	}
-	if len(top) > 0 && !slices.ContainsFunc(top, t.isOwn) {
-		if err := t.checkTakeOver(ctx, top[0]); err != nil {
-			if t.Raft.Sync(ctx) == nil && t.holdsClaim() { // the leader was quicker, and the store is no longer empty
+	if !slices.ContainsFunc(top, t.isOwn) {
+		if err := t.checkMayClaim(ctx, top); err != nil {
+			if t.Raft.Sync(ctx) == nil && t.holdsClaim() { // the leader was quicker
 				return 0, nil
 			}
-			t.closed.Set(artifact.Refuse(artifact.Unavailable, "%v", err))
+			t.unattached.Set(artifact.Refuse(artifact.Unavailable, "%v", err))
 			return 0, err
 		}
 	}
 	if err := t.checkMembers(ctx); err != nil {
-		if len(top) == 0 {
-			t.closed.Set(nil)
+		if len(top) == 0 && !t.Store.Bucket().Attached() {
+			if saved, err := t.savedIndexes(ctx); err == nil && len(saved) == 0 {
+				t.unattached.Set(nil)
+			}
 		}
 		return 0, err
 	}
@@ -181,10 +133,12 @@ func (t *Tier) tryAttach(ctx context.Context) (wait time.Duration, _ error) {
 		t.awaitAttachment(ctx)
 		return 0, nil
 	}
-	return 0, t.attach(ctx, top)
+	err = t.attach(ctx, top)
+	if err != nil && t.unattached.Err() != nil {
+		t.unattached.Set(artifact.Refuse(artifact.Unavailable, "node %s has yet to attach itself: %v", t.Net.Name(), err))
+	}
+	return 0, err
 }
-
-func (t *Tier) isOwn(c claim) bool { return c.cluster == t.ClusterID() }
 
 // awaitAttachment gives the leader a moment.
 func (t *Tier) awaitAttachment(ctx context.Context) {
@@ -212,7 +166,7 @@ func (t *Tier) attach(ctx context.Context, top []claim) error {
 	if err != nil {
 		return err
 	}
-	own, err := t.newClaim(ctx, top)
+	own, err := t.newClaim(ctx, top, saved)
 	if err != nil {
 		return err
 	}
@@ -221,7 +175,7 @@ func (t *Tier) attach(ctx context.Context, top []claim) error {
 	a.Recovering = state.Recovering || !state.Attached() && len(saved) > 0
 	err = t.Writer.Do(ctx, &raftcmd.AttachBucket{Attachment: a}, nil)
 	if errors.Is(err, artifact.Conflict) {
-		return errors.Join(t.foreign("holds the index of another cluster, and this cluster is not empty; give it a prefix of its own"), t.client.Delete(ctx, own.key()))
+		return errors.Join(t.holdsForeignIndex(), t.client.Delete(ctx, own.key()))
 	} else if err == nil {
 		t.Group.Logger.Info("attached the cluster to its bucket", "bucket", a.URL)
 	}

@@ -28,12 +28,13 @@ func (t *Tier) collectOnSchedule() {
 	var due time.Time
 	var savedIndex uint64
 	sweepDue := time.Now().Add(firstSweep)
+	failed := warning{message: "the upkeep of the bucket failed"}
 	for tasks.Sleep(t.Group.Ctx, pollEvery) {
 		if !t.Raft.IsLeader() || !t.holdsClaim() {
 			t.saved.Store(0)
 			continue
 		}
-		ctx, began, index := t.Raft.LeaderContext(), time.Now(), t.Store.Index()
+		began, index := time.Now(), t.Store.Index()
 		t.saved.CompareAndSwap(0, began.UnixMilli())
 		if index == savedIndex {
 			t.saved.Store(began.UnixMilli())
@@ -42,20 +43,15 @@ func (t *Tier) collectOnSchedule() {
 		if began.Before(due) || index == savedIndex && !sweep || t.available() != nil {
 			continue
 		}
-		ctx, cancel := context.WithCancel(ctx)
-		stop := context.AfterFunc(t.Group.Ctx, cancel)
 		var took time.Duration
-		var err error
-		if t.Store.Bucket().Recovering {
-			err = t.rebuild(ctx)
-		} else {
+		err := t.whileLeading(func(ctx context.Context) (err error) {
+			if t.Store.Bucket().Recovering {
+				return t.rebuild(ctx)
+			}
 			took, err = t.collect(ctx, sweep)
-		}
-		if err != nil && ctx.Err() == nil {
-			t.Group.Logger.Warn("the upkeep of the bucket failed", "error", t.noteFailure(err))
-		}
-		stop()
-		cancel()
+			return err
+		})
+		failed.log(t.Group.Logger, t.noteFailure(err))
 		due = began.Add(max(t.config.SaveInterval, (1+saveRest)*took))
 		if err != nil && took == 0 { // nothing was saved
 			due = time.Now().Add(min(t.config.SaveInterval, max(retryEvery, saveRest*time.Since(began))))
@@ -100,10 +96,13 @@ func (t *Tier) collect(ctx context.Context, sweep bool) (took time.Duration, _ e
 	}
 	took = time.Since(began)
 	t.saved.Store(began.UnixMilli())
-	if err := t.confirmClaim(ctx); err != nil { // a save can take minutes
+	if err := t.awaitSoleUse(ctx); err != nil {
 		return took, err
 	}
-	err = errors.Join(t.client.Delete(ctx, outdated(earlier, key)...), t.deleteDropped(ctx, tombstones))
+	if err := t.client.Delete(ctx, outdated(earlier, key)...); err != nil { // one of them may still pass for the newest
+		return took, err
+	}
+	err = t.deleteDropped(ctx, tombstones)
 	if sweep {
 		err = errors.Join(err, t.sweep(ctx))
 	}

@@ -56,7 +56,10 @@ func (t *Tier) Open(ctx context.Context, p storeapi.Placement) (io.ReadSeekClose
 	} else if err != nil {
 		return nil, err
 	} else if d == nil {
-		return t.Store.OpenBlob(p.Digest)
+		if content, err := t.Store.OpenBlob(p.Digest); !errors.Is(err, storeapi.ErrNoCopy) {
+			return content, err
+		}
+		return t.Stream(ctx, p) // the copy has been evicted already
 	}
 	source := &downloadReader{d, ctx, context.AfterFunc(ctx, func() { d.update(func() {}) }), sync.OnceFunc(d.leave)}
 	if err := source.await(func() bool { return d.header != nil }); err != nil {
@@ -70,6 +73,9 @@ func (t *Tier) Open(ctx context.Context, p storeapi.Placement) (io.ReadSeekClose
 func (t *Tier) joinDownload(p storeapi.Placement) (*download, error) {
 	t.downloads.mu.Lock()
 	defer t.downloads.mu.Unlock()
+	if t.Group.Ctx.Err() != nil {
+		return nil, artifact.Refuse(artifact.Unavailable, "node %s is stopping", t.Net.Name())
+	}
 	if d := t.downloads.running[p.BucketKey]; d != nil {
 		d.update(func() { d.users++ })
 		return d, nil
@@ -94,6 +100,13 @@ func (t *Tier) joinDownload(p storeapi.Placement) (*download, error) {
 		d.update(func() { d.err = err })
 	})
 	return d, nil
+}
+
+// endDownloads keeps the node's group from ending until no request can add a download to it.
+func (t *Tier) endDownloads() {
+	<-t.Group.Ctx.Done()
+	t.downloads.mu.Lock()
+	defer t.downloads.mu.Unlock()
 }
 
 // withSlot runs do as one of the node's maxRanges requests.

@@ -82,7 +82,7 @@ func (t *Tier) rebuild(ctx context.Context) error {
 	if err != nil {
 		return err
 	} else if len(saved) == 0 {
-		return fmt.Errorf("%s has no saved index any more", t.client)
+		return fmt.Errorf("%s has no saved index any more; to start empty, start the nodes with empty folders", t.client)
 	}
 	key := saved[len(saved)-1]
 	t.Group.Logger.Info("rebuilding the cluster from its bucket", "index", key)

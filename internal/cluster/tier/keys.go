@@ -14,6 +14,8 @@ const (
 	claimsFolder = "claims/" // GENERATION-CLUSTER
 	indexFolder  = "index/"  // GENERATION-INDEX.zst, where INDEX is that of the Raft log
 
+	writeTestKey = "write-test" // which a node writes and deletes to try its credentials
+
 	claimFormat = claimsFolder + "%08d-%s"
 	indexFormat = indexFolder + "%08d-%020d.zst"
 )
@@ -33,11 +35,15 @@ func indexKey(generation int64, index uint64) string {
 	return fmt.Sprintf(indexFormat, generation, index)
 }
 
-func isIndexKey(text string) bool {
-	var generation int64
+func parseIndexKey(text string) (generation int64, ok bool) {
 	var index uint64
 	_, _ = fmt.Sscanf(text, indexFormat, &generation, &index)
-	return indexKey(generation, index) == text
+	return generation, indexKey(generation, index) == text
+}
+
+func isIndexKey(text string) bool {
+	_, ok := parseIndexKey(text)
+	return ok
 }
 
 // A claim says that a cluster has taken a prefix. The one with the highest generation holds.

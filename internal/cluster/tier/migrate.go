@@ -36,10 +36,10 @@ func (t *Tier) migrate() {
 			continue
 		}
 		began := time.Now()
-		err := t.placeAll(t.Raft.LeaderContext())
+		err := t.whileLeading(t.placeAll)
 		left, pause = t.Store.Bucket().Unplaced, min(max(2*pause, retryEvery), maxMigrationPause)
 		due = time.Now().Add(pause)
-		if err != nil && t.Group.Ctx.Err() == nil {
+		if err != nil && !errors.Is(err, context.Canceled) {
 			t.Group.Logger.Warn("some blobs are not in the bucket", "count", left, "error", err)
 		}
 		tasks.Sleep(t.Group.Ctx, min(time.Since(began), maxMigrationPause)) // a pass reads the record of every blob
@@ -54,7 +54,7 @@ func (t *Tier) placeAll(ctx context.Context) error {
 		if !p.Good() {
 			group.Go(func() error { return t.place(ctx, blob, p) })
 		}
-		return errors.Join(ctx.Err(), t.Group.Ctx.Err(), t.available())
+		return errors.Join(ctx.Err(), t.available())
 	})
 	return errors.Join(err, group.Wait())
 }

@@ -54,7 +54,7 @@ func (t *Tier) deleteUnknown(ctx context.Context, objects []storeapi.BucketKey) 
 	}
 	objects, err = t.stillUnknown(ctx, objects)
 	if err == nil {
-		err = t.confirmClaim(ctx)
+		err = t.awaitSoleUse(ctx) // a listing can take minutes
 	}
 	if err != nil {
 		return err

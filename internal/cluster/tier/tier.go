@@ -10,15 +10,18 @@
 //  4. An object that nothing names is deleted only after the epoch has risen. From then on the
 //     store refuses its placement, and a writer that was merely slow uploads again (sweep.go).
 //
-// A prefix belongs to the cluster that has claimed it (claim.go, attach.go). Reads are in
-// download.go and object.go, the moving of older blobs in migrate.go.
+// A prefix belongs to the cluster that has claimed it (claim.go, attach.go) and keeps renewing
+// that claim (renew.go). Reads are in download.go and object.go, the moving of older blobs in migrate.go.
 package tier
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -81,9 +84,14 @@ type Tier struct {
 	config Config
 	client *bucket.Client // nil without --s3
 
-	closed tasks.Condition // why the node takes no writes; see attach.go
-	down   tasks.Condition // the failure of the last check of the bucket
-	check  chan struct{}   // asks for the next check now
+	process processID
+
+	unattached tasks.Condition // why the node takes no writes until it holds the claim; see attach.go
+	down       tasks.Condition // the failure of the last check of the bucket
+	unwritable tasks.Condition // on the leader, the failure of the last renewal of the claim
+	check      chan struct{}   // asks for the next check now
+
+	seesClaimCall peer.Call[peer.None, bool]
 
 	activity     activity
 	activityCall peer.Call[peer.None, Activity]
@@ -98,6 +106,8 @@ type Tier struct {
 // New returns a tier that has yet to be started.
 func New(parts Parts, config Config) (_ *Tier, err error) {
 	t := &Tier{Parts: parts, config: config, check: make(chan struct{}, 1), uploadSlots: make(chan struct{}, maxUploads)}
+	t.process = processID(time.Now().UnixNano())
+	t.seesClaimCall = peer.NewCall(parts.Net, "bucket-sees-claim", t.seesClaim)
 	t.activity.uploads = map[string]struct{}{}
 	t.downloads = downloads{running: map[storeapi.BucketKey]*download{}, slots: make(chan struct{}, maxRanges)}
 	t.activityCall = peer.NewCall(parts.Net, "bucket-activity", func(context.Context, peer.None) (Activity, error) { return t.ownActivity(), nil })
@@ -116,6 +126,7 @@ func (t *Tier) Start() {
 	t.Group.Go(t.watchBucket)
 	t.Group.Go(t.collectOnSchedule)
 	t.Group.Go(t.migrate)
+	t.Group.Go(t.endDownloads)
 }
 
 // Attached reports whether the cluster keeps its blobs in a bucket.
@@ -163,7 +174,30 @@ func (t *Tier) Vitals() *stats.Bucket {
 }
 
 // Problem returns what is wrong with the bucket, or nil.
-func (t *Tier) Problem() error { return t.down.Err() }
+func (t *Tier) Problem() error { return cmp.Or(t.down.Err(), t.unwritable.Err()) }
+
+// whileLeading runs do with a context that ends when the leader changes, or the node stops.
+func (t *Tier) whileLeading(do func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(t.Raft.LeaderContext())
+	defer cancel()
+	defer context.AfterFunc(t.Group.Ctx, cancel)()
+	if err := do(ctx); err == nil || ctx.Err() == nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// A warning logs a failure that is tried again and again, but only when it changes.
+type warning struct{ message, last string }
+
+func (w *warning) log(logger *slog.Logger, err error) {
+	if err == nil {
+		w.last = ""
+	} else if err.Error() != w.last && !errors.Is(err, context.Canceled) {
+		w.last = err.Error()
+		logger.Warn(w.message, "reason", err)
+	}
+}
 
 // keys lists all the keys under a prefix that has few.
 func (t *Tier) keys(ctx context.Context, prefix string) (all []string, err error) {
@@ -173,6 +207,11 @@ func (t *Tier) keys(ctx context.Context, prefix string) (all []string, err error
 	})
 	slices.Sort(all)
 	return all, err
+}
+
+// put stores a small object.
+func (t *Tier) put(ctx context.Context, key string, content []byte) error {
+	return t.client.Put(ctx, key, io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content))))
 }
 
 // read copies a whole object to w.
