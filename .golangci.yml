@@ -165,6 +165,7 @@ linters:
             - github.com/artifactd/artifactd/internal/access
             - github.com/artifactd/artifactd/internal/format/textfile
             - github.com/artifactd/artifactd/internal/format/wire
+            - github.com/artifactd/artifactd/internal/storage/storeapi
         worker:
           list-mode: lax
           files: ["${base-path}/internal/worker/**", "!$test"]

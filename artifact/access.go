@@ -27,6 +27,10 @@ type Grant struct {
 	// One that ends in * stands for all that start with the rest of it,
 	// but only * alone stands for [CodesNamespace] too.
 	Namespaces []string `json:"namespaces,omitempty"`
+	// Scopes are those in which the roles hold, and ReadScopes those that the token may only read. One that
+	// ends in * stands for all that start with the rest of it. With neither, the token has the scope "default".
+	Scopes     []string `json:"scopes,omitzero" since:"2"`
+	ReadScopes []string `json:"read_scopes,omitzero" since:"2"`
 }
 
 // A TokenRequest asks for a new token. The secret is the caller's choice, and is not sent.

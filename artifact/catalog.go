@@ -55,6 +55,7 @@ type Record struct {
 	Inherited []Edge    `json:"inherited,omitempty"` // the code's Depends at that revision
 	Closed    Revision  `json:"closed,omitempty"`    // the first revision without the entry; 0 while it is valid
 	Cause     string    `json:"cause,omitempty"`     // why it was closed
+	Scope     string    `json:"scope,omitempty"`     // the shared scope that has it; empty if the reader's own does
 }
 
 // A Summary is one line of a store's list of codes.
@@ -130,6 +131,7 @@ type Event struct {
 	Name      string    `json:"name,omitempty"`
 	Namespace string    `json:"namespace,omitempty"`
 	Key       string    `json:"key,omitempty"`
+	Scope     string    `json:"scope,omitempty"` // empty for the default scope
 }
 
 // An EventKind says what happened. Watchers should treat a kind that they do

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
 )
@@ -13,7 +14,7 @@ import (
 // OpenBlob opens a blob. If the download breaks or stalls, it resumes where it was, on
 // another server if necessary. The caller should check the digest of what it reads.
 func (c *Client) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadCloser, error) {
-	d := &download{client: c, ctx: ctx, blob: blob}
+	d := &download{client: c, ctx: ctx, path: "/v1/blobs/" + blob.Digest.String(), blob: blob}
 	if err := c.failover(ctx, d.connect); err != nil {
 		return nil, err
 	}
@@ -23,6 +24,7 @@ func (c *Client) OpenBlob(ctx context.Context, blob artifact.Blob) (io.ReadClose
 type download struct {
 	client *Client
 	ctx    context.Context
+	path   string
 	blob   artifact.Blob
 	offset int64
 	server string
@@ -31,10 +33,14 @@ type download struct {
 }
 
 func (d *download) connect(server string) error {
-	r := request{method: http.MethodGet, path: "/v1/blobs/" + d.blob.Digest.String(), from: d.offset, download: true}
+	r := request{method: http.MethodGet, path: d.path, from: d.offset, download: true}
 	response, err := d.client.send(d.ctx, server, r)
 	if err != nil {
 		return err
+	}
+	if tag := response.Header.Get("Etag"); strings.HasPrefix(d.path, "/cache/") && !strings.Contains(tag, d.blob.Digest.String()) {
+		_ = response.Body.Close()
+		return artifact.Refuse(artifact.NotFound, "the object was replaced during its download")
 	}
 	if length := response.ContentLength; length != d.blob.Size-d.offset && (length >= 0 || d.offset > 0 && response.StatusCode != http.StatusPartialContent) {
 		_ = response.Body.Close()

@@ -55,6 +55,7 @@ func New(servers []string, options ...Option) (*Client, error) {
 			Proxy:               http.ProxyFromEnvironment,
 			DialContext:         dial,
 			MaxIdleConnsPerHost: 128, IdleConnTimeout: time.Minute, DisableCompression: true,
+			WriteBufferSize: 32 << 10, // so that a small object goes out with its headers
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}

@@ -55,9 +55,9 @@ func (c *Client) OpenObject(ctx context.Context, namespace, key string, consiste
 	if err != nil {
 		return nil, artifact.Blob{}, err
 	}
-	d := &download{client: c, ctx: ctx}
+	d := &download{client: c, ctx: ctx, path: path + "?consistency=" + url.QueryEscape(string(consistency))}
 	err = c.failover(ctx, func(server string) error {
-		response, err := c.send(ctx, server, request{method: http.MethodGet, path: path + "?consistency=" + url.QueryEscape(string(consistency)), download: true})
+		response, err := c.send(ctx, server, request{method: http.MethodGet, path: d.path, download: true})
 		if err != nil {
 			return err
 		}

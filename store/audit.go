@@ -20,6 +20,9 @@ const (
 )
 
 func (tx *txn) Audit(trail storeapi.Trail, action, subject string) {
+	if tx.kv.scope != storeapi.DefaultScope {
+		subject += " scope=" + tx.kv.scope.Name()
+	}
 	var counts [2]int64
 	readFields(tx.kv.Get(auditCountsTable, []byte(auditCountsTable)), &counts[0], &counts[1])
 	counts[trail]++

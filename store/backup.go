@@ -89,7 +89,7 @@ func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.WriteSeeker, co
 				return err
 			}
 			about = artifact.Backup{Cursor: v.Cursor(), Usage: v.Usage()}
-			if err := compress(contextWriter{ctx, w}, func(w io.Writer) error { return writeDump(w, v.kv) }); err != nil {
+			if err := compress(contextWriter{ctx, w}, func(w io.Writer) error { return writeDump(w, v.kv.Tx) }); err != nil {
 				return err
 			}
 			if size, err = w.Seek(0, io.SeekCurrent); err != nil {

@@ -84,8 +84,7 @@ type payloadBlob struct {
 	isFile bool // if neither, it is a composite
 }
 
-// retain adds a reference to each blob, taking new ones from the payload.
-func (tx *txn) retain(blobs ...artifact.Blob) error {
+func (tx *txn) payloadBlobs() map[artifact.Digest]payloadBlob {
 	payload := map[artifact.Digest]payloadBlob{}
 	for _, list := range tx.change.Payload.Lists {
 		payload[list.Digest] = payloadBlob{size: list.Size}
@@ -96,6 +95,12 @@ func (tx *txn) retain(blobs ...artifact.Blob) error {
 	for _, blob := range tx.change.Payload.Inline {
 		payload[blob.Digest] = payloadBlob{size: blob.Size, stored: blob.Stored, inline: true}
 	}
+	return payload
+}
+
+// retain adds a reference to each blob, taking new ones from the payload.
+func (tx *txn) retain(blobs ...artifact.Blob) error {
+	payload := tx.payloadBlobs()
 	var missing []artifact.Blob
 	for _, blob := range blobs {
 		record, found := tx.blob(blob.Digest)
@@ -110,7 +115,7 @@ func (tx *txn) retain(blobs ...artifact.Blob) error {
 				return err
 			}
 		} else if record.refs == 0 {
-			tx.kv.Delete(unusedTable, record.unusedKey(blob.Digest))
+			tx.endUnused(blob.Digest, record)
 			record.released = 0
 		}
 		if record.size != blob.Size {

@@ -186,14 +186,23 @@ func (v *view) record(loc entryLocation) artifact.Record {
 }
 
 func (v *view) State(code artifact.Digest) (*artifact.State, error) {
-	state, err := v.stateWithoutEntries(code)
-	if err != nil {
-		return nil, err
+	return v.alone().State(code)
+}
+
+// codeBlobs yields the blobs of each code's source and of each entry, with the code.
+func (v *view) codeBlobs() iter.Seq2[artifact.Digest, []artifact.Blob] {
+	return func(yield func(artifact.Digest, []artifact.Blob) bool) {
+		for key, row := range v.kv.Scan(codesTable, nil, nil) {
+			if !yield(digestAt(key), sourceBlobs(new(decode[artifact.Code](row)))) {
+				return
+			}
+		}
+		for key, row := range v.kv.Scan(entriesTable, nil, nil) {
+			if r := decode[artifact.Record](row); !yield(digestAt(key), r.Blobs()) {
+				return
+			}
+		}
 	}
-	for loc := range v.validEntries(code) {
-		state.Entries = append(state.Entries, v.record(loc))
-	}
-	return state, nil
 }
 
 // stateWithoutEntries returns a code's state without its entries.

@@ -26,6 +26,8 @@ const (
 	chunkRowsCost = 1536
 	// maxSimilar bounds the blobs whose lists one search reads, and then the sources whose lists it reads too.
 	maxSimilar = 4
+	// maxSeen bounds the rows of one fingerprint that a search looks at.
+	maxSeen = 256
 )
 
 // A chunkSummary is the part of a list that is quick to read.
@@ -64,14 +66,22 @@ func (v *view) Chunks(digest artifact.Digest) *chunks.List {
 	return list
 }
 
-func (v *view) SimilarChunks(sample []uint64) (lists []*chunks.List) {
+func (v *view) SimilarChunks(sample []uint64) []*chunks.List {
+	return v.similarChunks(sample, func(artifact.Digest) bool { return true })
+}
+
+// similarChunks returns only the lists of blobs for which usable is true.
+func (v *view) similarChunks(sample []uint64, usable func(artifact.Digest) bool) (lists []*chunks.List) {
 	votes, order := map[artifact.Digest]int{}, map[artifact.Digest]int64{}
 	for _, fingerprint := range sample {
-		found := 0
+		found, seen := 0, 0
 		for key, row := range v.kv.Scan(chunkIndexTable, ordered(fingerprint), nil) {
-			votes[digestAt(row)]++
-			order[digestAt(row)] = numberAt(key[8:])
-			if found++; found == 2*maxSimilar {
+			if usable(digestAt(row)) {
+				votes[digestAt(row)]++
+				order[digestAt(row)] = numberAt(key[8:])
+				found++
+			}
+			if seen++; found == 2*maxSimilar || seen == maxSeen {
 				break
 			}
 		}
@@ -87,7 +97,7 @@ func (v *view) SimilarChunks(sample []uint64) (lists []*chunks.List) {
 			continue
 		}
 		for _, source := range list.Sources {
-			if !slices.Contains(similar, source.Digest) {
+			if !slices.Contains(similar, source.Digest) && usable(source.Digest) {
 				similar = append(similar, source.Digest)
 			}
 		}

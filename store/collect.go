@@ -20,7 +20,7 @@ func (tx *txn) freeUnused(since time.Time, limit int) int {
 	for _, key := range keys {
 		digest := digestAt(key[8:])
 		record, _ := tx.blob(digest)
-		tx.kv.Delete(unusedTable, record.unusedKey(digest))
+		tx.endUnused(digest, record)
 		tx.dropBlob(digest, record)
 	}
 	return len(keys)
@@ -41,7 +41,7 @@ func (tx *txn) dropCode(hash artifact.Digest, mode freeMode) {
 	tx.kv.Delete(codesTable, hash[:])
 	tx.kv.Delete(settingsTable, hash[:])
 	tx.kv.Delete(hitsTable, hash[:])
-	tx.release(mode, sourceBlobs(&code)...)
+	tx.releaseOwned(mode, sourceBlobs(&code)...)
 	tx.head.usage.Codes--
 	tx.emitCode(artifact.EventDelete, hash)
 }
@@ -51,10 +51,14 @@ func (tx *txn) Collect() (freed artifact.Collection, err error) {
 	if _, err := tx.Expire(artifact.Retention, 0); err != nil {
 		return freed, err
 	}
-	for key := range tx.kv.Scan(codesTable, nil, nil) {
-		if tx.dropCodeIfUnused(digestAt(key), freeLater) {
-			freed.Codes++
-		}
+	for _, scope := range tx.scopesWith(codesTable) {
+		tx.within(scope, func() {
+			for key := range tx.kv.Scan(codesTable, nil, nil) {
+				if tx.dropCodeIfUnused(digestAt(key), freeLater) {
+					freed.Codes++
+				}
+			}
+		})
 	}
 	blobs := tx.head.usage.Blobs
 	tx.freeUnused(tx.now(), -1)

@@ -22,8 +22,9 @@ import (
 // A world is a store whose clock the test moves.
 type world struct {
 	rapid.TB
-	store storeapi.Store
-	now   time.Time
+	store  storeapi.Store
+	now    time.Time
+	scopes storeapi.Scopes
 }
 
 func newWorld(t interface {
@@ -39,11 +40,11 @@ func newWorld(t interface {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = errors.Join(s.Close(), os.RemoveAll(dir)) })
-	return &world{t, s, time.Unix(1e9, 0)}
+	return &world{TB: t, store: s, now: time.Unix(1e9, 0)}
 }
 
 func change[T any](w *world, payload storeapi.Payload, do func(storeapi.Tx) (T, error)) (result T, err error) {
-	c := storeapi.Change{Index: w.store.Index() + 1, Request: storeapi.NewID(), Time: w.now, Payload: payload}
+	c := storeapi.Change{Index: w.store.Index() + 1, Request: storeapi.NewID(), Time: w.now, Payload: payload, Scopes: w.scopes}
 	outcome, err := w.store.Apply(c, func(tx storeapi.Tx) (any, error) { return do(tx) })
 	if err != nil {
 		w.Fatal(err)
@@ -117,7 +118,7 @@ func (w *world) invalidate(roots ...artifact.Edge) *artifact.Fallout {
 }
 
 func (w *world) timeline(ref string, at artifact.Revision) (*artifact.State, error) {
-	return storeapi.Read(w.store, func(v storeapi.View) (*artifact.State, error) { return v.Timeline(ref, at) })
+	return storeapi.Read(w.store, func(v storeapi.View) (*artifact.State, error) { return v.Through(w.scopes).Timeline(ref, at) })
 }
 
 // valid lists the variants of a code at a revision, or now.

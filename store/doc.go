@@ -20,6 +20,7 @@
 //   - codes and entries: catalog.go, publish.go, settings.go, leases.go, timeline.go, summary.go
 //   - names and their histories: names.go; deleting a code: remove.go
 //   - what jobs publish: jobs.go, origins.go (the index), hits.go
+//   - scopes: scopes.go (their rows), layers.go and mask.go (reading through several), owners.go (whose blobs)
 //   - dependencies: edges.go, invalidate.go
 //   - other compilers' caches: objects.go, ttl.go, holds.go
 //   - what is dropped, and when: evict.go (LRU), collect.go

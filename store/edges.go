@@ -1,17 +1,21 @@
 package store
 
 import (
+	"iter"
+	"maps"
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
 // An edge leads from an entry to something that it depends on. A backedge is the
 // same edge indexed by its target, so that an invalidation can find the dependents.
+// An entry that was published through shared scopes has each of its edges in those too.
 const (
-	backedgesTable   kv.Table = "backedges" // edge key, the dependent's serial → its code, its ID
-	transferredTable kv.Table = "bequests"  // the dependent's serial, edge key → an edge that transferEdges gave it
+	backedgesTable   kv.Table = "backedges" // scoped edge key, the dependent's serial → its code, its ID, its scope
+	transferredTable kv.Table = "bequests"  // the dependent's serial, scoped edge key → an edge that its record lacks
 )
 
 // ownedBy is the implicit edge from every entry to its own code. An invalidation follows
@@ -27,10 +31,42 @@ func edgeKey(e artifact.Edge) []byte {
 	return key[:]
 }
 
-func backedgeKey(e artifact.Edge, serial int64) []byte { return append(edgeKey(e), ordered(serial)...) }
+// A scopedEdge leads to something in one scope.
+type scopedEdge struct {
+	artifact.Edge
+	Scope storeapi.Scope `json:"scope,omitempty"`
+}
 
-func transferredKey(e artifact.Edge, serial int64) []byte {
-	return append(ordered(serial), edgeKey(e)...)
+// here returns an edge in the view's scope.
+func (v *view) here(e artifact.Edge) scopedEdge { return scopedEdge{e, v.kv.scope} }
+
+func (e scopedEdge) key() []byte {
+	return edgeKey(artifact.Edge{Kind: artifact.EdgeKind(scopePrefix(e.Scope)) + e.Kind, To: e.To})
+}
+
+func backedgeKey(e scopedEdge, serial int64) []byte { return append(e.key(), ordered(serial)...) }
+
+func transferredKey(e scopedEdge, serial int64) []byte { return append(ordered(serial), e.key()...) }
+
+// A dependent is an entry as a backedge names it.
+type dependent struct {
+	loc   entryLocation
+	id    artifact.Digest
+	scope storeapi.Scope
+}
+
+func (d *dependent) row() []byte { return slices.Concat(d.loc.code[:], d.id[:], []byte(d.scope)) }
+
+// dependents yields the entries of any scope, valid or closed, that have an edge.
+func (v *view) dependents(e scopedEdge) iter.Seq[dependent] {
+	const size = len(artifact.Digest{})
+	return func(yield func(dependent) bool) {
+		for key, row := range v.kv.Scan(backedgesTable, e.key(), nil) {
+			if !yield(dependent{entryLocation{code: digestAt(row), serial: numberAt(key[size:])}, digestAt(row[size:]), storeapi.Scope(row[2*size:])}) {
+				return
+			}
+		}
+	}
 }
 
 func edgeTo(kind artifact.EdgeKind, to artifact.Digest) artifact.Edge {
@@ -58,14 +94,40 @@ func edgesOf(r *artifact.Record) []artifact.Edge {
 }
 
 func (tx *txn) addBackedges(r *artifact.Record, id artifact.Digest, serial int64) {
-	for _, e := range edgesOf(r) {
-		tx.kv.Put(backedgesTable, backedgeKey(e, serial), slices.Concat(r.Code[:], id[:]))
+	d, edges := dependent{entryLocation{code: r.Code, serial: serial}, id, tx.kv.scope}, edgesOf(r)
+	for _, e := range edges {
+		tx.kv.Put(backedgesTable, backedgeKey(tx.here(e), serial), d.row())
+	}
+	shared := tx.change.Scopes.Shared()
+	if len(shared) == 0 {
+		return
+	}
+	for _, e := range edges { // a shared scope may have the code that one of the writer's own names stands for
+		if code, named := tx.layers().codeNamed(e.To); named && e.Kind == artifact.OnName {
+			edges = append(edges, onCode(code))
+		}
+	}
+	if r.Origin.Label != "" {
+		edges = append(edges, onName(r.Origin.Label))
+	}
+	for _, scope := range shared {
+		for _, e := range edges {
+			tx.giveEdge(d, scopedEdge{e, scope})
+		}
+	}
+}
+
+// giveEdge adds an edge to those of an entry's record.
+func (tx *txn) giveEdge(d dependent, e scopedEdge) {
+	if tx.kv.Get(backedgesTable, backedgeKey(e, d.loc.serial)) == nil {
+		tx.kv.Put(backedgesTable, backedgeKey(e, d.loc.serial), d.row())
+		tx.kv.Put(transferredTable, transferredKey(e, d.loc.serial), encode(e))
 	}
 }
 
 func (tx *txn) removeBackedges(r *artifact.Record, serial int64) {
 	for _, e := range edgesOf(r) {
-		tx.kv.Delete(backedgesTable, backedgeKey(e, serial))
+		tx.kv.Delete(backedgesTable, backedgeKey(tx.here(e), serial))
 	}
 	for _, e := range tx.transferredEdges(serial) {
 		tx.kv.Delete(backedgesTable, backedgeKey(e, serial))
@@ -80,38 +142,43 @@ func (tx *txn) transferEdges(closed []closing) {
 	if len(closed) == 0 {
 		return
 	}
-	var edges []artifact.Edge
+	edges := map[scopedEdge]bool{}
 	code, dependents := closed[0].loc.code, tx.newInvalidation() // not propagated, so only the direct ones
 	for _, c := range closed {
 		r := tx.record(c.loc)
-		edges = append(append(edges, edgesOf(&r)...), tx.transferredEdges(c.loc.serial)...)
+		for _, e := range edgesOf(&r) {
+			edges[tx.here(e)] = true
+		}
+		for _, e := range tx.transferredEdges(c.loc.serial) {
+			edges[e] = true
+		}
 		dependents.follow(edgeTo(artifact.OnEntry, r.ID()), isRoot)
 	}
-	edges = slices.DeleteFunc(artifact.JoinEdges(edges), func(e artifact.Edge) bool {
-		return e.Kind == artifact.OnEntry && !tx.hasEntry(target(e)) // it has gone too, and its edges are in the list
+	maps.DeleteFunc(edges, func(e scopedEdge, _ bool) bool {
+		return e.Kind == artifact.OnEntry && !tx.in(e.Scope).hasEntry(target(e.Edge)) // it has gone too, and its edges are in the list
 	})
-	// A single edge is the ownedBy one, which the code's dependents do not need: they depend on the code already.
-	if len(edges) > 1 {
-		dependents.follow(onCode(code), isRoot)
-		tx.putNumber(invalidatedTable, lastTransferKey(code), tx.takeRevision())
+	// The code's dependents do not need its ownedBy edges: they depend on the code already.
+	for e := range edges {
+		if e.Edge != edgeTo(ownedBy, code) {
+			dependents.follow(onCode(code), isRoot)
+			tx.putNumber(invalidatedTable, lastTransferKey(code), tx.takeRevision())
+			break
+		}
 	}
-	if len(edges)*len(dependents.entries) > maxTransferred {
+	if len(edges)*len(dependents.found) > maxTransferred {
 		tx.applyInvalidation(dependents.propagate())
 		return
 	}
-	for _, e := range edges {
-		for i, dependent := range dependents.entries {
-			if serial := dependents.serials[i]; tx.kv.Get(backedgesTable, backedgeKey(e, serial)) == nil {
-				tx.kv.Put(backedgesTable, backedgeKey(e, serial), slices.Concat(dependent.Code[:], dependent.Entry[:]))
-				tx.kv.Put(transferredTable, transferredKey(e, serial), encode(e))
-			}
+	for e := range edges { // in any order, since each writes only its own rows
+		for _, d := range dependents.found {
+			tx.giveEdge(d.dependent, e)
 		}
 	}
 }
 
-func (v *view) transferredEdges(serial int64) (edges []artifact.Edge) {
+func (v *view) transferredEdges(serial int64) (edges []scopedEdge) {
 	for _, row := range v.kv.Scan(transferredTable, ordered(serial), nil) {
-		edges = append(edges, decode[artifact.Edge](row))
+		edges = append(edges, decode[scopedEdge](row))
 	}
 	return edges
 }

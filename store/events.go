@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"encoding/binary"
+	"slices"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -27,6 +28,9 @@ const (
 
 // emit records an event of the present change.
 func (tx *txn) emit(feed storeapi.Feed, event storedEvent) {
+	if feed == storeapi.CodeFeed {
+		event.Scope = tx.kv.scope
+	}
 	key := binary.BigEndian.AppendUint32(ordered(tx.takeRevision()), tx.emitted[feed])
 	tx.emitted[feed]++
 	tx.kv.Put(feeds[feed].table, key, append(ordered(tx.head.clock), encode(event)...))
@@ -37,7 +41,7 @@ func (tx *txn) emitCode(kind artifact.EventKind, code artifact.Digest) {
 }
 
 func (tx *txn) emitObject(kind artifact.EventKind, key storeapi.ObjectKey) {
-	tx.emit(storeapi.ObjectFeed, storedEvent{Kind: kind, Namespace: key.Namespace, Key: key.Key})
+	tx.emit(storeapi.ObjectFeed, storedEvent{Kind: kind, Namespace: key.Namespace, Key: key.Key, Scope: key.Scope})
 }
 
 // A storedEvent is an event without its cursor, which the key gives.
@@ -47,11 +51,12 @@ type storedEvent struct {
 	Name      string             `json:"name,omitempty"`
 	Namespace string             `json:"namespace,omitempty"`
 	Key       string             `json:"key,omitempty"`
+	Scope     storeapi.Scope     `json:"scope,omitempty"`
 }
 
 // events returns a batch of the events after since, and never splits a revision.
 // The last is a progress or resync event, with the cursor to resume from.
-func (v *view) events(feed storeapi.Feed, since artifact.Cursor) []artifact.Event {
+func (v *view) events(feed storeapi.Feed, since artifact.Cursor, scopes storeapi.Scopes) []artifact.Event {
 	if v.checkNotRestoring() != nil { // a resync follows when the restore ends
 		return []artifact.Event{{Cursor: since, Kind: artifact.EventProgress}}
 	}
@@ -69,19 +74,22 @@ func (v *view) events(feed storeapi.Feed, since artifact.Cursor) []artifact.Even
 		since.Revision = revision
 		event := decode[artifact.Event](row[8:])
 		event.Cursor = since
-		events = append(events, event)
+		if slices.Contains(scopes.All(), storeapi.Scope(event.Scope)) {
+			events = append(events, event)
+		}
 	}
 	since.Revision = max(since.Revision, now.Revision)
 	return append(events, artifact.Event{Cursor: since, Kind: artifact.EventProgress})
 }
 
-func (s *replica) Watch(ctx context.Context, feed storeapi.Feed, since artifact.Cursor, send func([]artifact.Event) error) error {
+func (s *replica) Watch(ctx context.Context, feed storeapi.Feed, since artifact.Cursor, send func([]artifact.Event) error, scopes ...storeapi.Scope) error {
 	ticker := time.NewTicker(progressEvery)
 	defer ticker.Stop()
-	for {
+	for progressDue := true; ; {
 		woken := s.feeds[feed].next()
-		events, err := query(s, func(v *view) []artifact.Event { return v.events(feed, since) })
-		if err == nil {
+		events, err := query(s, func(v *view) []artifact.Event { return v.events(feed, since, scopes) })
+		// Progress that is sent at each change would show when other scopes are busy.
+		if err == nil && (progressDue || len(events) > 1 || events[0].Kind != artifact.EventProgress) {
 			err = send(events)
 		}
 		if err != nil {
@@ -93,7 +101,9 @@ func (s *replica) Watch(ctx context.Context, feed storeapi.Feed, since artifact.
 		}
 		select {
 		case <-woken:
+			progressDue = false
 		case <-ticker.C:
+			progressDue = true
 		case <-ctx.Done():
 			return ctx.Err()
 		}

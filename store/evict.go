@@ -18,8 +18,8 @@ const recencyTable kv.Table = "recency" // stamp, item → nothing
 // evictBatch bounds the items that one change evicts.
 const evictBatch = 512
 
-func entryItem(id artifact.Digest) storeapi.Item {
-	return storeapi.Item(storeapi.EntryKind + id.String())
+func (v *view) entryItem(id artifact.Digest) storeapi.Item {
+	return storeapi.Item(storeapi.EntryKind + id.String()).In(v.kv.scope)
 }
 
 // itemRowKey is an item's key in a table that orders items by a number.
@@ -29,6 +29,7 @@ func itemRowKey(n int64, item storeapi.Item) []byte { return append(ordered(n), 
 func itemAt(key []byte) storeapi.Item { return storeapi.Item(key[8:]) }
 
 func objectKeyOf(i storeapi.Item) (key storeapi.ObjectKey) {
+	key.Scope, i = i.Split()
 	key.Namespace, key.Key, _ = strings.Cut(string(i[1:]), "/")
 	return key
 }
@@ -60,24 +61,29 @@ func (tx *txn) setRecency(item storeapi.Item, from, to int64) int64 {
 
 func (tx *txn) Touch(item storeapi.Item, revision artifact.Revision) {
 	stamp := readStamp(min(int64(revision), tx.head.revision))
-	switch {
+	switch scope, plain := item.Split(); {
 	case tx.checkNotRestoring() != nil:
-	case strings.HasPrefix(string(item), storeapi.ObjectKind):
+	case strings.HasPrefix(string(plain), storeapi.ObjectKind):
 		if o, found := tx.object(objectKeyOf(item)); found && o.HeldUntil == 0 && o.lastUsed < stamp {
 			o.lastUsed = tx.setRecency(item, o.lastUsed, stamp)
 			tx.writeObject(objectKeyOf(item), o)
 		}
-	case strings.HasPrefix(string(item), storeapi.CodeKind): // a code has no row; its evictable entries do
-		for _, id := range tx.validEntries(itemDigest(item)) {
-			if loc, _ := tx.locate(id); loc.lastUsed < stamp && (loc.lastUsed != 0 || tx.isFrame(loc.code)) {
-				tx.stampEntry(id, loc, stamp)
-			}
+	case strings.HasPrefix(string(plain), storeapi.CodeKind):
+		tx.within(scope, func() { tx.touchCode(itemDigest(plain), stamp) })
+	}
+}
+
+// touchCode stamps a code's evictable entries, since the code itself has no row.
+func (tx *txn) touchCode(code artifact.Digest, stamp int64) {
+	for _, id := range tx.validEntries(code) {
+		if loc, _ := tx.locate(id); loc.lastUsed < stamp && (loc.lastUsed != 0 || tx.isFrame(loc.code)) {
+			tx.stampEntry(id, loc, stamp)
 		}
 	}
 }
 
 func (tx *txn) stampEntry(id artifact.Digest, loc entryLocation, stamp int64) {
-	loc.lastUsed = tx.setRecency(entryItem(id), loc.lastUsed, stamp)
+	loc.lastUsed = tx.setRecency(tx.entryItem(id), loc.lastUsed, stamp)
 	tx.kv.Put(entryIDsTable, id[:], loc.row())
 }
 
@@ -99,14 +105,18 @@ func (tx *txn) Evict(limit int64) (evicted int, err error) {
 		if tx.head.usage.Bytes <= limit || evicted == evictBatch {
 			break
 		}
-		if item := itemAt(key); item[:1] == storeapi.EntryKind {
-			tx.evictEntry(itemDigest(item))
-		} else {
-			tx.dropObject(objectKeyOf(item), artifact.EventEvict)
-		}
+		tx.evictItem(itemAt(key))
 		evicted++
 	}
 	return evicted, nil
+}
+
+func (tx *txn) evictItem(item storeapi.Item) {
+	if scope, plain := item.Split(); plain[:1] == storeapi.EntryKind {
+		tx.within(scope, func() { tx.evictEntry(itemDigest(plain)) })
+	} else {
+		tx.dropObject(objectKeyOf(item), artifact.EventEvict)
+	}
 }
 
 func (tx *txn) evictEntry(id artifact.Digest) {

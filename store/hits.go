@@ -27,5 +27,5 @@ func (tx *txn) CountHits(code artifact.Digest, count storeapi.HitCount) {
 	}
 	r := hitRecord{tx.hits(code).Plus(count), tx.head.clock}
 	tx.kv.Put(hitsTable, code[:], appendFields(nil, r.fields()...))
-	tx.Touch(storeapi.CodeItem(code), tx.Cursor().Revision)
+	tx.Touch(storeapi.CodeItem(code).In(tx.kv.scope), tx.Cursor().Revision)
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -32,65 +33,141 @@ func (v *view) invalidatedAt(e artifact.Edge) artifact.Revision {
 
 // An invalidation is the set of valid entries found by following backedges from some roots.
 // Building one only reads, so it also serves a dry run; [txn.applyInvalidation] writes it.
+// It starts in its view's scope, and reaches the dependents in any other.
 type invalidation struct {
 	*view
-	edges    []artifact.Edge // those followed, except edges on entries
-	followed map[artifact.Edge]bool
-	entries  []artifact.Fallen // in the order found
-	serials  []int64           // of entries
-	includes map[int64]bool    // by serial
+	edges    []scopedEdge // those followed, except edges on entries
+	followed map[scopedEdge]bool
+	found    []invalidated  // in the order found
+	includes map[int64]bool // by serial
+
+	// It closes no entry of the scopes that its writer shares. But it hides them from
+	// the writer's own scope (mask.go), and so goes on to their dependents there.
+	shared storeapi.Scopes
+	hidden []invalidated // that have yet to be followed
+	hides  map[int64]bool
+}
+
+// An invalidated entry was reached by an edge.
+type invalidated struct {
+	dependent
+	via   scopedEdge
+	after int // the index of the entry that led there, or isRoot
 }
 
 func (v *view) newInvalidation() *invalidation {
-	return &invalidation{view: v, followed: map[artifact.Edge]bool{}, includes: map[int64]bool{}, entries: []artifact.Fallen{}}
+	return &invalidation{view: v, followed: map[scopedEdge]bool{}, includes: map[int64]bool{}}
 }
 
-// survivor finds the entry with an ID, if it is valid and stays so after the invalidation.
-func (inv *invalidation) survivor(id artifact.Digest) (loc entryLocation, survives bool) {
-	loc, valid := inv.locateValid(id)
+func (l *layers) newInvalidation() *invalidation {
+	inv := l.view.newInvalidation()
+	inv.shared, inv.hides = l.scopes.Shared(), map[int64]bool{}
+	return inv
+}
+
+// survivor finds a scope's entry with an ID, if it is valid and stays so after the invalidation.
+func (inv *invalidation) survivor(scope storeapi.Scope, id artifact.Digest) (loc entryLocation, survives bool) {
+	loc, valid := inv.in(scope).locateValid(id)
 	return loc, valid && !inv.includes[loc.serial]
 }
 
 // propagate adds the dependents of each entry and of its code, breadth first, until there are no more.
 func (inv *invalidation) propagate() *invalidation {
-	for i := 0; i < len(inv.entries); i++ {
-		inv.follow(edgeTo(artifact.OnEntry, inv.entries[i].Entry), i)
-		inv.follow(onCode(inv.entries[i].Code), i)
+	followEntry := func(d dependent, scope storeapi.Scope, cause int) {
+		inv.followIn(scopedEdge{edgeTo(artifact.OnEntry, d.id), scope}, cause)
+		inv.followIn(scopedEdge{onCode(d.loc.code), scope}, cause)
+	}
+	for i := 0; i < len(inv.found) || len(inv.hidden) > 0; {
+		if len(inv.hidden) > 0 {
+			next := inv.hidden[0]
+			inv.hidden = inv.hidden[1:]
+			followEntry(next.dependent, inv.kv.scope, next.after)
+		} else {
+			followEntry(inv.found[i].dependent, inv.found[i].scope, i)
+			i++
+		}
 	}
 	return inv
 }
 
-// follow adds the entries that have the edge e and, if it leads to a code, those with an
+// follow is followIn for an edge in the scope where the invalidation starts.
+func (inv *invalidation) follow(e artifact.Edge, cause int) { inv.followIn(inv.here(e), cause) }
+
+// followIn adds the entries that have the edge e and, if it leads to a code, those with an
 // edge on one of its names. cause is the index of the entry that led here, or isRoot.
-func (inv *invalidation) follow(e artifact.Edge, cause int) {
+func (inv *invalidation) followIn(e scopedEdge, cause int) {
 	if e.Kind != artifact.OnEntry {
 		if inv.followed[e] {
 			return
 		}
 		inv.followed[e], inv.edges = true, append(inv.edges, e)
 	}
-	prefix := edgeKey(e)
-	for key, row := range inv.kv.Scan(backedgesTable, prefix, nil) {
-		inv.add(numberAt(key[len(prefix):]), artifact.Fallen{
-			Code: digestAt(row), Entry: digestAt(row[len(artifact.Digest{}):]), Via: public(e), After: cause,
-		})
+	for d := range inv.dependents(e) {
+		inv.add(invalidated{d, e, cause})
 	}
 	if e.Kind == artifact.OnCode {
-		for _, name := range inv.NamesOf(target(e)) {
-			inv.follow(onName(name), cause)
+		for _, name := range inv.in(e.Scope).NamesOf(target(e.Edge)) {
+			inv.followIn(scopedEdge{onName(name), e.Scope}, cause)
+		}
+	}
+	if e.Scope == inv.kv.scope {
+		inv.hideDependents(e.Edge, cause)
+	}
+}
+
+// hideDependents finds the entries of the shared scopes that have an edge.
+func (inv *invalidation) hideDependents(e artifact.Edge, cause int) {
+	for _, scope := range inv.shared {
+		for d := range inv.dependents(scopedEdge{e, scope}) {
+			if serial := d.loc.serial; d.scope == scope && !inv.hides[serial] && !inv.isClosed(serial) {
+				inv.hides[serial], inv.hidden = true, append(inv.hidden, invalidated{dependent: d, after: cause})
+			}
+		}
+		if e.Kind == artifact.OnCode {
+			for _, name := range inv.in(scope).NamesOf(target(e)) {
+				if _, shadowed := inv.codeNamed(name); !shadowed {
+					inv.follow(onName(name), cause)
+				}
+			}
 		}
 	}
 }
 
-func (inv *invalidation) add(serial int64, entry artifact.Fallen) {
-	if !inv.includes[serial] && !inv.isClosed(serial) {
-		inv.includes[serial], inv.serials, inv.entries = true, append(inv.serials, serial), append(inv.entries, entry)
+func (inv *invalidation) add(entry invalidated) {
+	if serial := entry.loc.serial; !inv.includes[serial] && !inv.isClosed(serial) {
+		inv.includes[serial], inv.found = true, append(inv.found, entry)
 	}
 }
 
+// addRoot adds an entry that a root names.
+func (inv *invalidation) addRoot(loc entryLocation, id artifact.Digest, root artifact.Edge) {
+	inv.add(invalidated{dependent{loc, id, inv.kv.scope}, inv.here(root), isRoot})
+}
+
+// describe lists the entries of the scope where the invalidation starts, since its user may know of no other.
+// It leaves out those of a code, unless that is zero. The entries to which an unlisted one led become roots.
+func (inv *invalidation) describe(without artifact.Digest) []artifact.Fallen {
+	list, index := []artifact.Fallen{}, make([]int, len(inv.found))
+	for i, entry := range inv.found {
+		if entry.scope != inv.kv.scope || entry.loc.code == without {
+			index[i] = isRoot
+			continue
+		}
+		fallen := artifact.Fallen{Code: entry.loc.code, Entry: entry.id, Via: public(entry.via.Edge), After: isRoot}
+		if entry.after != isRoot {
+			fallen.After = index[entry.after]
+		}
+		index[i], list = len(list), append(list, fallen)
+	}
+	return list
+}
+
+// entries describes all the entries of the scope.
+func (inv *invalidation) entries() []artifact.Fallen { return inv.describe(artifact.Digest{}) }
+
 // planInvalidation starts from a user's roots. Besides its dependents, a root
 // invalidates its own entries: the entry that it names, or all those of its code or label.
-func (v *view) planInvalidation(roots []artifact.Edge) *invalidation {
+func (v *layers) planInvalidation(roots []artifact.Edge) *invalidation {
 	inv := v.newInvalidation()
 	for _, root := range roots {
 		digest, exists := target(root), true
@@ -105,7 +182,7 @@ func (v *view) planInvalidation(roots []artifact.Edge) *invalidation {
 		case !exists: // it can still have dependents
 			inv.follow(root, isRoot)
 		case root.Kind == artifact.OnEntry:
-			inv.add(loc.serial, artifact.Fallen{Code: loc.code, Entry: digest, Via: root, After: isRoot})
+			inv.addRoot(loc, digest, root)
 		default:
 			inv.follow(edgeTo(ownedBy, digest), isRoot)
 			inv.follow(onCode(digest), isRoot)
@@ -123,13 +200,17 @@ func (v *view) planInvalidation(roots []artifact.Edge) *invalidation {
 func (inv *invalidation) addLabelled(root artifact.Edge) {
 	for loc := range inv.matching(artifact.OriginFilter{Label: root.To}) {
 		if id := inv.kv.Get(validTable, loc.key()); id != nil {
-			inv.add(loc.serial, artifact.Fallen{Code: loc.code, Entry: digestAt(id), Via: root, After: isRoot})
+			inv.addRoot(loc, digestAt(id), root)
 		}
 	}
 }
 
 func (v *view) Fallout(roots []artifact.Edge) (*artifact.Fallout, error) {
-	entries := v.planInvalidation(roots).entries
+	return v.alone().Fallout(roots)
+}
+
+func (v *layers) Fallout(roots []artifact.Edge) (*artifact.Fallout, error) {
+	entries := v.planInvalidation(roots).entries()
 	return &artifact.Fallout{Revision: v.Cursor().Revision, Count: len(entries), Fallen: entries}, nil
 }
 
@@ -137,9 +218,9 @@ func (tx *txn) Invalidate(roots []artifact.Edge) (*artifact.Fallout, error) {
 	if err := tx.checkNotRestoring(); err != nil {
 		return nil, err
 	}
-	inv := tx.planInvalidation(roots)
+	inv := tx.layers().planInvalidation(roots)
 	tx.applyInvalidation(inv)
-	return new(tx.fallout(inv.entries)), nil
+	return new(tx.fallout(inv.entries())), nil
 }
 
 // fallout describes the entries that this change has invalidated.
@@ -149,10 +230,42 @@ func (tx *txn) fallout(entries []artifact.Fallen) artifact.Fallout {
 
 // applyInvalidation records the revision on each edge followed, closes the entries and tells the watchers.
 func (tx *txn) applyInvalidation(inv *invalidation) {
+	edges, closings := map[storeapi.Scope][]artifact.Edge{tx.kv.scope: nil}, map[storeapi.Scope][]closing{}
+	for _, e := range inv.edges {
+		edges[e.Scope] = append(edges[e.Scope], e.Edge)
+	}
+	roots := make([]string, len(inv.found))
+	for i, entry := range inv.found {
+		cause := inv.causeOf(entry)
+		roots[i] = cause
+		if entry.after != isRoot && entry.via.Scope == entry.scope {
+			roots[i] = roots[entry.after]
+			cause = roots[i] + ", through " + cause + ","
+		}
+		closings[entry.scope] = append(closings[entry.scope], closing{entry.loc, "invalidated by " + cause})
+	}
+	for _, scope := range slices.Sorted(maps.Keys(edges)) { // propagate has followed an edge in the scope of each entry
+		tx.within(scope, func() { tx.invalidateInScope(edges[scope], closings[scope]) })
+	}
+}
+
+// causeOf names the edge by which an entry was reached, unless that would tell its readers of a scope that they may not know.
+func (inv *invalidation) causeOf(entry invalidated) string {
+	cause := public(entry.via.Edge).String()
+	if entry.via.Scope == entry.scope {
+		return cause
+	}
+	if !slices.Contains(edgesOf(new(inv.in(entry.scope).record(entry.loc))), entry.via.Edge) {
+		cause = "a dependency"
+	}
+	return cause + " in a shared scope"
+}
+
+func (tx *txn) invalidateInScope(edges []artifact.Edge, closings []closing) {
 	revision := tx.takeRevision()
 	var codes []artifact.Digest
-	keys := make([][]byte, len(inv.edges))
-	for i, e := range inv.edges {
+	keys := make([][]byte, len(edges))
+	for i, e := range edges {
 		keys[i] = edgeKey(e)
 		if e.Kind == artifact.OnCode {
 			codes = append(codes, target(e))
@@ -161,16 +274,6 @@ func (tx *txn) applyInvalidation(inv *invalidation) {
 	slices.SortFunc(keys, bytes.Compare) // writes in order touch each page once
 	for _, key := range keys {
 		tx.putNumber(invalidatedTable, key, revision)
-	}
-	closings, roots := make([]closing, len(inv.entries)), make([]string, len(inv.entries))
-	for i, entry := range inv.entries {
-		cause := entry.Via.String()
-		roots[i] = cause
-		if entry.After != isRoot {
-			roots[i] = roots[entry.After]
-			cause = roots[i] + ", through " + cause + ","
-		}
-		closings[i] = closing{entryLocation{code: entry.Code, serial: inv.serials[i]}, "invalidated by " + cause}
 	}
 	tx.closeEntries(closings)
 	if len(codes) > maxEvents {

@@ -59,11 +59,10 @@ func (tx *txn) dropJobCode(code artifact.Digest) {
 	}
 	for _, name := range tx.NamesOf(code) {
 		// Dependents keep the name, since pointing it at other code must still invalidate them.
-		key := edgeKey(onName(name))
-		if tx.hasRows(backedgesTable, key) {
+		if tx.hasRows(backedgesTable, tx.here(onName(name)).key()) {
 			continue
 		}
-		tx.putNumber(invalidatedTable, key, tx.takeRevision()) // refuses a dependent that is being compiled
+		tx.putNumber(invalidatedTable, edgeKey(onName(name)), tx.takeRevision()) // refuses a dependent that is being compiled
 		tx.dropName(name, code)
 	}
 	tx.dropCodeIfUnused(code, freeNow)

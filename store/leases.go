@@ -7,7 +7,7 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-const leasesTable kv.Table = "leases" // subject → lease
+const leasesTable kv.Table = "leases" // scope, subject → lease
 
 const (
 	// A lease changes hands in two steps: a claim after its deadline only marks it overdue,
@@ -25,13 +25,17 @@ type lease struct {
 	Failed   artifact.Claim `json:"failed,omitzero"` // the last release with a failure
 }
 
+func (v *view) leaseKey(c *artifact.Claim) []byte {
+	return append(scopePrefix(v.kv.scope), c.Subject[:]...)
+}
+
 func (tx *txn) Claim(c *artifact.Claim) (artifact.Lease, error) {
 	if err := tx.checkNotRestoring(); err != nil {
 		return artifact.Lease{}, err
 	}
 	answer, changed := tx.decideClaim(c, tx.changeTime().UnixMilli()) // tx.now may stand still
 	if changed != nil {
-		tx.kv.Put(leasesTable, c.Subject[:], encode(changed))
+		tx.kv.Put(leasesTable, tx.leaseKey(c), encode(changed))
 	}
 	return answer, nil
 }
@@ -43,7 +47,7 @@ func (v *view) PeekClaim(c *artifact.Claim, now time.Time) (_ artifact.Lease, wr
 
 // decideClaim answers a claim, and returns the lease's new row if it changes.
 func (v *view) decideClaim(c *artifact.Claim, now int64) (artifact.Lease, *lease) {
-	l, _ := lookup[lease](v, leasesTable, c.Subject[:])
+	l, _ := lookup[lease](v, leasesTable, v.leaseKey(c))
 	late := now > l.Deadline || l.Deadline > now+2*artifact.LeaseTerm.Milliseconds() // or the clock has gone back
 	answer := artifact.Lease{Revision: v.Cursor().Revision, Holder: l.Holder}
 	switch mine := l.Holder == c.Worker; {

@@ -104,8 +104,8 @@ func (tx *txn) Tag(name string, code artifact.Digest) (*artifact.Move, error) {
 	if err := tx.checkNotRestoring(); err != nil {
 		return nil, err
 	}
-	if !tx.HasCode(code) {
-		return nil, noSuchCode(code)
+	if err := tx.adoptCode(code); err != nil {
+		return nil, err
 	}
 	if old, _ := tx.codeNamed(name); old != code {
 		tx.addBinding(name, tx.bindings(name), code, byTag)
@@ -148,7 +148,7 @@ func (tx *txn) Untag(name string) (*artifact.Fallout, error) {
 		return nil, err
 	}
 	// Its dependents are invalidated now, since giving the name to another code later would not.
-	inv := tx.newInvalidation()
+	inv := tx.layers().newInvalidation()
 	if code, named := tx.codeNamed(name); named {
 		inv.follow(onName(name), isRoot)
 		tx.applyInvalidation(inv.propagate())
@@ -156,20 +156,20 @@ func (tx *txn) Untag(name string) (*artifact.Fallout, error) {
 	}
 	tx.takeRevision()
 	tx.putBindings(name, nil)
-	return new(tx.fallout(inv.entries)), nil
+	return new(tx.fallout(inv.entries())), nil
 }
 
 // moveName points a name at a stored code. If it pointed at another, what depends on the name is invalidated.
 func (tx *txn) moveName(name string, code artifact.Digest) *artifact.Move {
-	old, named := tx.codeNamed(name)
-	inv := tx.newInvalidation()
+	old, named := tx.layers().codeNamed(name)
+	inv := tx.layers().newInvalidation()
 	if named && old != code {
 		inv.follow(onName(name), isRoot)
 		tx.retireName(name, old)
 		tx.applyInvalidation(inv.propagate())
 	}
 	tx.setName(name, code)
-	return &artifact.Move{Name: name, Code: code, Previous: old, Entries: tx.countEntries(code), Fallout: tx.fallout(inv.entries)}
+	return &artifact.Move{Name: name, Code: code, Previous: old, Entries: tx.countEntries(code), Fallout: tx.fallout(inv.entries())}
 }
 
 func (tx *txn) setName(name string, code artifact.Digest) {
@@ -178,10 +178,26 @@ func (tx *txn) setName(name string, code artifact.Digest) {
 			return
 		}
 		tx.kv.Delete(codeNamesTable, codeNameKey(old, name))
+	} else {
+		tx.invalidateReadersOf(name)
 	}
 	tx.kv.Put(namesTable, []byte(name), code[:])
 	tx.kv.Put(codeNamesTable, codeNameKey(code, name), nil)
 	tx.emit(storeapi.CodeFeed, storedEvent{Kind: artifact.EventName, Code: code, Name: name})
+}
+
+// invalidateReadersOf follows a name that is new in the scope. Entries of other scopes
+// that read through this one may have been built for what a later scope calls by it.
+func (tx *txn) invalidateReadersOf(name string) {
+	inv, e := tx.newInvalidation(), tx.here(onName(name))
+	for d := range tx.dependents(e) {
+		if d.scope != e.Scope {
+			inv.add(invalidated{d, e, isRoot})
+		}
+	}
+	if len(inv.found) > 0 {
+		tx.applyInvalidation(inv.propagate())
+	}
 }
 
 // deleteName is dropName at a user's request, which watchers are told of.

@@ -35,8 +35,11 @@ func parseObjectRecord(row []byte) (o objectRecord) {
 }
 
 func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
-	row := v.kv.Get(objectsTable, []byte(key.String()))
-	return parseObjectRecord(row), row != nil
+	row := v.kv.in(key.Scope).Get(objectsTable, []byte(key.String()))
+	if o = parseObjectRecord(row); row != nil {
+		o.Scope = key.Scope
+	}
+	return o, row != nil
 }
 
 func (tx *txn) writeObject(key storeapi.ObjectKey, o objectRecord) {
@@ -44,7 +47,7 @@ func (tx *txn) writeObject(key storeapi.ObjectKey, o objectRecord) {
 	for len(fields) > objectFieldsV1 && *fields[len(fields)-1] == 0 {
 		fields = fields[:len(fields)-1]
 	}
-	tx.kv.Put(objectsTable, []byte(key.String()), appendFields(slices.Clone(o.Blob.Digest[:]), fields...))
+	tx.kv.in(key.Scope).Put(objectsTable, []byte(key.String()), appendFields(slices.Clone(o.Blob.Digest[:]), fields...))
 }
 
 func (v *view) FindObject(key storeapi.ObjectKey) (storeapi.Object, bool) {
@@ -113,7 +116,7 @@ func (tx *txn) DeleteObjects(keys []storeapi.ObjectKey) (deleted int, err error)
 
 func (tx *txn) dropObject(key storeapi.ObjectKey, why artifact.EventKind) {
 	o, _ := tx.object(key)
-	tx.kv.Delete(objectsTable, []byte(key.String()))
+	tx.kv.in(key.Scope).Delete(objectsTable, []byte(key.String()))
 	item := storeapi.ObjectItem(key)
 	tx.setRecency(item, o.lastUsed, 0)
 	tx.moveItem(deadlinesTable, item, o.Expires, 0)

@@ -44,10 +44,10 @@ func (u *staging) PackStream(r io.Reader, size int64) (storeapi.Payload, artifac
 	return storeapi.Payload{Upload: upload, Files: []artifact.Blob{blob}}, blob, err
 }
 
-func (s *replica) Pack(upload storeapi.ID, p *artifact.Publication) (storeapi.Payload, error) {
+func (s *replica) Pack(upload storeapi.ID, p *artifact.Publication, scopes ...storeapi.Scope) (storeapi.Payload, error) {
 	var needs []need
 	err := s.view(func(v *view) (err error) {
-		needs, err = s.needs(v, p)
+		needs, err = s.needs(v.through(scopes), p)
 		return err
 	})
 	if err != nil {
@@ -93,13 +93,13 @@ func (s *replica) readStaged(upload storeapi.ID, blob artifact.Blob) ([]byte, er
 // A need is a blob that a publication must bring.
 type need struct {
 	artifact.Blob
-	recorded, inline bool // of its record, if it has one; this replica has then lost its copy
+	recorded, inline bool // of its record, if it has one; this replica has then lost its copy, or the scopes do not own it
 	// optional marks a blob of an entry that the store already has, built to other bytes.
 	// It goes in the payload only if it was uploaded, in case the change replaces that entry.
 	optional bool
 }
 
-func (s *replica) needs(v *view, p *artifact.Publication) (needs []need, err error) {
+func (s *replica) needs(v *layers, p *artifact.Publication) (needs []need, err error) {
 	if err := v.checkNotRestoring(); err != nil {
 		return nil, err
 	}
@@ -123,10 +123,14 @@ func (s *replica) needs(v *view, p *artifact.Publication) (needs []need, err err
 		}
 		seen[blob.Digest] = true
 		record, recorded := v.blob(blob.Digest)
+		if recorded && !v.owns(blob.Digest) { // the publisher must show that it has the bytes, and learns nothing before that
+			needs = append(needs, need{blob, recorded, record.inline(), i >= len(added)})
+			continue
+		}
 		if recorded && record.size != blob.Size {
 			return nil, wrongSize(blob, record.size)
 		}
-		if !recorded || !s.hasCopy(v, blob.Digest, record) {
+		if !recorded || !s.hasCopy(v.view, blob.Digest, record) {
 			needs = append(needs, need{blob, recorded, record.inline(), !recorded && i >= len(added)})
 		}
 	}

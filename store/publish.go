@@ -14,21 +14,23 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
-	if err := tx.checkNotRemoved(p); err != nil {
-		return err
+	for _, scope := range tx.change.Scopes.All() {
+		if err := tx.in(scope).checkNotRemoved(p); err != nil {
+			return err
+		}
 	}
 	code := p.Code.Hash
-	s, err := tx.mergedSettings(p)
+	s, err := tx.layers().mergedSettings(p)
 	if err != nil {
 		return err
 	}
 	// Pointing a name at another code invalidates what depends on the name.
-	old, named := tx.codeNamed(p.Name)
-	moves, inv := named && old != code, tx.newInvalidation()
+	old, named := tx.layers().codeNamed(p.Name)
+	moves, inv := named && old != code, tx.layers().newInvalidation()
 	if moves {
 		inv.follow(onName(p.Name), isRoot)
 	}
-	added, replaced, err := inv.propagate().entriesToAdd(p, s.Depends)
+	added, replaced, err := inv.propagate().entriesToAdd(p, s.Depends, tx.change.Scopes)
 	if err != nil {
 		return err
 	}
@@ -59,12 +61,27 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 		}
 		tx.setName(p.Name, code)
 	}
-	return tx.retain(blobs...)
+	return tx.retainOwned(blobs...)
+}
+
+// adoptCode makes sure that the change's own scope has a code, which may so far be only in a shared one.
+func (tx *txn) adoptCode(hash artifact.Digest) error {
+	scope, found := tx.layers().ScopeOf(hash)
+	if !found {
+		return noSuchCode(hash)
+	} else if scope == tx.kv.scope {
+		return nil
+	}
+	code := tx.in(scope).code(hash)
+	tx.kv.Put(codesTable, hash[:], encode(&code))
+	tx.head.usage.Codes++
+	tx.emitCode(artifact.EventPublish, hash)
+	return tx.retainOwned(sourceBlobs(&code)...)
 }
 
 // entriesToAdd returns those of a publication's entries that the store will lack after
 // the invalidation, and the entries that they replace. It refuses a stale compile.
-func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artifact.Edge) (added []*artifact.Entry, replaced []closing, err error) {
+func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artifact.Edge, scopes storeapi.Scopes) (added []*artifact.Entry, replaced []closing, err error) {
 	if now := inv.Cursor().Revision; p.Began > now {
 		return nil, nil, artifact.Refuse(artifact.Stale, "the compile began at revision %d, but this store is only at revision %d", p.Began, now)
 	}
@@ -72,14 +89,14 @@ func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artif
 	for i := range p.Entries {
 		entry := &p.Entries[i]
 		id := entry.ID()
-		loc, exists := inv.survivor(id)
+		loc, exists := inv.survivor(scopes.Own(), id)
 		if addedIDs[id] || exists && slices.Equal(inv.record(loc).Inherited, inherited) {
 			continue
 		}
 		if (len(added)+1)*len(inherited) > maxInherited {
 			return nil, nil, artifact.Refuse(artifact.TooLarge, "the new entries would inherit over %d edges in all; publish fewer at once", maxInherited)
 		}
-		if err := inv.checkFresh(&artifact.Record{Entry: *entry, Inherited: inherited}, p.Began, addedIDs); err != nil {
+		if err := inv.checkFresh(&artifact.Record{Entry: *entry, Inherited: inherited}, p.Began, addedIDs, scopes); err != nil {
 			return nil, nil, err
 		}
 		if exists { // a record's edges never change, so one that gains edges is replaced
@@ -90,27 +107,27 @@ func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artif
 	return added, replaced, nil
 }
 
-// checkFresh refuses a record if one of its dependencies has been invalidated, or has
-// transferred edges, since its compile began. An entry that it depends on must
+// checkFresh refuses a record if one of its dependencies has been invalidated, or has transferred
+// edges, in any of the scopes since its compile began. An entry that it depends on must
 // survive the invalidation, or come earlier in the same publication (addedIDs).
-func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision, addedIDs map[artifact.Digest]bool) error {
+func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision, addedIDs map[artifact.Digest]bool, scopes storeapi.Scopes) error {
 	for _, e := range edgesOf(r) {
-		invalidated := inv.brokenAt(e)
-		if transfer := inv.lastTransfer(e); transfer > began && invalidated <= began {
+		var invalidated, transfer artifact.Revision
+		for _, scope := range scopes.All() {
+			invalidated, transfer = max(invalidated, inv.in(scope).brokenAt(e)), max(transfer, inv.in(scope).lastTransfer(e))
+		}
+		if transfer > began && invalidated <= began {
 			return artifact.Refuse(artifact.Stale, "the compile began at revision %d, and an entry of %v may have been reset or evicted at revision %d", began, e, transfer)
 		}
 		if e.Kind == artifact.OnEntry {
 			if addedIDs[target(e)] {
 				continue
 			}
-			loc, survives := inv.survivor(target(e))
+			last, survives := inv.republishedAfter(target(e), began, scopes)
 			if !survives {
 				return artifact.Refuse(artifact.Stale, "it depends on %v, which is invalidated or not in the store", e)
 			}
-			// If it was published again since, the compile may have used an invalidated entry with the same ID.
-			if last := inv.invalidatedAt(onCode(loc.code)); last > began && inv.record(loc).Published > began {
-				invalidated = last
-			}
+			invalidated = max(invalidated, last)
 		}
 		if invalidated > began {
 			return artifact.Refuse(artifact.Stale, "the compile began at revision %d, and %v was invalidated at revision %d", began, public(e), invalidated)
@@ -119,13 +136,30 @@ func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision,
 	return nil
 }
 
+// republishedAfter finds an entry that survives, and is not hidden, in any of the scopes. If it was published again since a revision, a
+// compile may have used an invalidated entry with the same ID; it then returns the revision of that invalidation, and otherwise 0.
+func (inv *invalidation) republishedAfter(id artifact.Digest, since artifact.Revision, scopes storeapi.Scopes) (_ artifact.Revision, survives bool) {
+	for i, scope := range scopes.All() {
+		if loc, survives := inv.survivor(scope, id); survives {
+			if inv.hides[loc.serial] || i > 0 && inv.through(scopes).newMask(i).apply(loc.serial, inv.in(scope).record(loc)).Closed != 0 {
+				continue
+			}
+			if last := inv.in(scope).invalidatedAt(onCode(loc.code)); last > since && inv.in(scope).record(loc).Published > since {
+				return last, true
+			}
+			return 0, true
+		}
+	}
+	return 0, false
+}
+
 func (tx *txn) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {
 	id, revision := entry.ID(), tx.takeRevision()
 	loc := entryLocation{code: entry.Code, serial: tx.nextSerial()}
 	earlier, _ := tx.locate(id) // a closed entry may have the same ID
-	tx.setRecency(entryItem(id), earlier.lastUsed, 0)
+	tx.setRecency(tx.entryItem(id), earlier.lastUsed, 0)
 	if entry.Kind == artifact.JIT || tx.isFromJob(entry) { // only these can be evicted
-		loc.lastUsed = tx.setRecency(entryItem(id), 0, writeStamp(revision))
+		loc.lastUsed = tx.setRecency(tx.entryItem(id), 0, writeStamp(revision))
 	}
 	record := artifact.Record{Entry: *entry, Published: artifact.Revision(revision), Publisher: tx.change.Actor.Token, Inherited: inherited}
 	if tx.Version() >= storeapi.Version2 {

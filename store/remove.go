@@ -40,9 +40,9 @@ func (v *view) planRemoval(code artifact.Digest) (*invalidation, *artifact.Remov
 	if !v.HasCode(code) {
 		return nil, nil, noSuchCode(code)
 	}
-	inv := v.planInvalidation([]artifact.Edge{onCode(code)})
-	inv.edges = slices.DeleteFunc(inv.edges, func(e artifact.Edge) bool { return public(e) == onCode(code) })
-	dependents := withoutCode(inv.entries, code)
+	inv := v.alone().planInvalidation([]artifact.Edge{onCode(code)})
+	inv.edges = slices.DeleteFunc(inv.edges, func(e scopedEdge) bool { return e.Scope == v.kv.scope && public(e.Edge) == onCode(code) })
+	dependents := inv.describe(code)
 	removal := &artifact.Removal{
 		Code: code, Names: v.NamesOf(code), Entries: v.countEntries(code),
 		Fallout: artifact.Fallout{Revision: v.Cursor().Revision, Count: len(dependents), Fallen: dependents},
@@ -54,22 +54,6 @@ func (v *view) planRemoval(code artifact.Digest) (*invalidation, *artifact.Remov
 		}
 	}
 	return inv, removal, nil
-}
-
-// withoutCode leaves a code's entries out of a list. Those that they led to become roots.
-func withoutCode(entries []artifact.Fallen, code artifact.Digest) []artifact.Fallen {
-	others, index := []artifact.Fallen{}, make([]int, len(entries))
-	for i, entry := range entries {
-		if entry.Code == code {
-			index[i] = isRoot
-			continue
-		}
-		if entry.After != isRoot {
-			entry.After = index[entry.After]
-		}
-		index[i], others = len(others), append(others, entry)
-	}
-	return others
 }
 
 func (v *view) Removal(code artifact.Digest) (*artifact.Removal, error) {

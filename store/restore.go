@@ -207,6 +207,8 @@ func (tx *txn) Restore(step *storeapi.RestoreStep) (more bool, err error) {
 		tx.NewHistory()
 		tx.updateBucket(func(b *storeapi.Bucket) { b.Recovering = false })
 		tx.countFiles()
+		tx.head.ownersCounted = 0
+		tx.countOwners()
 		return false, nil
 	}
 	return false, fmt.Errorf("the restore action %q is unknown to this build", step.Action)

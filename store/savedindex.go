@@ -18,7 +18,7 @@ func (s *replica) SaveIndex(w io.Writer) (index uint64, err error) {
 				return err
 			}
 			index = v.kv.Head().Index
-			return writeDump(w, v.kv)
+			return writeDump(w, v.kv.Tx)
 		})
 	})
 	return index, noSpace(err)

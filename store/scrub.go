@@ -89,16 +89,21 @@ func (v *view) users(digests []artifact.Digest) map[artifact.Digest][]string {
 			}
 		}
 	}
-	for key, row := range v.kv.Scan(objectsTable, nil, nil) {
-		note("object "+string(key), parseObjectRecord(row).Blob)
+	where := func(scope storeapi.Scope) string {
+		if scope == storeapi.DefaultScope {
+			return ""
+		}
+		return " in scope " + scope.Name()
 	}
-	for key, row := range v.kv.Scan(codesTable, nil, nil) {
-		code := decode[artifact.Code](row)
-		note("code "+digestAt(key).Short(), sourceBlobs(&code)...)
+	for _, scope := range v.scopesWith(objectsTable) {
+		for key, row := range v.in(scope).kv.Scan(objectsTable, nil, nil) {
+			note("object "+string(key)+where(scope), parseObjectRecord(row).Blob)
+		}
 	}
-	for key, row := range v.kv.Scan(entriesTable, nil, nil) {
-		record := decode[artifact.Record](row)
-		note("code "+digestAt(key).Short(), record.Blobs()...)
+	for _, scope := range v.scopesWith(codesTable) {
+		for code, blobs := range v.in(scope).codeBlobs() {
+			note("code "+code.Short()+where(scope), blobs...)
+		}
 	}
 	return users
 }

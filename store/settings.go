@@ -32,13 +32,16 @@ func (tx *txn) putSettings(code artifact.Digest, s settings) bool {
 	return true
 }
 
-// mergedSettings returns a code's settings with a publication's shapes and edges added.
-func (v *view) mergedSettings(p *artifact.Publication) (settings, error) {
+// mergedSettings returns a code's settings with a publication's shapes and edges added, and the edges of the shared scopes.
+func (v *layers) mergedSettings(p *artifact.Publication) (settings, error) {
 	s := v.settings(p.Code.Hash)
 	if frame := s.Frame.Merge(p.Frame); len(frame) <= storeapi.MaxFrameInputs { // it is only a hint
 		s.Frame = frame
 	}
 	s.Depends = artifact.JoinEdges(s.Depends, p.Depends)
+	for _, scope := range v.scopes.Shared() {
+		s.Depends = artifact.JoinEdges(s.Depends, v.in(scope).settings(p.Code.Hash).Depends)
+	}
 	if len(s.Depends) > storeapi.MaxEdges {
 		return s, artifact.Refuse(artifact.Conflict, "the code would hand down more than %d edges", storeapi.MaxEdges)
 	}
@@ -49,8 +52,8 @@ func (tx *txn) SetStrategy(code artifact.Digest, strategy artifact.Strategy) err
 	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
-	if !tx.HasCode(code) {
-		return noSuchCode(code)
+	if err := tx.adoptCode(code); err != nil {
+		return err
 	}
 	s := tx.settings(code)
 	s.Strategy = strategy

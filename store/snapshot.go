@@ -151,7 +151,7 @@ func decompress(r io.Reader, read func(*bufio.Reader) error) error {
 
 func (s *replica) WriteSnapshot(w io.Writer) error {
 	return compress(w, func(w io.Writer) error {
-		return s.view(func(v *view) error { return writeDump(w, v.kv) })
+		return s.view(func(v *view) error { return writeDump(w, v.kv.Tx) })
 	})
 }
 

@@ -66,12 +66,21 @@ func distinct(blobs []artifact.Blob) map[artifact.Blob]bool {
 func wholeSeconds(millis int64) time.Time { return time.Unix(millis/1000, 0).UTC() }
 
 func (v *view) PermanentBytes() (total int64) {
+	var all []artifact.Blob
+	for _, scope := range v.scopesWith(codesTable) {
+		blobs, rows := v.in(scope).permanent()
+		all, total = append(all, blobs...), total+rows
+	}
+	return total + v.footprint(all...)
+}
+
+// permanent returns the blobs that eviction cannot free in the scope, and the bytes of their entries' rows.
+func (v *view) permanent() (blobs []artifact.Blob, total int64) {
 	evictable := map[int64]bool{} // by serial
 	for _, row := range v.kv.Scan(entryIDsTable, nil, nil) {
 		loc := parseLocation(row)
 		evictable[loc.serial] = loc.lastUsed != 0
 	}
-	var blobs []artifact.Blob
 	for key, row := range v.kv.Scan(entriesTable, nil, nil) {
 		if !evictable[locationAt(key).serial] {
 			r := decode[artifact.Record](row)
@@ -84,5 +93,5 @@ func (v *view) PermanentBytes() (total int64) {
 			blobs = append(blobs, sourceBlobs(&code)...)
 		}
 	}
-	return total + v.footprint(blobs...)
+	return blobs, total
 }

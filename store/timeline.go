@@ -1,10 +1,12 @@
 package store
 
 import (
+	"iter"
 	"slices"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
@@ -22,10 +24,11 @@ const retirementBatch = 2048
 
 // A retirement lists the entries that one change closed, or the name that it moved, for [txn.Expire] to drop later.
 type retirement struct {
-	Time     int64    `json:"time"`
-	Revision int64    `json:"revision"`
-	Entries  [][]byte `json:"entries,omitempty"` // keys of the entries table
-	Name     []byte   `json:"name,omitempty"`    // a key of the old names table
+	Time     int64          `json:"time"`
+	Revision int64          `json:"revision"`
+	Entries  [][]byte       `json:"entries,omitempty"` // keys of the entries table
+	Name     []byte         `json:"name,omitempty"`    // a key of the old names table
+	Scope    storeapi.Scope `json:"scope,omitempty"`
 }
 
 // A closing is a valid entry that is to be closed, and why.
@@ -56,7 +59,7 @@ func (tx *txn) closeEntries(closings []closing) {
 }
 
 func (tx *txn) retire(e retirement) {
-	e.Time, e.Revision = tx.head.clock, tx.takeRevision()
+	e.Time, e.Revision, e.Scope = tx.head.clock, tx.takeRevision(), tx.kv.scope
 	tx.kv.Put(retirementsTable, ordered(tx.nextSerial()), encode(e))
 }
 
@@ -72,22 +75,27 @@ func (tx *txn) retireName(name string, old artifact.Digest) {
 }
 
 func (v *view) Timeline(ref string, at artifact.Revision) (*artifact.State, error) {
-	cursor := v.Cursor()
-	if err := v.checkPin(at); err != nil {
-		return nil, err
+	return v.alone().Timeline(ref, at)
+}
+
+// records yields the serial and record of a code's valid entries, and with withClosed of the others too, oldest first.
+func (v *view) records(code artifact.Digest, withClosed bool) iter.Seq2[int64, artifact.Record] {
+	table := validTable
+	if withClosed {
+		table = entriesTable
 	}
-	code, err := v.resolveAt(ref, at)
-	if err != nil {
-		return nil, err
+	return func(yield func(int64, artifact.Record) bool) {
+		for key := range v.kv.Scan(table, code[:], nil) {
+			loc := locationAt(key)
+			r := v.record(loc)
+			if withClosed {
+				r = v.withClosing(r, loc.serial)
+			}
+			if !yield(loc.serial, r) {
+				return
+			}
+		}
 	}
-	state, absent := v.stateWithoutEntries(code)
-	if absent != nil {
-		return &artifact.State{History: cursor.History, Revision: cursor.Revision, Invalidated: v.invalidatedAt(onCode(code))}, nil
-	}
-	for key, row := range v.kv.Scan(entriesTable, code[:], nil) {
-		state.Entries = append(state.Entries, v.withClosing(decode[artifact.Record](row), locationAt(key).serial))
-	}
-	return state, nil
 }
 
 // withClosing adds to a record when and why it was closed, if it was.
@@ -113,16 +121,14 @@ func (v *view) checkPin(at artifact.Revision) error {
 	return nil
 }
 
-func (v *view) resolveAt(ref string, at artifact.Revision) (artifact.Digest, error) {
-	if code, err := artifact.ParseDigest(ref); err == nil {
-		return code, nil
-	}
+// codeNamedAt is [view.codeNamed] as of a revision, or now if that is 0.
+func (v *view) codeNamedAt(name string, at artifact.Revision) (artifact.Digest, bool) {
 	if at != 0 {
-		for _, row := range v.kv.Scan(oldNamesTable, []byte(ref+"\x00"), oldNameKey(ref, int64(at)+1)) {
-			return digestAt(row), nil
+		for _, row := range v.kv.Scan(oldNamesTable, []byte(name+"\x00"), oldNameKey(name, int64(at)+1)) {
+			return digestAt(row), true
 		}
 	}
-	return v.Resolve(ref)
+	return v.codeNamed(name)
 }
 
 // retiredBy reports whether anything was retired at or before a time.
@@ -142,14 +148,16 @@ func (tx *txn) Expire(age time.Duration, limit int) (dropped int, err error) {
 		if e.Time > tx.now().Add(-age).UnixMilli() || limit > 0 && dropped >= limit {
 			break
 		}
-		for _, entryKey := range e.Entries {
-			if tx.dropClosed(locationAt(entryKey), freeLater) {
-				dropped++
+		tx.within(e.Scope, func() {
+			for _, entryKey := range e.Entries {
+				if tx.dropClosed(locationAt(entryKey), freeLater) {
+					dropped++
+				}
 			}
-		}
-		if e.Name != nil {
-			tx.kv.Delete(oldNamesTable, e.Name)
-		}
+			if e.Name != nil {
+				tx.kv.Delete(oldNamesTable, e.Name)
+			}
+		})
 		tx.takeRevision()
 		tx.kv.Delete(retirementsTable, key)
 		tx.putNumber(horizonTable, []byte(horizonTable), e.Revision)
@@ -166,13 +174,13 @@ func (tx *txn) dropClosed(loc entryLocation, mode freeMode) bool {
 	r := decode[artifact.Record](row)
 	id := r.ID()
 	if latest, _ := tx.locate(id); latest.serial == loc.serial { // otherwise a later entry has the ID, and these rows
-		tx.setRecency(entryItem(id), latest.lastUsed, 0)
+		tx.setRecency(tx.entryItem(id), latest.lastUsed, 0)
 		tx.kv.Delete(entryIDsTable, id[:])
 	}
 	tx.kv.Delete(closedTable, ordered(loc.serial))
 	tx.removeBackedges(&r, loc.serial)
 	tx.kv.Delete(entriesTable, loc.key())
-	tx.release(mode, r.Blobs()...)
+	tx.releaseOwned(mode, r.Blobs()...)
 	tx.head.usage.Bytes -= int64(len(row))
 	for _, key := range originKeys(r.Origin, loc.serial) {
 		tx.kv.Delete(originsTable, key)

@@ -21,6 +21,8 @@ type head struct {
 	restoring int64 // the session of an unfinished restore, or 0
 	usage     artifact.Usage
 	periods   periods
+
+	ownersCounted int64 // 1 once ownersTable is complete
 }
 
 func (h *head) fields() []*int64 {
@@ -33,7 +35,7 @@ func (h *head) fieldsAt(version storeapi.Version) []*int64 {
 	if version < storeapi.Version2 {
 		return h.fields()
 	}
-	return append(h.fields(), &h.periods.number, &h.periods.began, &h.periods.slot)
+	return append(h.fields(), &h.periods.number, &h.periods.began, &h.periods.slot, &h.ownersCounted)
 }
 
 func parseHead(row []byte) (h head) {
@@ -43,12 +45,12 @@ func parseHead(row []byte) (h head) {
 
 // A view implements [storeapi.View].
 type view struct {
-	kv   *kv.Tx
+	kv   scopedRows
 	head head
 }
 
 func newView(tx *kv.Tx) view {
-	return view{kv: tx, head: parseHead(tx.Get(headTable, []byte(headTable)))}
+	return view{kv: scopedRows{Tx: tx}, head: parseHead(tx.Get(headTable, []byte(headTable)))}
 }
 
 func (v *view) Cursor() artifact.Cursor {
@@ -190,6 +192,7 @@ func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, e
 	tx.begin(rows)
 	outcome, answered := tx.earlierOutcome()
 	if !answered {
+		tx.countOwners()
 		var value any
 		err := tx.renewBlobs()
 		if err == nil {
@@ -217,7 +220,7 @@ func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, e
 
 func (tx *txn) begin(rows *kv.Tx) {
 	*tx = txn{view: newView(rows), change: tx.change}
-	tx.firstSerial = tx.head.serial
+	tx.kv.scope, tx.firstSerial = tx.change.Scopes.Own(), tx.head.serial
 	tx.head.clock = max(tx.head.clock, tx.change.Time.UnixMilli())
 	tx.advancePeriod()
 	if tx.head.history == (storeapi.ID{}) {

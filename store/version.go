@@ -49,5 +49,6 @@ func (tx *txn) Upgrade(version storeapi.Version) error {
 		return fmt.Errorf("cluster version %d is unknown to this build, which speaks up to %d", version, storeapi.Latest)
 	}
 	tx.kv.SetVersion(max(version, tx.Version()))
+	tx.countOwners()
 	return nil
 }

@@ -5,10 +5,10 @@ import (
 	"context"
 	"crypto/subtle"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // adminName is the audit log's name for the token that the daemon was started with.
@@ -62,6 +62,7 @@ const (
 type caller struct {
 	artifact.Actor
 	secret string
+	scopes storeapi.Scopes
 	grant  *artifact.Grant // nil for a peer, which may do nothing that a client does
 }
 
@@ -76,14 +77,18 @@ func callerOf(ctx context.Context) caller {
 	return c
 }
 
-// Authenticate returns a context that carries the caller's identity and roles, if secret is a valid token.
+// Authenticate returns a context that carries the caller's identity, roles and scopes, if secret is a token that reaches them.
 // The address is the client's, for the audit log, and may be empty.
 func (g *Gate) Authenticate(ctx context.Context, secret, address string) (context.Context, error) {
 	grant, err := g.grantOf(ctx, secret)
 	if err != nil {
 		return nil, err
 	}
-	return withCaller(ctx, caller{artifact.Actor{Token: grant.Name, Address: address}, secret, grant}), nil
+	scopes, err := scopesOf(ctx, grant)
+	if err != nil {
+		return nil, err
+	}
+	return withCaller(ctx, caller{artifact.Actor{Token: grant.Name, Address: address}, secret, scopes, grant}), nil
 }
 
 // Reauthenticate refuses if the token of ctx's request has expired or been revoked since the request began.
@@ -119,21 +124,21 @@ func (g *Gate) grantOf(ctx context.Context, secret string) (*artifact.Grant, err
 // Actor returns who made the request that ctx belongs to.
 func Actor(ctx context.Context) artifact.Actor { return callerOf(ctx).Actor }
 
-// Require refuses unless the caller of ctx's request has a role in a namespace.
+// Require refuses unless the caller of ctx's request has a role in a namespace of its own scope.
 func Require(ctx context.Context, role artifact.Role, namespace string) error {
 	grant := callerOf(ctx).grant
 	if grant == nil {
 		return artifact.Refuse(artifact.Unauthorized, "the request has not been authenticated")
 	}
 	covers := func(pattern string) bool {
-		prefix, open := strings.CutSuffix(pattern, "*")
 		// A prefix that was meant for caches, such as c*, must not let its holder publish code.
-		open = open && (prefix == "" || namespace != artifact.CodesNamespace)
-		return pattern == namespace || open && strings.HasPrefix(namespace, prefix)
+		return matches(pattern, namespace) && (namespace != artifact.CodesNamespace || pattern == "*" || pattern == namespace)
 	}
 	switch {
 	case role != artifact.RoleRead && !slices.Contains(grant.Roles, role) && !slices.Contains(grant.Roles, artifact.RoleAdmin):
 		return artifact.Refuse(artifact.Forbidden, "token %s lacks the %s role", grant.Name, role)
+	case role != artifact.RoleRead && !mayOwn(grant, Scopes(ctx).Own()):
+		return artifact.Refuse(artifact.Forbidden, "token %s may only read scope %s; name one of its own first in --scope", grant.Name, Scopes(ctx).Own().Name())
 	case len(grant.Namespaces) == 0 || namespace == SomeNamespace || slices.ContainsFunc(grant.Namespaces, covers):
 		return nil
 	case namespace == EveryNamespace:

@@ -25,21 +25,24 @@ type Hits struct {
 	added  chan struct{} // has an item if there may be something to write
 
 	mu      sync.Mutex
-	pending storeapi.Hits // only for stored codes, which bounds it
+	pending map[storeapi.Scope]storeapi.Hits // only for stored codes, which bounds it
 }
 
 func newHits(writer *Writer) *Hits {
-	return &Hits{writer: writer, added: make(chan struct{}, 1), pending: storeapi.Hits{}}
+	return &Hits{writer: writer, added: make(chan struct{}, 1), pending: map[storeapi.Scope]storeapi.Hits{}}
 }
 
 // Count adds hits to the next batch. A cluster of version 1 keeps none.
-func (h *Hits) Count(_ context.Context, hits storeapi.Hits) error {
+func (h *Hits) Count(_ context.Context, scope storeapi.Scope, hits storeapi.Hits) error {
 	_ = h.writer.store.View(func(v storeapi.View) error { // a store that cannot be read has no codes to count for
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		for code, count := range hits {
-			if v.Version() >= storeapi.Version2 && v.HasCode(code) {
-				h.pending[code] = h.pending[code].Plus(count)
+			if v.Version() >= storeapi.Version2 && v.Through(storeapi.Scopes{scope}).HasCode(code) {
+				if h.pending[scope] == nil {
+					h.pending[scope] = storeapi.Hits{}
+				}
+				h.pending[scope][code] = h.pending[scope][code].Plus(count)
 			}
 		}
 		return nil
@@ -55,35 +58,47 @@ func (h *Hits) wake() {
 	}
 }
 
-func (h *Hits) take() storeapi.Hits {
+// take returns the next batch of each scope.
+func (h *Hits) take() map[storeapi.Scope]storeapi.Hits {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	batch := storeapi.Hits{}
-	for code, count := range h.pending {
-		if len(batch) == hitsBatch {
-			h.wake()
-			break
+	batches := map[storeapi.Scope]storeapi.Hits{}
+	for scope, pending := range h.pending {
+		batches[scope] = storeapi.Hits{}
+		for code, count := range pending {
+			if len(batches[scope]) == hitsBatch {
+				h.wake()
+				break
+			}
+			batches[scope][code] = count
+			delete(pending, code)
 		}
-		batch[code] = count
-		delete(h.pending, code)
+		if len(pending) == 0 {
+			delete(h.pending, scope)
+		}
 	}
-	return batch
+	return batches
 }
 
-// Flush commits the next batch now. If it may have been committed, it is not tried again, so no hit counts twice.
+// Flush commits the next batches now.
 func (h *Hits) Flush(ctx context.Context) {
-	batch := h.take()
-	if len(batch) == 0 {
-		return
+	var writes sync.WaitGroup
+	for scope, batch := range h.take() {
+		writes.Go(func() { h.commit(ctx, scope, batch) })
 	}
+	writes.Wait()
+}
+
+// commit does not try a batch again that may have been committed, so no hit counts twice.
+func (h *Hits) commit(ctx context.Context, scope storeapi.Scope, batch storeapi.Hits) {
 	// Without a leader a write fails in a way that leaves its outcome open, so ask first.
 	certain, err := true, h.writer.raft.Sync(ctx)
 	if err == nil {
-		err = h.writer.Do(ctx, &raftcmd.CountHits{Hits: batch}, nil)
+		err = h.writer.Do(storeapi.WithScopes(ctx, storeapi.Scopes{scope}), &raftcmd.CountHits{Hits: batch}, nil)
 		certain = errors.As(err, new(storeapi.NotAppliedError))
 	}
 	if err != nil && certain {
-		_ = h.Count(ctx, batch) // never fails
+		_ = h.Count(ctx, scope, batch) // never fails
 	}
 }
 

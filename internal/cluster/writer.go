@@ -55,7 +55,11 @@ func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcm
 		if len(payload.Lists) > 0 && !w.reachesSoon(ctx, storeapi.Version2) {
 			payload.Lists = nil // none has sources, since the store has no list to find any by
 		}
-		if err := w.raft.RequireVersion(ctx, raftcmd.Needs(command)); err != nil {
+		needs := raftcmd.Needs(command)
+		if !storeapi.ScopesOf(ctx).IsDefault() {
+			needs = max(needs, storeapi.Version2)
+		}
+		if err := w.raft.RequireVersion(ctx, needs); err != nil {
 			return done, storeapi.NotAppliedError{Err: err}
 		}
 	}
@@ -63,7 +67,7 @@ func (w *Writer) commit(ctx context.Context, request storeapi.ID, command raftcm
 	if err != nil {
 		return done, err
 	}
-	logEntry = raftcmd.WithActor(logEntry, command, access.Actor(ctx))
+	logEntry = raftcmd.WithScopes(raftcmd.WithActor(logEntry, command, access.Actor(ctx)), storeapi.ScopesOf(ctx))
 	if err := ctx.Err(); err != nil { // the client has gone, perhaps to another node
 		return done, storeapi.NotAppliedError{Err: err}
 	}
@@ -159,7 +163,7 @@ func (w *Writer) Claim(ctx context.Context, request storeapi.ID, claim artifact.
 	if !claim.Renew && !claim.Release {
 		var writes bool
 		err := w.raft.View(ctx, func(v storeapi.View) error {
-			lease, writes = v.PeekClaim(&claim, time.Now())
+			lease, writes = v.Through(storeapi.ScopesOf(ctx)).PeekClaim(&claim, time.Now())
 			return nil
 		})
 		if err != nil || !writes {

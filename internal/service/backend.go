@@ -25,6 +25,8 @@ type Backend struct {
 	// Capacity, if set, gives the size to which the store evicts, where that is not MaxSize.
 	Capacity func() int64
 
+	whole   *Backend // the backend without scopes; see scopes.go
+	scopes  storeapi.Scopes
 	recent  *recentLists
 	patches *semaphore.Weighted // see patchMemory
 }
@@ -33,9 +35,12 @@ type Backend struct {
 type Reader interface {
 	// View calls read with a state that has every change acknowledged before the call.
 	View(ctx context.Context, read func(storeapi.View) error) error
+	// ViewLocal needs no quorum. If read finds nothing, it is called again on a newer state, when there is a leader to ask.
+	ViewLocal(ctx context.Context, read func(storeapi.View) error) error
 }
 
-// A Writer changes the state. It applies a request once, however often it is written.
+// A Writer changes the state. It applies a request once, however often it is written,
+// in the scopes of its context; see [storeapi.WithScopes].
 type Writer interface {
 	// Write applies a command and decodes its value into result, which may be nil.
 	// An error may be a [storeapi.NotAppliedError].
@@ -86,14 +91,12 @@ type LocalStore interface {
 	Index() uint64
 	HasCopy(digest artifact.Digest) bool
 	KnownMissing(blob artifact.Blob) bool
-	Watch(ctx context.Context, feed storeapi.Feed, since artifact.Cursor, send func([]artifact.Event) error) error
+	Watch(ctx context.Context, feed storeapi.Feed, since artifact.Cursor, send func([]artifact.Event) error, scopes ...storeapi.Scope) error
 }
 
 // A Replica knows how up to date this node's copy of the state is.
 type Replica interface {
 	Reader
-	// ViewLocal needs no quorum. If read finds nothing, it is called again on a newer state, when there is a leader to ask.
-	ViewLocal(ctx context.Context, read func(storeapi.View) error) error
 	// Sync returns once the replica has every change acknowledged before the call.
 	Sync(ctx context.Context) error
 	// CheckLeader returns an error once the node has been without a leader for longer than an election.
@@ -122,8 +125,8 @@ type Eviction interface {
 
 // Hits keeps the hits of each code.
 type Hits interface {
-	// Count adds hits to those of the stored codes, now or soon, and ignores the rest.
-	Count(ctx context.Context, hits storeapi.Hits) error
+	// Count adds hits to those of a scope's stored codes, now or soon, and ignores the rest.
+	Count(ctx context.Context, scope storeapi.Scope, hits storeapi.Hits) error
 }
 
 // Tokens revokes tokens.

@@ -44,7 +44,7 @@ func (p bazelPath) content(digest artifact.Digest) (key storeapi.ObjectKey) {
 
 // openForBazel is openObject with Bazel's rules: content has the digest
 // in its path, and an action result is there only while all its outputs are, and can be held.
-func (s *Service) openForBazel(ctx context.Context, key storeapi.ObjectKey, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
+func (o ObjectReader) openForBazel(ctx context.Context, key storeapi.ObjectKey, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
 	p, isBazel := parseBazelPath(key)
 	if isBazel && p.folder == contentFolder && p.digest == artifact.Sum(nil) { // Bazel never uploads it
 		return artifact.BlobOf(nil), inMemory{bytes.NewReader(nil)}, nil
@@ -57,12 +57,12 @@ func (s *Service) openForBazel(ctx context.Context, key storeapi.ObjectKey, opti
 	if isBazel && p.folder == actionFolder {
 		options.SizeOnly = false // its outputs are checked
 	}
-	blob, content, err := s.openObject(ctx, key, options)
+	blob, content, err := o.openObject(ctx, key, options)
 	if err != nil || !isBazel {
 		return blob, content, err
 	}
 	if p.folder == actionFolder {
-		err = s.checkOutputs(ctx, key, p, content)
+		err = o.checkOutputs(ctx, key, p, content)
 	} else if blob.Digest != p.digest { // it came in through another protocol
 		err = artifact.Refuse(artifact.NotFound, "object %q does not have the digest in its name", key)
 	}
@@ -75,12 +75,13 @@ func (s *Service) openForBazel(ctx context.Context, key storeapi.ObjectKey, opti
 
 // findContent reports whether this replica has the blob under key, with no expiry and
 // with a copy of its own. If so, that counts as a use.
-func (s *Service) findContent(key storeapi.ObjectKey, digest artifact.Digest) (blob artifact.Blob, has bool) {
+func (o ObjectReader) findContent(key storeapi.ObjectKey, digest artifact.Digest) (blob artifact.Blob, has bool) {
+	s := o.service
 	var revision artifact.Revision
 	has = storeapi.Satisfies(s.node.Store, func(v storeapi.View) bool {
-		o, _ := v.Object(key)
-		blob, revision = o.Blob, v.Cursor().Revision
-		return o.Blob.Digest == digest && o.Expires == 0
+		object, _ := v.Through(o.scopes).FindObject(key)
+		blob, key.Scope, revision = object.Blob, object.Scope, v.Cursor().Revision
+		return blob.Digest == digest && object.Expires == 0
 	}) && s.node.Store.HasCopy(digest)
 	if has {
 		s.node.Eviction.NoteUse(storeapi.ObjectItem(key), revision)

@@ -58,18 +58,18 @@ func isEmpty(blob artifact.Blob) bool { return blob.Size == 0 && blob.Digest == 
 func (b BazelReader) Missing(blobs []artifact.Blob) (missing []int, err error) {
 	node := &b.objects.service.node
 	stored := make([]bool, len(blobs))
-	err = node.Store.View(func(v storeapi.View) error {
+	err = node.Store.View(through(b.objects.scopes, func(v storeapi.View) error {
 		revision := v.Cursor().Revision
 		for i, blob := range blobs {
 			key := b.objects.key(b.ContentKey(blob.Digest))
 			o, found := v.FindObject(key)
 			stored[i] = found && o.Blob == blob && o.Expires == 0
 			if stored[i] {
-				node.Eviction.NoteUse(storeapi.ObjectItem(key), revision)
+				node.Eviction.NoteUse(storeapi.ObjectItem(key.In(o.Scope)), revision)
 			}
 		}
 		return nil
-	})
+	}))
 	for i, blob := range blobs { // an upload is the only repair of a blob that every node has lost
 		if !isEmpty(blob) && (!stored[i] || node.Store.KnownMissing(blob)) {
 			missing = append(missing, i)
@@ -83,7 +83,7 @@ func (b BazelReader) Has(blob artifact.Blob) bool {
 	if isEmpty(blob) {
 		return true
 	}
-	stored, has := b.objects.service.findContent(b.objects.key(b.ContentKey(blob.Digest)), blob.Digest)
+	stored, has := b.objects.findContent(b.objects.key(b.ContentKey(blob.Digest)), blob.Digest)
 	return has && stored == blob
 }
 

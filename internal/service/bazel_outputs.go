@@ -37,8 +37,8 @@ type output struct {
 
 // An outputCheck looks for the blobs that an action result names.
 type outputCheck struct {
-	ctx     context.Context
-	service *Service
+	ctx context.Context
+	ObjectReader
 	path    bazelPath
 	result  storeapi.ObjectKey
 	pending []artifact.Blob
@@ -48,12 +48,12 @@ type outputCheck struct {
 
 // checkOutputs refuses, as not found, a result that Bazel could not use, and
 // otherwise rewinds it. It holds the result and its outputs, which Bazel may download much later.
-func (s *Service) checkOutputs(ctx context.Context, key storeapi.ObjectKey, p bazelPath, result io.ReadSeeker) error {
-	if s.node.ListOutputs == nil {
+func (o ObjectReader) checkOutputs(ctx context.Context, key storeapi.ObjectKey, p bazelPath, result io.ReadSeeker) error {
+	if o.service.node.ListOutputs == nil {
 		return artifact.Refuse(artifact.NotFound, "only artifactd serves action results, since an embedded store cannot check their outputs")
 	}
-	check := &outputCheck{ctx: ctx, service: s, path: p, result: key, queued: map[output]bool{}}
-	err := s.node.ListOutputs(result, BazelResult, check.add)
+	check := &outputCheck{ctx: ctx, ObjectReader: o, path: p, result: key, queued: map[output]bool{}}
+	err := o.service.node.ListOutputs(result, BazelResult, check.add)
 	for i := 0; err == nil && i < len(check.unread); i++ {
 		err = check.read(check.unread[i])
 	}
@@ -86,7 +86,7 @@ func (c *outputCheck) add(blob artifact.Blob, kind BazelKind) error {
 
 // read adds the blobs that a tree or a directory names.
 func (c *outputCheck) read(want output) error {
-	blob, content, err := c.service.openObject(c.ctx, c.path.content(want.Digest), ReadOptions{})
+	blob, content, err := c.openObject(c.ctx, c.path.content(want.Digest), ReadOptions{})
 	if err != nil {
 		return err
 	}
@@ -105,12 +105,13 @@ func (c *outputCheck) flush() error {
 	if len(c.pending) == 0 {
 		return nil
 	}
-	keys := make([]storeapi.ObjectKey, len(c.pending))
+	keys := make([]storeapi.ObjectKey, len(c.pending), len(c.pending)+1)
 	for i, blob := range c.pending {
 		keys[i] = c.path.content(blob.Digest)
 	}
-	objects, err := c.service.statObjects(c.ctx, keys)
-	for i := 0; err == nil && i < len(objects); i++ {
+	objects, err := c.statObjects(c.ctx, append(keys, c.result))
+	for i := 0; err == nil && i < len(keys); i++ {
+		keys[i].Scope = objects[i].Scope
 		if objects[i].Blob != c.pending[i] || !c.service.node.Blobs.Readable(c.pending[i]) {
 			err = lacks(c.pending[i])
 		}
@@ -119,7 +120,7 @@ func (c *outputCheck) flush() error {
 	if err != nil {
 		return err
 	}
-	return c.service.node.Eviction.Hold(c.ctx, append(keys, c.result))
+	return c.service.node.Eviction.Hold(c.ctx, append(keys, c.result.In(objects[len(keys)].Scope)))
 }
 
 func lacks(output artifact.Blob) error {

@@ -29,7 +29,7 @@ const (
 	maxRecentChunks = 2 * chunks.MaxChunks
 )
 
-// locateChunks finds a blob's chunks in the store. It is the one place that decides which blobs a writer may draw on.
+// locateChunks finds a blob's chunks in the store. A view through scopes finds them only in the blobs that those own.
 func locateChunks(v storeapi.View, list *chunks.List) *chunks.List {
 	return list.Locate(v.SimilarChunks(list.Sample()), v.CanBeSource)
 }
@@ -115,6 +115,7 @@ func withChunks(payload storeapi.Payload, large map[artifact.Blob]*largeBlob) st
 }
 
 // deduplicate makes composites of those of a payload's files that the store has enough of.
+// Their writer has brought every byte, so any scope's blobs may be the sources.
 func (b *Backend) deduplicate(ctx context.Context, payload storeapi.Payload) (map[artifact.Blob]*largeBlob, error) {
 	var large map[artifact.Blob]*largeBlob
 	for _, blob := range payload.Files {
@@ -128,7 +129,7 @@ func (b *Backend) deduplicate(ctx context.Context, payload storeapi.Payload) (ma
 	if large == nil {
 		return nil, nil
 	}
-	err := b.Reader.View(ctx, func(v storeapi.View) error {
+	err := b.whole.Reader.View(ctx, func(v storeapi.View) error {
 		for blob, l := range large {
 			l.composite = chooseSources(v, blob, l.list, b.capacity())
 		}
@@ -172,7 +173,9 @@ func (b *Backend) stageRest(ctx context.Context, upload storeapi.ID, blob artifa
 }
 
 func (b *Backend) sourceOpener(ctx context.Context) chunks.Opener {
-	return func(source artifact.Blob) (io.ReadSeekCloser, error) { return b.Blobs.OpenDigest(ctx, source.Digest) }
+	return func(source artifact.Blob) (io.ReadSeekCloser, error) {
+		return b.whole.Blobs.OpenDigest(ctx, source.Digest)
+	}
 }
 
 func (b *Backend) capacity() int64 {

@@ -24,7 +24,8 @@ type Codes struct{ CodeWriter }
 // NewCodes returns the operations on a backend's codes, with no access check.
 func NewCodes(backend Backend) Codes {
 	backend.recent, backend.patches = new(recentLists), semaphore.NewWeighted(patchMemory)
-	return Codes{CodeWriter{CodeReader{&backend}}}
+	backend.whole = &backend
+	return Codes{CodeWriter{CodeReader{&backend}}}.In(nil)
 }
 
 // Resolve finds the code that a name, or a unique prefix of a hash, stands for.
@@ -51,7 +52,7 @@ func (c CodeReader) Timeline(ctx context.Context, ref string, at artifact.Revisi
 func (c CodeReader) use(ctx context.Context, get func(storeapi.View) (*artifact.State, error)) (*artifact.State, error) {
 	state, err := read(ctx, c.backend.Reader.View, get)
 	if err == nil && !state.Code.Hash.IsZero() {
-		c.backend.NoteUse(storeapi.CodeItem(state.Code.Hash), state.Revision)
+		c.backend.noteUse(state.Code.Hash, state.Revision)
 	}
 	return state, err
 }

@@ -24,9 +24,16 @@ const (
 // again would cost as much as sending it.
 type hotCache struct {
 	mu         sync.RWMutex
-	young, old map[storeapi.ObjectKey]*hotObject
+	young, old map[hotKey]*hotObject
 	bytes      int       // in young
 	started    time.Time // of young
+}
+
+// A hotKey is an object's key, and the scopes through which it was found.
+type hotKey struct{ Namespace, Key, scopes string }
+
+func hotKeyOf(key storeapi.ObjectKey, scopes storeapi.Scopes) hotKey {
+	return hotKey{key.Namespace, key.Key, scopes.String()}
 }
 
 // A hotObject is an object as it was at some index of the log, or later.
@@ -43,7 +50,7 @@ func (o *hotObject) current(index uint64) bool {
 
 func (o *hotObject) open() io.ReadSeekCloser { return inMemory{bytes.NewReader(o.data)} }
 
-func (h *hotCache) get(key storeapi.ObjectKey) *hotObject {
+func (h *hotCache) get(key hotKey) *hotObject {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	if o := h.young[key]; o != nil {
@@ -52,23 +59,23 @@ func (h *hotCache) get(key storeapi.ObjectKey) *hotObject {
 	return h.old[key]
 }
 
-func (h *hotCache) put(key storeapi.ObjectKey, o *hotObject) {
+func (h *hotCache) put(key hotKey, o *hotObject) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if now := time.Now(); h.bytes > hotGeneration || now.Sub(h.started) > hotPeriod {
-		h.old, h.young, h.bytes, h.started = h.young, map[storeapi.ObjectKey]*hotObject{}, 0, now
+		h.old, h.young, h.bytes, h.started = h.young, map[hotKey]*hotObject{}, 0, now
 	}
 	if last := h.young[key]; last != nil {
 		h.bytes += len(o.data) - len(last.data)
 	} else {
 		h.bytes += len(o.data) + len(key.Namespace) + len(key.Key) + hotOverhead
 	}
-	key.Namespace, key.Key = strings.Clone(key.Namespace), strings.Clone(key.Key) // or they would keep their request
+	key, o.Scope = hotKey{strings.Clone(key.Namespace), strings.Clone(key.Key), strings.Clone(key.scopes)}, "" // or they would keep their request
 	h.young[key] = o
 }
 
 // openHot opens an object that was looked up once the store had reached index, and keeps it if it is small.
-func (s *Service) openHot(ctx context.Context, key storeapi.ObjectKey, object storeapi.Object, index uint64) (io.ReadSeekCloser, error) {
+func (s *Service) openHot(ctx context.Context, key hotKey, object storeapi.Object, index uint64) (io.ReadSeekCloser, error) {
 	if object.Blob.Size > maxHot {
 		return s.node.Blobs.Open(ctx, object.Blob)
 	}

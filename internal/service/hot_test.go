@@ -13,7 +13,7 @@ func TestOnlyObjectsThatWereReadLatelyStayInMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var h hotCache
 		for i := range 1000 {
-			h.put(storeapi.ObjectKey{Key: fmt.Sprint(i)}, &hotObject{})
+			h.put(hotKey{Key: fmt.Sprint(i)}, &hotObject{})
 			time.Sleep(hotPeriod / 10)
 		}
 		if held := len(h.young) + len(h.old); held < 10 || held > 22 {

@@ -15,6 +15,7 @@ import (
 type ObjectReader struct {
 	service   *Service
 	namespace string
+	scopes    storeapi.Scopes
 }
 
 // ReadOptions qualify the read of an object.
@@ -30,7 +31,7 @@ type ReadOptions struct {
 }
 
 func (o ObjectReader) key(name string) storeapi.ObjectKey {
-	return storeapi.ObjectKey{Namespace: o.namespace, Key: name}
+	return storeapi.ObjectKey{Namespace: o.namespace, Key: name, Scope: o.scopes.Own()}
 }
 
 func (o ObjectReader) keys(names []string) []storeapi.ObjectKey {
@@ -46,9 +47,9 @@ func (o ObjectReader) Open(ctx context.Context, key string, options ReadOptions)
 	if err := o.key(key).Check(); err != nil {
 		return artifact.Blob{}, nil, err
 	}
-	open := o.service.openObject
+	open := o.openObject
 	if options.Bazel {
-		open = o.service.openForBazel
+		open = o.openForBazel
 	}
 	blob, content, err := open(ctx, o.key(key), options)
 	if options.Client != "" {
@@ -60,13 +61,14 @@ func (o ObjectReader) Open(ctx context.Context, key string, options ReadOptions)
 // Stat returns the object under each key, or the zero Object, all as of one moment. It needs no quorum,
 // and counts as a use. With an error, the objects are those of this replica, if it can be read.
 func (o ObjectReader) Stat(ctx context.Context, keys ...string) ([]storeapi.Object, error) {
-	return o.service.statObjects(ctx, o.keys(keys))
+	return o.statObjects(ctx, o.keys(keys))
 }
 
-func (s *Service) openObject(ctx context.Context, key storeapi.ObjectKey, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
+func (o ObjectReader) openObject(ctx context.Context, key storeapi.ObjectKey, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
+	s, hotKey := o.service, hotKeyOf(key, o.scopes)
 	index := s.node.Store.Index()
-	if o := s.hot.get(key); !options.Linearizable && o.current(index) { // and so this use is noted already
-		return o.Blob, o.open(), nil
+	if hot := s.hot.get(hotKey); !options.Linearizable && hot.current(index) { // and so this use is noted already
+		return hot.Blob, hot.open(), nil
 	}
 	view := s.node.Replica.ViewLocal
 	if options.Linearizable {
@@ -76,14 +78,14 @@ func (s *Service) openObject(ctx context.Context, key storeapi.ObjectKey, option
 		var revision artifact.Revision
 		object, err := read(ctx, view, func(v storeapi.View) (storeapi.Object, error) {
 			revision = v.Cursor().Revision
-			return v.LiveObject(key, time.Now())
+			return v.Through(o.scopes).LiveObject(key, time.Now())
 		})
 		if err != nil {
 			return artifact.Blob{}, nil, err
 		}
 		var content io.ReadSeekCloser = unread{io.NewSectionReader(strings.NewReader(""), 0, object.Blob.Size)}
 		if !options.SizeOnly || !s.node.Store.HasCopy(object.Blob.Digest) || !s.node.Blobs.Readable(object.Blob) {
-			content, err = s.openHot(ctx, key, object, index)
+			content, err = s.openHot(ctx, hotKey, object, index)
 		}
 		if errors.Is(err, artifact.ErrNotFound) && ctx.Err() == nil {
 			continue // replaced or deleted since it was looked up
@@ -92,7 +94,7 @@ func (s *Service) openObject(ctx context.Context, key storeapi.ObjectKey, option
 			err = artifact.Refuse(artifact.NotFound, "object %q: %v", key, err) // its writer will store it again
 		}
 		if err == nil {
-			s.node.Eviction.NoteUse(storeapi.ObjectItem(key), revision)
+			s.node.Eviction.NoteUse(storeapi.ObjectItem(key.In(object.Scope)), revision)
 		}
 		return object.Blob, content, err
 	}
@@ -103,17 +105,18 @@ type unread struct{ io.ReadSeeker }
 
 func (unread) Close() error { return nil }
 
-func (s *Service) statObjects(ctx context.Context, keys []storeapi.ObjectKey) ([]storeapi.Object, error) {
+func (o ObjectReader) statObjects(ctx context.Context, keys []storeapi.ObjectKey) ([]storeapi.Object, error) {
+	s := o.service
 	objects := make([]storeapi.Object, len(keys))
 	err := s.node.Replica.ViewLocal(ctx, func(v storeapi.View) (missing error) {
-		now, revision := time.Now(), v.Cursor().Revision
+		now, revision, v := time.Now(), v.Cursor().Revision, v.Through(o.scopes)
 		for i, key := range keys {
 			var err error
 			objects[i], err = v.LiveObject(key, now)
 			if err != nil {
 				missing = err
 			} else {
-				s.node.Eviction.NoteUse(storeapi.ObjectItem(key), revision)
+				s.node.Eviction.NoteUse(storeapi.ObjectItem(key.In(objects[i].Scope)), revision)
 			}
 		}
 		return missing

@@ -91,7 +91,7 @@ func (o ObjectWriter) Put(ctx context.Context, key string, body io.Reader, size 
 	p, isBazel := parseBazelPath(o.key(key))
 	isContent, conditional := isBazel && p.folder == contentFolder, options != storeapi.SetOptions{}
 	if isContent && !conditional {
-		if _, has := o.service.findContent(o.key(key), p.digest); has {
+		if _, has := o.findContent(o.key(key), p.digest); has {
 			blob, err := measure(body)
 			return blob, 0, cmp.Or(err, p.check(blob))
 		}

@@ -5,13 +5,36 @@ import (
 	"context"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/stats"
 )
 
 // An Observer sees the health of the cluster, and reports a client's hits and misses.
 type Observer struct {
 	Health
-	service *Service
+	service  *Service
+	isScoped bool // so it gets no totals, which count what other scopes hold and do
+}
+
+// Status describes the cluster.
+func (o Observer) Status(ctx context.Context) (*artifact.Status, error) {
+	status, err := o.Health.Status(ctx)
+	if err == nil && o.isScoped {
+		status.Usage, status.Bucket, status.BucketLacks = artifact.Usage{}, "", 0
+	}
+	return status, err
+}
+
+// Survey describes every member.
+func (o Observer) Survey(ctx context.Context) []stats.Vitals {
+	all := o.Health.Survey(ctx)
+	for i, v := range all {
+		if o.isScoped {
+			all[i] = stats.Vitals{Node: v.Node, Reachable: v.Reachable, Version: v.Version, Ready: v.Ready, HasLeader: v.HasLeader, Term: v.Term, Index: v.Index, Lag: v.Lag}
+		}
+	}
+	return all
 }
 
 // Report counts a client's look-ups, and the uses of codes whose entries it ran without reading them again.
@@ -20,11 +43,11 @@ func (o Observer) Report(ctx context.Context, tally artifact.Tally) error {
 	if _, err := o.service.CodeReader(ctx); err != nil {
 		tally.Served = nil
 	}
-	return o.service.OwnReport(ctx, tally)
+	return o.service.OwnReport(ctx, access.Scopes(ctx), tally)
 }
 
 // OwnReport is [Observer.Report] for a client in this process.
-func (s *Service) OwnReport(ctx context.Context, tally artifact.Tally) error {
+func (s *Service) OwnReport(ctx context.Context, scopes storeapi.Scopes, tally artifact.Tally) error {
 	hits, err := storeapi.SumHits(tally.Served)
 	if err == nil {
 		err = s.lookups.Add(tally)
@@ -35,16 +58,38 @@ func (s *Service) OwnReport(ctx context.Context, tally artifact.Tally) error {
 	if len(tally.Used) > 0 {
 		status, _ := s.node.Store.Status() // a store that has failed evicts nothing
 		for _, code := range tally.Used {
-			s.node.Eviction.NoteUse(storeapi.CodeItem(code), status.Revision)
+			s.codes.In(scopes).backend.noteUse(code, status.Revision)
 		}
 	}
-	if len(hits) == 0 {
-		return nil
+	for scope, hits := range s.hitsByScope(scopes, hits) {
+		err = cmp.Or(err, s.node.Hits.Count(ctx, scope, hits))
 	}
-	return s.node.Hits.Count(ctx, hits)
+	return err
 }
 
-// An Inspector reads the codes in this node's replica, which may be stale but needs no quorum.
+// hitsByScope gives each code's hits to the first scope that has the code.
+func (s *Service) hitsByScope(scopes storeapi.Scopes, hits storeapi.Hits) map[storeapi.Scope]storeapi.Hits {
+	byScope := map[storeapi.Scope]storeapi.Hits{}
+	if len(hits) == 0 {
+		return nil
+	} else if len(scopes) <= 1 {
+		return map[storeapi.Scope]storeapi.Hits{scopes.Own(): hits}
+	}
+	_ = s.node.Store.View(through(scopes, func(v storeapi.View) error { // a store that cannot be read has no codes to count for
+		for code, count := range hits {
+			if scope, found := v.ScopeOf(code); found {
+				if byScope[scope] == nil {
+					byScope[scope] = storeapi.Hits{}
+				}
+				byScope[scope][code] = count
+			}
+		}
+		return nil
+	}))
+	return byScope
+}
+
+// An Inspector reads the codes of the request's own scope in this node's replica, which may be stale but needs no quorum.
 type Inspector struct {
 	CodeReader
 	store storeapi.Viewer
@@ -52,13 +97,19 @@ type Inspector struct {
 
 // Inspect calls get with the replica's present state.
 func Inspect[T any](i Inspector, get func(storeapi.View) (T, error)) (T, error) {
-	return storeapi.Read(i.store, get)
+	own := i.Scopes().All()[:1]
+	return storeapi.Read(i.store, func(v storeapi.View) (T, error) { return get(v.Through(own)) })
 }
 
 // An Executor is the store of the worker that runs remote calls inside a node.
 type Executor struct {
 	CodeWriter
 	service *Service
+}
+
+// In returns the executor for calls in some scopes.
+func (e Executor) In(scopes storeapi.Scopes) Executor {
+	return Executor{e.service.codes.in(scopes, false).CodeWriter, e.service}
 }
 
 // Sync returns once the replica has every change acknowledged before the call.
@@ -77,6 +128,7 @@ func (e Executor) Report(_ context.Context, tally artifact.Tally) error {
 type Watcher struct {
 	service *Service
 	feed    storeapi.Feed
+	scopes  storeapi.Scopes
 }
 
 // Now returns a cursor that is past every change acknowledged before the call.
@@ -96,5 +148,5 @@ func (w Watcher) Watch(ctx context.Context, since artifact.Cursor, send func([]a
 			return err
 		}
 		return send(events)
-	})
+	}, w.scopes...)
 }

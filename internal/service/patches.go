@@ -69,7 +69,7 @@ func (c CodeWriter) UploadPatch(ctx context.Context, id storeapi.ID, digest arti
 		return none, err
 	}
 	content, err := patch.Apply(located, func(source artifact.Blob) (io.ReadSeekCloser, error) {
-		content, err := c.OpenDigest(ctx, source.Digest)
+		content, err := c.backend.sourceOpener(ctx)(source)
 		return anonymousSource{content}, withoutDigest(err)
 	})
 	if err != nil {

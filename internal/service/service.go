@@ -47,27 +47,35 @@ func require[H any](ctx context.Context, role artifact.Role, namespace string, h
 
 // Observer needs any token.
 func (s *Service) Observer(ctx context.Context) (Observer, error) {
-	return require(ctx, artifact.RoleRead, access.SomeNamespace, Observer{s.node.Health, s})
+	return require(ctx, artifact.RoleRead, access.SomeNamespace, Observer{s.node.Health, s, access.IsScoped(ctx)})
+}
+
+// Monitor needs a token that was not made for some scopes, since metrics count what all of them do.
+func (s *Service) Monitor(ctx context.Context) (Observer, error) {
+	if access.IsScoped(ctx) {
+		return Observer{}, artifact.Refuse(artifact.Forbidden, "token %s is limited to some scopes, and metrics cover them all", access.Actor(ctx).Token)
+	}
+	return s.Observer(ctx)
 }
 
 // CodeReader needs a token that reaches the codes.
 func (s *Service) CodeReader(ctx context.Context) (CodeReader, error) {
-	return require(ctx, artifact.RoleRead, artifact.CodesNamespace, s.codes.CodeReader)
+	return require(ctx, artifact.RoleRead, artifact.CodesNamespace, s.codesOf(ctx).CodeReader)
 }
 
 // Inspector needs the same as [Service.CodeReader].
 func (s *Service) Inspector(ctx context.Context) (Inspector, error) {
-	return require(ctx, artifact.RoleRead, artifact.CodesNamespace, Inspector{s.codes.CodeReader, s.node.Store})
+	return require(ctx, artifact.RoleRead, artifact.CodesNamespace, Inspector{s.codesOf(ctx).CodeReader, s.node.Store})
 }
 
 // CodeWriter needs the write role for the codes.
 func (s *Service) CodeWriter(ctx context.Context) (CodeWriter, error) {
-	return require(ctx, artifact.RoleWrite, artifact.CodesNamespace, s.codes.CodeWriter)
+	return require(ctx, artifact.RoleWrite, artifact.CodesNamespace, s.codesOf(ctx).CodeWriter)
 }
 
 // Executor needs the execute role for the codes.
 func (s *Service) Executor(ctx context.Context) (Executor, error) {
-	return require(ctx, artifact.RoleExecute, artifact.CodesNamespace, s.OwnExecutor())
+	return require(ctx, artifact.RoleExecute, artifact.CodesNamespace, Executor{s.codesOf(ctx).CodeWriter, s})
 }
 
 // OwnExecutor is for the node's own worker, whose compiles outlive the requests that start them.
@@ -75,13 +83,13 @@ func (s *Service) OwnExecutor() Executor { return Executor{s.codes.CodeWriter, s
 
 // ObjectReader needs a token that reaches the namespace.
 func (s *Service) ObjectReader(ctx context.Context, namespace string) (ObjectReader, error) {
-	objects, err := require(ctx, artifact.RoleRead, namespace, ObjectReader{s, namespace})
+	objects, err := require(ctx, artifact.RoleRead, namespace, ObjectReader{s, namespace, access.Scopes(ctx)})
 	return objects, cmp.Or(err, checkNamespace(namespace))
 }
 
 // ObjectWriter needs the write role for the namespace.
 func (s *Service) ObjectWriter(ctx context.Context, namespace string) (ObjectWriter, error) {
-	objects, err := require(ctx, artifact.RoleWrite, namespace, ObjectWriter{ObjectReader{s, namespace}, s.codes.backend})
+	objects, err := require(ctx, artifact.RoleWrite, namespace, ObjectWriter{ObjectReader{s, namespace, access.Scopes(ctx)}, s.codes.backend.whole})
 	return objects, cmp.Or(err, checkNamespace(namespace))
 }
 
@@ -114,7 +122,7 @@ func (s *Service) Watcher(ctx context.Context, feed storeapi.Feed) (Watcher, err
 	if feed == storeapi.ObjectFeed {
 		namespace = access.EveryNamespace
 	}
-	return require(ctx, artifact.RoleRead, namespace, Watcher{s, feed})
+	return require(ctx, artifact.RoleRead, namespace, Watcher{s, feed, access.Scopes(ctx)})
 }
 
 // Admin needs the admin role, with no limit on namespaces.

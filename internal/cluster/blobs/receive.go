@@ -91,7 +91,7 @@ func (b *Replicator) Pack(ctx context.Context, upload storeapi.ID, p *artifact.P
 	if err := b.raft.Sync(ctx); err != nil {
 		return storeapi.Payload{}, err
 	}
-	return b.store.Pack(upload, p)
+	return b.store.Pack(upload, p, storeapi.ScopesOf(ctx)...)
 }
 
 // OpenStaged opens a blob of an upload.

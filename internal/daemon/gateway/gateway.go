@@ -13,6 +13,7 @@ import (
 
 // New returns a handler for /healthz, /cache/ and the routes under /v1 that a worker uses.
 // It lets every caller do all of that, so whoever listens must check a token first.
+// A request that names no scopes has those of the store's handle.
 func New(store *embedded.Store) http.Handler {
 	s, gate := store.Service(), access.New(access.Config{}, nil)
 	serve := func(route routes.Route) wire.Handler {
@@ -36,6 +37,7 @@ func New(store *embedded.Store) http.Handler {
 	}
 	objects := serve(routes.Objects(s, func(string) error { return nil })) // the store's own limit on keys is enough
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = routes.CutScopes(r.WithContext(access.AskScopes(r.Context(), store.Scopes().String())))
 		if strings.HasPrefix(r.URL.Path, routes.CachePrefix) {
 			objects.ServeHTTP(w, r)
 		} else {

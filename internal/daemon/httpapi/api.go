@@ -66,7 +66,7 @@ func (a *api) table() map[string]routes.Route {
 		"DELETE /v1/tokens/{name}": routes.Document(s.Admin, revokeToken).WithLoad(limit.Uncounted),
 		"GET /v1/audit":            routes.Document(s.Admin, auditLog),
 
-		"GET /metrics":         routes.Plain(s.Observer, limit.Uncounted, a.Metrics.Serve),
+		"GET /metrics":         routes.Plain(s.Monitor, limit.Uncounted, a.Metrics.Serve),
 		"GET /v1/openapi.yaml": routes.Plain(s.Observer, limit.Document, describe),
 
 		"GET /{$}":                   routes.Plain(s.Observer, limit.Document, page.File),
@@ -106,7 +106,7 @@ func New(draining context.Context, config Config) http.Handler {
 	measuredMux := a.Metrics.Measure(mux)
 	objects := a.Metrics.Measure(a.protect(routes.Objects(a.Service, a.Limiter.CheckKey)))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
+		switch r = routes.CutScopes(r); {
 		case strings.HasPrefix(r.URL.Path, routes.CachePrefix):
 			objects.ServeHTTP(w, r)
 		case strings.HasPrefix(r.URL.Path, access.PeerPrefix):

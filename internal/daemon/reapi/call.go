@@ -8,6 +8,7 @@ import (
 	"net"
 	"path"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -82,11 +83,17 @@ func (c *call) run(m method) (err error) {
 	return m.serve(c)
 }
 
+// scopeHeader names the scopes of a call, as OWN[,SHARED...].
+const scopeHeader = "artifactd-scope"
+
 // admit checks the call's token, and counts the call as in flight.
 func (c *call) admit(upload bool) error {
 	var secret string
 	if values := metadata.ValueFromIncomingContext(c.ctx, "authorization"); len(values) > 0 {
 		secret = access.SecretIn(values[0])
+	}
+	if values := metadata.ValueFromIncomingContext(c.ctx, scopeHeader); len(values) > 0 {
+		c.ctx = access.AskScopes(c.ctx, cmp.Or(strings.Join(values, ","), ",")) // an empty list is a mistake
 	}
 	address, _, _ := net.SplitHostPort(c.peer.String())
 	ctx, err := c.Gate.Authenticate(c.ctx, secret, address)

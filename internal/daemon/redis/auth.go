@@ -1,11 +1,14 @@
 package redis
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
 )
 
 // maxArgumentsBeforeAuth is how many arguments a command may have before the client has shown a token.
@@ -16,7 +19,7 @@ func Commands() []string { return slices.Sorted(maps.Keys(commands)) }
 
 // auth answers AUTH [USER] TOKEN.
 func (s *session) auth(r *request) error {
-	err := s.logIn(r.args[len(r.args)-1])
+	err := s.logIn(strings.Join(r.args[:len(r.args)-1], ""), r.args[len(r.args)-1])
 	if err == nil {
 		s.out.ok()
 	}
@@ -25,12 +28,17 @@ func (s *session) auth(r *request) error {
 
 // logIn sets the token for the commands that follow. A token that cannot be checked
 // for lack of a quorum is accepted, since each command checks it again.
-func (s *session) logIn(secret string) error {
-	_, err := s.Gate.Authenticate(s.ctx, secret, "")
-	if errors.Is(err, artifact.Unauthorized) {
+// A user of the form scopes=OWN[,SHARED...] names their scopes, and any other is ignored.
+func (s *session) logIn(user, secret string) error {
+	var scopes string
+	if list, named := strings.CutPrefix(user, "scopes="); named {
+		scopes = cmp.Or(list, ",") // an empty list is a mistake
+	}
+	_, err := s.Gate.Authenticate(access.AskScopes(s.ctx, scopes), secret, "")
+	if err != nil && !errors.Is(err, artifact.Unavailable) {
 		return replyError("WRONGPASS " + err.Error())
 	}
-	s.secret = secret
+	s.secret, s.scopes = secret, scopes
 	s.authTimer.Stop()
 	return nil
 }
@@ -47,7 +55,7 @@ func (s *session) admit(c command) error {
 		}
 		return nil
 	}
-	ctx, err := s.Gate.Authenticate(s.ctx, s.secret, "")
+	ctx, err := s.Gate.Authenticate(access.AskScopes(s.ctx, s.scopes), s.secret, "")
 	if err == nil && c.access == reads {
 		s.reader, err = s.Service.ObjectReader(ctx, s.namespace)
 	} else if err == nil && c.access == writes {

@@ -52,7 +52,7 @@ func (s *session) hello(r *request) error {
 		for options := r.args[1:]; len(options) > 0; {
 			switch option := strings.ToUpper(options[0]); {
 			case option == "AUTH" && len(options) >= 3:
-				if err := s.logIn(options[2]); err != nil {
+				if err := s.logIn(options[1], options[2]); err != nil {
 					return err
 				}
 				options = options[3:]

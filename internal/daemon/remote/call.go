@@ -13,6 +13,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/worker/binding"
 	"github.com/artifactd/artifactd/internal/worker/isolate"
@@ -135,7 +136,9 @@ func (e *exchange) run(ctx context.Context, call *artifact.Call) (*artifact.Answ
 	defer release()
 	code := f.Code()
 	model := code.Hash
-	e.model = modelLabel(call.Code, model)
+	if access.Scopes(ctx).IsDefault() { // tokens of that scope can read the metrics
+		e.model = modelLabel(call.Code, model)
+	}
 	if overrides := binding.Overrides(code.Inputs, call.InputNames); len(overrides) > 0 {
 		call.Code = binding.OverriddenHash(model, overrides).String()
 		f, release, err = e.open(ctx, call)

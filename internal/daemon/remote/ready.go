@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -17,7 +18,7 @@ func (s *Service) Ready(ctx context.Context, state *artifact.State) error {
 	case code.Language == onnxLanguage && len(code.Source) > 0 && state.Strategy.Own == artifact.Default:
 		return nil // a miss compiles
 	}
-	f, err := s.dispatcher.Open(ctx, code.Hash.String())
+	f, err := s.dispatchers.hydrate(ctx, access.Scopes(ctx), code.Hash.String())
 	if err != nil {
 		return err
 	}

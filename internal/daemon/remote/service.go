@@ -6,13 +6,16 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/compiler"
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/daemon/metrics"
 	"github.com/artifactd/artifactd/internal/service"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/isolate"
 	"github.com/artifactd/artifactd/internal/worker/onnxbackend"
@@ -29,15 +32,15 @@ type Config struct {
 
 // A Service executes calls. A nil Service refuses them.
 type Service struct {
-	config     Config
-	dispatch   precompile.Config
-	store      service.Executor
-	metrics    *metrics.Metrics
-	dispatcher *precompile.Dispatcher
-	hydrated   *hydrated[*precompile.Function]
-	supervisor *isolate.Supervisor
-	admitted   chan struct{} // a slot for each running or waiting call
-	workers    chan *scratch
+	config      Config
+	dispatch    precompile.Config
+	store       service.Executor
+	metrics     *metrics.Metrics
+	dispatchers *dispatchers
+	hydrated    *hydrated[scopedFunction]
+	supervisor  *isolate.Supervisor
+	admitted    chan struct{} // a slot for each running or waiting call
+	workers     chan *scratch
 }
 
 // New returns a service that keeps its copies of blobs in cacheDir. It starts no
@@ -57,23 +60,32 @@ func New(config Config, store service.Executor, cacheDir string, metrics *metric
 	}
 	blobs := cache.New(cacheDir, 0)
 	s.dispatch = precompile.Config{
-		Store: store, CacheDir: cacheDir, Log: log,
+		CacheDir: cacheDir, Log: log,
 		Compiler: compileOnly{onnxbackend.New(blobs, compiler.DefaultOptLevel, nil)},
 		Loader: func(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (precompile.Executable, error) {
 			return s.supervisor.Load(entry, open)
 		},
 	}
-	s.dispatcher = precompile.New(s.dispatch)
-	s.hydrated = &hydrated[*precompile.Function]{index: store.Index, hydrate: s.dispatcher.Open}
+	s.dispatchers = &dispatchers{config: s.configIn, open: map[string]*sharedDispatcher{}}
+	s.hydrated = &hydrated[scopedFunction]{index: store.Index, hydrate: func(ctx context.Context, key string) (scopedFunction, error) {
+		_, ref, _ := strings.Cut(key, " ")
+		return s.dispatchers.hydrate(ctx, access.Scopes(ctx), ref)
+	}}
 	log.Warn("remote execution is on: whoever can publish can run native code here", "denied_to_kernels", isolate.Confinement())
 	return s
+}
+
+func (s *Service) configIn(scopes storeapi.Scopes) precompile.Config {
+	config := s.dispatch
+	config.Store = s.store.In(scopes)
+	return config
 }
 
 // Close ends the calls in progress and every child.
 func (s *Service) Close() {
 	if s != nil {
 		s.supervisor.Close()
-		s.dispatcher.Close()
+		s.dispatchers.close()
 	}
 }
 
@@ -88,9 +100,10 @@ func (s *Service) Enabled() error {
 // open returns the function of a call, and a function that releases it.
 func (s *Service) open(ctx context.Context, call *artifact.Call) (*precompile.Function, func(), error) {
 	if call.Revision == 0 {
-		return s.hydrated.open(ctx, call.Code)
+		f, release, err := s.hydrated.open(ctx, access.Scopes(ctx).String()+" "+call.Code)
+		return f.Function, release, err
 	}
-	config := s.dispatch
+	config := s.configIn(access.Scopes(ctx))
 	config.Revision = call.Revision
 	pinned := precompile.New(config)
 	f, err := pinned.Open(ctx, call.Code)

@@ -55,12 +55,15 @@ func Open(dir string) (*Store, error) {
 // It must be called before any other method.
 func (s *Store) SetSize(bytes int64) { s.folder.size = bytes }
 
+// SetScopes has this handle work in some scopes. It must be called before any other method.
+func (s *Store) SetScopes(scopes storeapi.Scopes) { s.Codes = s.In(scopes) }
+
 // Service returns the store as a protocol needs it. A lease that is taken through it lapses unless it is renewed.
 func (s *Store) Service() *service.Service { return s.service }
 
 // Report records the hits and the uses in a tally.
 func (s *Store) Report(ctx context.Context, tally artifact.Tally) error {
-	return s.service.OwnReport(ctx, tally)
+	return s.service.OwnReport(ctx, s.Scopes(), tally)
 }
 
 // Close gives up the leases that are still held, and records the last uses.

@@ -143,7 +143,7 @@ func (f *folder) flushUses(uses map[storeapi.Item]artifact.Revision) {
 func (f *folder) flushLastUses() {
 	uses := f.takeUses()
 	for item := range uses {
-		if strings.HasPrefix(string(item), storeapi.ObjectKind) {
+		if _, plain := item.Split(); strings.HasPrefix(string(plain), storeapi.ObjectKind) {
 			f.flushUses(uses)
 			return
 		}

@@ -73,7 +73,7 @@ func (f *folder) View(ctx context.Context, read func(storeapi.View) error) error
 func (f *folder) Write(ctx context.Context, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload, result any) (revision artifact.Revision, err error) {
 	var mayBeApplied bool
 	err = f.exclusive(ctx, func(opened storeapi.Store) (err error) {
-		revision, err = apply(opened, request, command, payload, result)
+		revision, err = apply(opened, request, command, payload, result, storeapi.ScopesOf(ctx)...)
 		_, refused := errors.AsType[*artifact.Refusal](err)
 		mayBeApplied = !refused // a change whose write to the disk failed may have been
 		if err == nil && fillsCache(command) {
@@ -88,8 +88,8 @@ func (f *folder) Write(ctx context.Context, request storeapi.ID, command raftcmd
 }
 
 // apply runs one command and decodes its value into result, which may be nil.
-func apply(opened storeapi.Store, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload, result any) (artifact.Revision, error) {
-	change := storeapi.Change{Index: opened.Index() + 1, Request: request, Time: time.Now(), Payload: payload}
+func apply(opened storeapi.Store, request storeapi.ID, command raftcmd.Command, payload storeapi.Payload, result any, scopes ...storeapi.Scope) (artifact.Revision, error) {
+	change := storeapi.Change{Index: opened.Index() + 1, Request: request, Time: time.Now(), Payload: payload, Scopes: scopes}
 	outcome, err := opened.Apply(change, func(tx storeapi.Tx) (any, error) {
 		if err := tx.Upgrade(storeapi.Latest); err != nil { // no other replica has to agree
 			return nil, err
@@ -112,7 +112,9 @@ func (f *folder) Pack(ctx context.Context, upload storeapi.ID, p *artifact.Publi
 	if err := f.checkEntriesFit(p); err != nil {
 		return storeapi.Payload{}, err
 	}
-	return query(ctx, f, func(opened storeapi.Store) (storeapi.Payload, error) { return opened.Pack(upload, p) })
+	return query(ctx, f, func(opened storeapi.Store) (storeapi.Payload, error) {
+		return opened.Pack(upload, p, storeapi.ScopesOf(ctx)...)
+	})
 }
 
 // OpenDigest has no peer to repair a damaged blob from, so that is not found until it is published again.

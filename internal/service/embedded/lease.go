@@ -36,6 +36,19 @@ type heldLease struct {
 
 // Claim asks for, renews or releases a compile lease.
 func (f *folder) Claim(ctx context.Context, _ storeapi.ID, claim artifact.Claim) (lease artifact.Lease, err error) {
+	return f.claimSubject(ctx, inOwnScope(ctx, claim))
+}
+
+// inOwnScope gives a claim a subject that includes the scope of its request.
+func inOwnScope(ctx context.Context, claim artifact.Claim) artifact.Claim {
+	if own := storeapi.ScopesOf(ctx).Own(); own != storeapi.DefaultScope {
+		claim.Subject = artifact.Sum(append(claim.Subject[:], own...))
+	}
+	return claim
+}
+
+// claimSubject is [folder.Claim] for a subject that includes its scope.
+func (f *folder) claimSubject(ctx context.Context, claim artifact.Claim) (lease artifact.Lease, err error) {
 	key := heldLease{claim.Subject, claim.Worker}
 	if claim.Release {
 		defer f.unlockLease(key) // even if the note cannot be written

@@ -30,8 +30,8 @@ func (f *folder) ViewLocal(ctx context.Context, read func(storeapi.View) error) 
 func (f *folder) Sync(context.Context) error { return nil }
 func (f *folder) CheckLeader() error         { return nil }
 
-func (f *folder) Count(ctx context.Context, hits storeapi.Hits) error {
-	_, err := f.Write(ctx, storeapi.NewID(), &raftcmd.CountHits{Hits: hits}, storeapi.Payload{}, nil)
+func (f *folder) Count(ctx context.Context, scope storeapi.Scope, hits storeapi.Hits) error {
+	_, err := f.Write(storeapi.WithScopes(ctx, storeapi.Scopes{scope}), storeapi.NewID(), &raftcmd.CountHits{Hits: hits}, storeapi.Payload{}, nil)
 	return err
 }
 
@@ -103,7 +103,7 @@ func (l localStore) HasCopy(digest artifact.Digest) bool {
 func (l localStore) KnownMissing(blob artifact.Blob) bool { return !l.HasCopy(blob.Digest) }
 
 // Watch is refused, since it would hold the folder's lock. [Store.Watch] polls instead.
-func (localStore) Watch(context.Context, storeapi.Feed, artifact.Cursor, func([]artifact.Event) error) error {
+func (localStore) Watch(context.Context, storeapi.Feed, artifact.Cursor, func([]artifact.Event) error, ...storeapi.Scope) error {
 	return artifact.Refuse(artifact.Invalid, "an embedded store cannot be watched over a network")
 }
 

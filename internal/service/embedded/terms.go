@@ -21,8 +21,9 @@ type leaseTerms struct {
 }
 
 // Claim is [folder.Claim], but releases a lease that is not claimed again in time.
-func (t *leaseTerms) Claim(ctx context.Context, request storeapi.ID, claim artifact.Claim) (artifact.Lease, error) {
-	lease, err := t.folder.Claim(ctx, request, claim)
+func (t *leaseTerms) Claim(ctx context.Context, _ storeapi.ID, claim artifact.Claim) (artifact.Lease, error) {
+	claim = inOwnScope(ctx, claim)
+	lease, err := t.claimSubject(ctx, claim)
 	key := heldLease{claim.Subject, claim.Worker}
 	t.mu.Lock()
 	defer t.mu.Unlock()

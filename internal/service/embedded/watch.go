@@ -25,7 +25,7 @@ func (s *Store) Watch(ctx context.Context, since artifact.Cursor) iter.Seq2[arti
 				return opened.Watch(ctx, storeapi.CodeFeed, since, func(events []artifact.Event) error {
 					batch = events
 					return errOneBatch
-				})
+				}, s.Scopes()...)
 			})
 			if !errors.Is(err, errOneBatch) {
 				yield(artifact.Event{}, err)

@@ -37,8 +37,12 @@ type audited interface {
 }
 
 func (c *CreateToken) subject() (storeapi.Trail, string) {
-	return storeapi.AdminTrail, fmt.Sprintf("%s roles=%v namespaces=%s lifetime=%v",
+	subject := fmt.Sprintf("%s roles=%v namespaces=%s lifetime=%v",
 		c.Name, c.Roles, listed(c.Namespaces, strconv.QuoteToASCII), time.Duration(c.Lifetime)*time.Second)
+	if len(c.Scopes)+len(c.ReadScopes) > 0 {
+		subject += fmt.Sprintf(" scopes=%s read-scopes=%s", listed(c.Scopes, strconv.QuoteToASCII), listed(c.ReadScopes, strconv.QuoteToASCII))
+	}
+	return storeapi.AdminTrail, subject
 }
 
 func (c *RevokeToken) subject() (storeapi.Trail, string) { return storeapi.AdminTrail, c.Name }

@@ -33,6 +33,7 @@ const (
 	arrivedField // eight bytes; only from cluster version 2
 	placedField  // JSON; only with a bucket, which needs cluster version 2
 	listField    // digest, size, list of chunks; only from cluster version 2
+	scopesField  // OWN[,SHARED...]; only from cluster version 2
 )
 
 var errMalformed = errors.New("the command is malformed")
@@ -88,6 +89,14 @@ func WithArrival(data []byte, arrived storeapi.Period, version storeapi.Version)
 	return appendField(data, arrivedField, binary.BigEndian.AppendUint64(nil, uint64(arrived)), nil)
 }
 
+// WithScopes adds to an encoded command the scopes in which it is applied. Any but the default one need cluster version 2.
+func WithScopes(data []byte, scopes storeapi.Scopes) []byte {
+	if scopes.IsDefault() {
+		return data
+	}
+	return appendField(data, scopesField, []byte(scopes.String()), nil)
+}
+
 // WithPlacements adds to an encoded command the placements of its files, which override any earlier ones.
 func WithPlacements(data []byte, placed []storeapi.Placement) []byte {
 	if len(placed) == 0 {
@@ -132,7 +141,11 @@ func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 		case field == placedField && decodeAll(value, &payload.Placed) == nil:
 		case field == listField && len(value) >= blobLength:
 			payload.Lists = append(payload.Lists, storeapi.ChunkList{Blob: parseBlob(value), Encoded: value[blobLength:]})
-		case field > listField:
+		case field == scopesField:
+			if change.Scopes, err = storeapi.ParseScopes(string(value)); err != nil {
+				return nil, change, errMalformed
+			}
+		case field > scopesField:
 			return nil, change, fmt.Errorf("field %d of a command is unknown to this build", field)
 		default:
 			return nil, change, errMalformed

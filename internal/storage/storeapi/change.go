@@ -49,6 +49,7 @@ type Change struct {
 	Arrived Period    // when the request reached a node, or earlier; 0 means now
 	Payload Payload
 	Actor   artifact.Actor
+	Scopes  Scopes // it is applied in the first, and its writer has read through all
 }
 
 // An Outcome is the result of a change.

@@ -165,6 +165,12 @@ func CheckTokenRequest(r *artifact.TokenRequest) error {
 		return artifact.Refuse(artifact.Invalid, "a token has one or more of the roles %v", roles)
 	case slices.Contains(r.Roles, artifact.RoleAdmin) && len(r.Namespaces) > 0:
 		return artifact.Refuse(artifact.Invalid, "an admin token can make other tokens, so it cannot be limited to namespaces")
+	case slices.Contains(r.Roles, artifact.RoleAdmin) && len(r.Scopes)+len(r.ReadScopes) > 0:
+		return artifact.Refuse(artifact.Invalid, "an admin token can make other tokens, so it cannot be limited to scopes")
+	case len(r.Scopes) == 0 && len(r.ReadScopes) > 0 && slices.ContainsFunc(r.Roles, func(role artifact.Role) bool { return role != artifact.RoleRead }):
+		return artifact.Refuse(artifact.Invalid, "a token that writes or executes needs a scope of its own, besides those that it reads")
+	case len(r.Scopes)+len(r.ReadScopes) > maxTokenNamespaces:
+		return artifact.Refuse(artifact.Invalid, "a token lists at most %d scopes", maxTokenNamespaces)
 	case len(r.Namespaces) > maxTokenNamespaces:
 		return artifact.Refuse(artifact.Invalid, "a token lists at most %d namespaces, not %d", maxTokenNamespaces, len(r.Namespaces))
 	case r.Lifetime < 0 || r.Lifetime > maxLifetime:
@@ -178,6 +184,11 @@ func CheckTokenRequest(r *artifact.TokenRequest) error {
 		}
 		if strings.ContainsAny(strings.TrimSuffix(namespace, "*"), "/*") {
 			return artifact.Refuse(artifact.Invalid, "namespace %q has a slash, or a * before its end", namespace)
+		}
+	}
+	for _, pattern := range slices.Concat(r.Scopes, r.ReadScopes) {
+		if _, err := ParseScope(strings.TrimSuffix(pattern, "*")); err != nil && pattern != "*" {
+			return err
 		}
 	}
 	return CheckTokenName(r.Name)

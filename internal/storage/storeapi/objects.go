@@ -16,6 +16,13 @@ const MaxKey = 8 << 10
 type ObjectKey struct {
 	Namespace string `json:"namespace"`
 	Key       string `json:"key"`
+	Scope     Scope  `json:"scope,omitzero" since:"2"`
+}
+
+// In returns the same key in a scope.
+func (k ObjectKey) In(scope Scope) ObjectKey {
+	k.Scope = scope
+	return k
 }
 
 // Check refuses a key that cannot be stored.
@@ -36,6 +43,7 @@ type Object struct {
 	Blob      artifact.Blob
 	Expires   int64 // in Unix milliseconds, or 0
 	HeldUntil int64 // in Unix milliseconds, or 0; it is not evicted before then
+	Scope     Scope // where it was found
 }
 
 // Expired reports whether the object's time to live has run out.
@@ -63,10 +71,30 @@ const (
 	EntryKind  = "e"
 	ObjectKind = "o"
 	CodeKind   = "c"
+
+	scopedKind = "s" // then the scope, a slash, and an item of another kind
 )
 
+// In returns the same item in a scope. i must be of the default one.
+func (i Item) In(scope Scope) Item {
+	if scope == DefaultScope {
+		return i
+	}
+	return scopedKind + Item(scope) + "/" + i
+}
+
+// Split undoes [Item.In].
+func (i Item) Split() (Scope, Item) {
+	rest, isScoped := strings.CutPrefix(string(i), scopedKind)
+	if !isScoped {
+		return DefaultScope, i
+	}
+	scope, item, _ := strings.Cut(rest, "/")
+	return Scope(scope), Item(item)
+}
+
 // ObjectItem names an object.
-func ObjectItem(key ObjectKey) Item { return Item(ObjectKind + key.String()) }
+func ObjectItem(key ObjectKey) Item { return Item(ObjectKind + key.String()).In(key.Scope) }
 
 // CodeItem names all the evictable entries of a code.
 func CodeItem(code artifact.Digest) Item { return Item(CodeKind + code.String()) }

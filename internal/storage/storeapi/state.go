@@ -16,6 +16,11 @@ type View interface {
 	Version() Version
 	// Usage counts what the store holds.
 	Usage() artifact.Usage
+	// Through returns the state as a reader of some scopes sees it. Without that, a view has the codes of
+	// the default scope, the objects of the scope in their key, and every blob.
+	Through(scopes Scopes) View
+	// ScopeOf returns the first of the view's scopes that has a code.
+	ScopeOf(code artifact.Digest) (Scope, bool)
 	// Bucket returns the state of the S3 tier.
 	Bucket() Bucket
 	// Checksum hashes the state. Replicas that have applied the same changes have the same checksum.

@@ -24,15 +24,15 @@ type Store interface {
 	Version() Version
 	// Token returns the token whose secret has the given digest, even during a restore.
 	Token(digest artifact.Digest) (token artifact.Token, found bool, err error)
-	// Watch calls send with the feed's events after since, in order, until ctx ends
+	// Watch calls send with the feed's events in some scopes after since, in order, until ctx ends
 	// or send fails. Each batch holds whole revisions and ends with a progress or
 	// resync event, whose cursor is safe to resume from.
-	Watch(ctx context.Context, feed Feed, since artifact.Cursor, send func([]artifact.Event) error) error
+	Watch(ctx context.Context, feed Feed, since artifact.Cursor, send func([]artifact.Event) error, scopes ...Scope) error
 
 	// Pack makes the payload for a publication out of an upload. If the upload
 	// lacks something, the refusal lists it. Blobs of which this replica has lost
-	// its copy count as missing, so that publishing again restores them.
-	Pack(upload ID, p *artifact.Publication) (Payload, error)
+	// its copy count as missing, so that publishing again restores them. So do those that the scopes do not own.
+	Pack(upload ID, p *artifact.Publication, scopes ...Scope) (Payload, error)
 	// Apply runs do as one atomic change. If do returns an [*artifact.Refusal], its
 	// writes are undone and the outcome says so. Any other error fails the store,
 	// since a replica that skipped a change would differ from the rest.

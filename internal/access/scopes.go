@@ -1,0 +1,80 @@
+package access
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+type askedKey struct{}
+
+// AskScopes records the scopes, OWN[,SHARED...], that a request names. It must come before [Gate.Authenticate].
+func AskScopes(ctx context.Context, text string) context.Context {
+	return context.WithValue(ctx, askedKey{}, text)
+}
+
+// Scopes returns those of ctx's request, all of which its token may read.
+func Scopes(ctx context.Context) storeapi.Scopes { return callerOf(ctx).scopes }
+
+// IsAdmin reports whether the caller of ctx's request may do everything.
+func IsAdmin(ctx context.Context) bool { return isAdmin(callerOf(ctx).grant) }
+
+// IsScoped reports whether the token of ctx's request was made for some scopes. It may then see no totals of the whole store.
+func IsScoped(ctx context.Context) bool { return isScoped(callerOf(ctx).grant) }
+
+func isAdmin(grant *artifact.Grant) bool {
+	return grant != nil && slices.Contains(grant.Roles, artifact.RoleAdmin)
+}
+
+func isScoped(grant *artifact.Grant) bool {
+	return grant == nil || len(grant.Scopes)+len(grant.ReadScopes) > 0
+}
+
+// matches reports whether a name is the pattern, or starts with what precedes a * at its end.
+func matches(pattern, name string) bool {
+	prefix, open := strings.CutSuffix(pattern, "*")
+	return pattern == name || open && strings.HasPrefix(name, prefix)
+}
+
+func anyMatches(patterns []string, scope storeapi.Scope) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		// A prefix that was meant for other scopes, such as d*, must not reach the default one.
+		return matches(pattern, scope.Name()) && (scope != storeapi.DefaultScope || pattern == "*" || pattern == scope.Name())
+	})
+}
+
+// mayOwn reports whether a token's roles hold in a scope, and not only its right to read.
+func mayOwn(grant *artifact.Grant, scope storeapi.Scope) bool {
+	return isAdmin(grant) || !isScoped(grant) && scope == storeapi.DefaultScope || anyMatches(grant.Scopes, scope)
+}
+
+// scopesOf returns the scopes that a request names, or else its token's. Whether a scope holds anything makes no difference to a refusal.
+func scopesOf(ctx context.Context, grant *artifact.Grant) (storeapi.Scopes, error) {
+	asked, _ := ctx.Value(askedKey{}).(string)
+	scopes, err := storeapi.ParseScopes(asked)
+	if err != nil {
+		return nil, err
+	}
+	if len(scopes) == 0 && !mayOwn(grant, storeapi.DefaultScope) {
+		scopes = impliedScopes(grant)
+	}
+	for _, scope := range scopes.All() {
+		if !mayOwn(grant, scope) && !anyMatches(grant.ReadScopes, scope) {
+			return nil, artifact.Refuse(artifact.Forbidden, "token %s does not reach scope %s; see --scope", grant.Name, scope.Name())
+		}
+	}
+	return scopes, nil
+}
+
+// impliedScopes returns a token's first own scope and then those that it reads, leaving out patterns.
+func impliedScopes(grant *artifact.Grant) (scopes storeapi.Scopes) {
+	for _, name := range slices.Concat(grant.Scopes[:min(len(grant.Scopes), 1)], grant.ReadScopes) {
+		if scope, err := storeapi.ParseScope(name); err == nil && len(scopes) < storeapi.MaxScopes && !slices.Contains(scopes, scope) {
+			scopes = append(scopes, scope)
+		}
+	}
+	return scopes
+}
