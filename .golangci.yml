@@ -91,6 +91,7 @@ linters:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/exec
             - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/format/signing
             - github.com/artifactd/artifactd/internal/storage/chunks
             - github.com/artifactd/artifactd/internal/worker/binding
             - github.com/artifactd/artifactd/internal/worker/cache
@@ -112,6 +113,7 @@ linters:
           deny: *project
           allow:
             - github.com/artifactd/artifactd/artifact
+            - github.com/artifactd/artifactd/internal/format/signing
             - github.com/artifactd/artifactd/internal/storage/blobfile
             - github.com/artifactd/artifactd/internal/storage/chunks
             - github.com/artifactd/artifactd/internal/storage/storeapi
@@ -185,6 +187,7 @@ linters:
           allow:
             - github.com/artifactd/artifactd/artifact
             - github.com/artifactd/artifactd/guard
+            - github.com/artifactd/artifactd/internal/format/signing
             - github.com/artifactd/artifactd/internal/access$
             - github.com/artifactd/artifactd/internal/service
             - github.com/artifactd/artifactd/internal/storage

@@ -11,6 +11,10 @@ type Call struct {
 	Seed     uint64   `json:"seed,omitempty"`
 	Profile  bool     `json:"profile,omitempty"`
 
+	// ResolvedFrom is the name or prefix that a client has itself resolved to the hash in Code.
+	// A daemon with trusted keys checks that it stands for that code.
+	ResolvedFrom string `json:"resolved_from,omitempty"`
+
 	// Reuse holds outputs of an earlier call, whose memory a client may fill again.
 	Reuse []Tensor `json:"-"`
 

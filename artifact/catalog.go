@@ -24,6 +24,8 @@ type Publication struct {
 	Began   Revision   `json:"began,omitempty"`
 	Depends []Edge     `json:"depends,omitempty"` // inherited by these entries and all later ones of the code
 	Frame   FrameState `json:"frame,omitempty"`   // added to the code's
+
+	NameSignatures []Signature `json:"name_signatures,omitzero" since:"2"` // of Name for this code
 }
 
 // A BlobOpener gives the bytes of a blob that a publication names. A store calls
@@ -44,6 +46,8 @@ type State struct {
 	// Invalidated is the last revision that invalidated the code, one of its
 	// entries or something in Depends.
 	Invalidated Revision `json:"invalidated,omitempty"`
+	// NameSignatures are by name. Names that pointed at the code earlier keep theirs.
+	NameSignatures map[string][]Signature `json:"name_signatures,omitempty"`
 }
 
 // A Record is an entry as a store holds it.
@@ -140,7 +144,7 @@ type EventKind string
 
 // The kinds of event.
 const (
-	EventPublish EventKind = "publish" // Code is new or has new entries
+	EventPublish EventKind = "publish" // Code is new, or has new entries or signatures
 	EventName    EventKind = "name"    // Name now points at Code
 	EventReset   EventKind = "reset"   // Code lost entries to a reset
 	EventEvict   EventKind = "evict"   // Code lost an entry, or an object is gone, for lack of space

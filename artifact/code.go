@@ -17,6 +17,8 @@ type Code struct {
 	Inputs   []Param `json:"inputs"`
 	Outputs  []Param `json:"outputs"`
 	Source   []File  `json:"source"` // the main file first
+
+	Signatures []Signature `json:"signatures,omitzero" since:"2"` // of the fields above
 }
 
 // A File is one part of a code's source.

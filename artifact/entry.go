@@ -39,6 +39,8 @@ type Entry struct {
 	// Origin is set by a job, and makes the entry evictable whatever its kind. It is no part
 	// of the ID. A cluster of version 1 stores the entry without it.
 	Origin Origin `json:"origin,omitzero" since:"2"`
+	// Signatures are of all the fields above but CompileSeconds and Origin. They are no part of the ID.
+	Signatures []Signature `json:"signatures,omitzero" since:"2"`
 }
 
 // An Edge declares that an entry is valid only as long as something else is.

@@ -52,7 +52,7 @@ func (c *Client) Publish(ctx context.Context, p artifact.Publication, open artif
 	uploadID, id := newID(), newID()
 	err = c.failover(ctx, func(server string) error { // an upload lives on one server
 		publish := func() error {
-			r := request{method: http.MethodPost, path: "/v1/publish?upload=" + uploadID, id: id, body: bytes.NewReader(body), size: int64(len(body))}
+			r := request{method: http.MethodPost, path: publishPath(&p) + "?upload=" + uploadID, id: id, body: bytes.NewReader(body), size: int64(len(body))}
 			return c.exchange(ctx, server, r, &answer)
 		}
 		return upload.Publish(ctx, publish, open, (&uploader{client: c, server: server, id: uploadID, open: open}).put)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,6 +44,7 @@ func (c *Client) Run(ctx context.Context, call artifact.Call) (*artifact.Answer,
 	if err != nil {
 		return nil, artifact.Refuse(artifact.RunFailed, "%v; the code's inputs are %q", err, binding.Names(state.Code.Inputs))
 	}
+	call.ResolvedFrom = cmp.Or(call.ResolvedFrom, call.Code)
 	call.Code, call.InputNames = state.Code.Hash.String(), nil // a name could move to a code with another order
 	answer, err := c.runInOrder(ctx, call)
 	if err == nil {

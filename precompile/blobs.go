@@ -1,6 +1,7 @@
 package precompile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,6 +58,11 @@ func (d *Dispatcher) load(ctx context.Context, entry *artifact.Entry, built map[
 // OpenSource reads the code with the compiler: from this machine if it holds
 // the code, and else from the store. The caller closes the result.
 func (f *Function) OpenSource(ctx context.Context) (Source, error) {
+	source, _, err := f.openSource(ctx)
+	return source, err
+}
+
+func (f *Function) openSource(ctx context.Context) (_ Source, local bool, _ error) {
 	if open := f.local.Load(); open != nil {
 		source, err := (*open)()
 		if err == nil && source.Code().Hash != f.hash {
@@ -65,13 +71,18 @@ func (f *Function) OpenSource(ctx context.Context) (Source, error) {
 		}
 		// A long-lived process may outlast its file, and then needs the store's copy.
 		if err == nil || len(f.lastState().Code.Source) == 0 {
-			return source, err
+			return source, true, err
 		}
 	}
+	source, err := f.openStoredSource(ctx)
+	return source, false, err
+}
+
+func (f *Function) openStoredSource(ctx context.Context) (Source, error) {
 	if f.d.config.Compiler == nil {
 		return nil, errors.New("there is no compiler to read the source")
 	}
-	code := f.Code()
+	code := *cmp.Or(f.code.Load(), &f.lastState().Code) // unsigned or not, the compiler checks its hash
 	blobs := make([]artifact.Blob, len(code.Source))
 	for i, file := range code.Source {
 		blobs[i] = file.Blob

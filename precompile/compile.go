@@ -40,7 +40,9 @@ func (c *call) miss(ctx context.Context) (choice, error) {
 	return c.compileUnderLease(ctx)
 }
 
-func (c *call) canPublish() bool { return c.d.config.Revision == 0 && c.offline() == nil }
+func (c *call) canPublish() bool {
+	return c.d.config.Revision == 0 && c.offline() == nil && c.d.keys.SharesCompiles() && c.trustsCode()
+}
 
 // lookUpLatest reads the store and looks up again. It misses only if the call should compile.
 func (c *call) lookUpLatest(ctx context.Context) (choice, error) {
@@ -63,6 +65,8 @@ func (c *call) withoutCompiling() (choice, error) {
 	switch limit := c.d.config.RecompileLimit; {
 	case c.runOnly && c.offline() != nil && !c.d.config.AllowStale:
 		return choice{}, c.offline() // whether an entry matches is unknown
+	case c.runOnly && c.d.keys.Checks():
+		return choice{}, fmt.Errorf("%w the inputs %v among those that a trusted key has signed, and the call is run-only", ErrMiss, c.inputs)
 	case c.runOnly:
 		return choice{}, fmt.Errorf("%w the inputs %v, and the call is run-only", ErrMiss, c.inputs)
 	case c.lastState().Code.Hash.IsZero() && c.local.Load() == nil: // compiling from the cached source would bring it back
@@ -92,7 +96,7 @@ func (c *call) compileAlone(ctx context.Context, claimErr error) (choice, error)
 // compile builds an entry for the call. Given the store's answer to a claim, it also publishes it.
 func (c *call) compile(ctx context.Context, lease *artifact.Lease) (choice, error) {
 	began, stored := c.d.now(), c.lastState()
-	source, err := c.OpenSource(ctx)
+	source, localSource, err := c.openSource(ctx)
 	if err != nil {
 		return choice{}, err
 	}
@@ -123,9 +127,9 @@ func (c *call) compile(ctx context.Context, lease *artifact.Lease) (choice, erro
 		return choice{}, err
 	}
 	if lease != nil {
-		_, err = c.d.config.Store.Publish(ctx, artifact.Publication{
+		_, err = c.d.config.Store.Publish(ctx, c.d.signCompile(artifact.Publication{
 			Code: source.Code(), Entries: []artifact.Entry{build.Entry}, Began: max(lease.Revision, stored.Revision), Frame: seen,
-		}, blobOpener(source, build.Blobs))
+		}, localSource), blobOpener(source, build.Blobs))
 	}
 	published := lease != nil && err == nil
 	if published {
@@ -136,7 +140,8 @@ func (c *call) compile(ctx context.Context, lease *artifact.Lease) (choice, erro
 	if errors.Is(err, artifact.Stale) {
 		p.retire()
 	} else {
-		c.keep(p, began, published)
+		// The stored copy is of no use to a worker that does not trust its own key.
+		c.keep(p, began, published && (!c.d.keys.Checks() || c.d.keys.Trusts(c.d.keys.Public())))
 	}
 	return choice{origin: Compiled, program: p}, nil
 }
@@ -172,6 +177,7 @@ func (c *call) loadBuild(ctx context.Context, build *artifact.Build) (*program, 
 	}
 	p.resource = c.d.executable(&p.entry, build.Blobs)
 	p.complete.Store(true)
+	p.trusted.Store(true)
 	if _, err := p.acquire(ctx); err != nil {
 		return nil, fmt.Errorf("load the compiled entry: %w", err)
 	}

@@ -3,7 +3,9 @@ package precompile
 import (
 	"cmp"
 	"context"
+	"crypto/ed25519"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"maps"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 )
 
@@ -38,7 +41,8 @@ type Store interface {
 type Compiler interface {
 	// Backend names the compiler's version and options, as its entries do.
 	Backend() string
-	// Open reads a code's source. It closes the files that open returns.
+	// Open reads a code's source. It closes the files that open returns. It must fail
+	// unless the source has the code's hash, since a store may have changed it.
 	Open(code artifact.Code, open func(artifact.Blob) (*os.File, error)) (Source, error)
 }
 
@@ -92,6 +96,12 @@ type Config struct {
 	// they may have been invalidated since.
 	AllowStale bool
 
+	// SignKey, if set, signs what the dispatcher publishes.
+	SignKey ed25519.PrivateKey
+	// TrustedKeys, if there are any, make a miss of every name, code and entry that none of them
+	// has signed. Without a SignKey, what a miss compiles is then not published.
+	TrustedKeys []ed25519.PublicKey
+
 	// Log is told of fallbacks, such as compiling alone or interpreting.
 	Log *slog.Logger
 	// Progress is told how far a long task has got, from any goroutine. total is 0
@@ -102,6 +112,7 @@ type Config struct {
 // A Dispatcher runs codes from a store. It is safe for concurrent use.
 type Dispatcher struct {
 	config    Config
+	keys      signing.Keys
 	cache     *cache.Cache
 	host      artifact.Target
 	backend   string
@@ -129,6 +140,7 @@ func New(config Config) *Dispatcher {
 	d := &Dispatcher{
 		config: config, cache: cache.New(config.CacheDir, config.CacheSize),
 		host: artifact.Host(), functions: map[artifact.Digest]*Function{},
+		keys: signing.Keys{Private: config.SignKey, Trusted: config.TrustedKeys},
 	}
 	if config.Compiler != nil {
 		d.backend = config.Compiler.Backend()
@@ -162,6 +174,12 @@ func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 			return nil, err
 		}
 	}
+	if f.code.Load() == nil { // its description is not signed, but a source with its hash can still be compiled
+		if err := f.readCode(ctx); err != nil {
+			f.Close()
+			return nil, cmp.Or(context.Cause(ctx), untrusted(fmt.Errorf("%w, and %w", cmp.Or(d.keys.CheckCode(&state.Code), ErrMiss), err)))
+		}
+	}
 	d.remember(f.hash, f.lastState())
 	d.rememberRef(ref, f.hash)
 	return f, nil
@@ -187,7 +205,7 @@ func (d *Dispatcher) OpenLocal(ctx context.Context, code artifact.Digest, open f
 	return f, nil
 }
 
-// readCode takes the description of a code that the store lacks from its source.
+// readCode takes the description of a code from its source, where the store has none that can be used.
 func (f *Function) readCode(ctx context.Context) error {
 	source, err := f.OpenSource(ctx)
 	if err != nil {

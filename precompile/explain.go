@@ -8,6 +8,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/guard"
+	"github.com/artifactd/artifactd/internal/format/signing"
 )
 
 // A Verdict says whether one entry serves some inputs on this machine.
@@ -17,9 +18,11 @@ type Verdict struct {
 	Annotation string          `json:"annotation,omitempty"`
 	Hit        bool            `json:"hit"`
 	// Reasons are those that do not depend on the inputs: an invalidation, the
-	// target, the backend or an entry that cannot be read.
+	// target, the backend, a signature or an entry that cannot be read.
 	Reasons []string        `json:"reasons,omitempty"`
 	Guards  []guard.Failure `json:"guards,omitempty"`
+	// SignedBy lists the keys, trusted or not, whose signatures match the entry.
+	SignedBy []string `json:"signed_by,omitempty"`
 }
 
 // Explain gives a verdict on each entry that the store has or lately had, in the
@@ -46,7 +49,7 @@ func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts R
 	valid := slices.Concat(precompiled, cached)
 	anyBackend := opts.RunOnly || timeline.Strategy.Own == artifact.RunOnly || f.d.config.Compiler == nil
 
-	best := f.d.bestTargets(valid)
+	best := f.d.bestTargets(f.d.keys.TrustedEntries(valid, f.hash))
 	slices.Reverse(others)
 
 	verdicts, listed := []Verdict{}, map[artifact.Digest]bool{}
@@ -61,6 +64,10 @@ func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts R
 			because("published at revision %d, after the pinned %d", r.Published, at)
 		} else if !r.ValidAt(at) {
 			because("%s at revision %d", r.Cause, r.Closed)
+		}
+		v.SignedBy = signing.EntryMessage(&r.Entry).Signers(r.Signatures)
+		if err := f.distrust(timeline, &r.Entry); err != nil {
+			because("signature: %v", err)
 		}
 		if timeline.Strategy.Own == artifact.Skip {
 			because("the code's strategy is skip")

@@ -33,7 +33,7 @@ func (f *Function) apply(state *artifact.State, began moment) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !state.Code.Hash.IsZero() {
-		f.code.CompareAndSwap(nil, &state.Code)
+		f.acceptCode(&state.Code)
 	}
 	last := f.stored
 	wentBack := last.History != "" && (state.History != last.History || state.Revision < last.Revision)
@@ -48,6 +48,7 @@ func (f *Function) apply(state *artifact.State, began moment) bool {
 		f.dropLocals()
 	}
 	f.stored, f.readBegan, f.readEnded, f.outage = state, began, f.d.now(), nil
+	f.reconsider()
 	f.reconcile()
 	return true
 }
@@ -56,8 +57,9 @@ func (f *Function) apply(state *artifact.State, began moment) bool {
 func (f *Function) reconcile() {
 	f.state.SetStrategy(f.stored.Strategy)
 	var listed, gone []*program
-	published, best := map[artifact.Digest]artifact.Revision{}, f.d.bestTargets(f.stored.Entries)
-	for _, r := range f.stored.Entries {
+	records := f.candidates()
+	published, best := map[artifact.Digest]artifact.Revision{}, f.d.bestTargets(records)
+	for _, r := range records {
 		if r.Target.Fits(f.d.host) == nil && best.betterThan(&r.Entry) == nil {
 			p := &program{entry: r.Entry, id: r.ID(), published: r.Published}
 			listed, published[p.id] = append(listed, p), p.published

@@ -49,6 +49,7 @@ type Function struct {
 
 	code        atomic.Pointer[artifact.Code]
 	local       atomic.Pointer[func() (Source, error)]
+	codeSigned  atomic.Bool // the store has given a description that passed its check
 	closed      atomic.Bool
 	used        atomic.Bool // it is queued in the dispatcher's tally.used
 	interpreter *resource[Source]
@@ -61,7 +62,8 @@ type Function struct {
 	readBegan, readEnded moment          // of that read
 	localsDropped        moment
 	programs             map[artifact.Digest]*program
-	outage               error // why the store last failed to answer
+	rejected             map[artifact.Digest]bool // entries of stored that failed their check; false if they are due another
+	outage               error                    // why the store last failed to answer
 	outageEnd            time.Time
 }
 
@@ -69,6 +71,7 @@ func newFunction(d *Dispatcher, hash artifact.Digest) *Function {
 	f := &Function{
 		d: d, hash: hash, state: NewExtraState[*program](d.host, nil),
 		missLock: make(chan struct{}, 1), stored: new(artifact.State), programs: map[artifact.Digest]*program{},
+		rejected: map[artifact.Digest]bool{},
 	}
 	f.interpreter = newResource(f.OpenSource)
 	return f
@@ -207,6 +210,8 @@ func (c *call) lookUp(ctx context.Context) (choice, error) {
 	}
 	hit, err := c.state.Lookup(&guard.Frame{Inputs: c.inputs}, Query{Backend: c.d.backend, RunOnly: c.runOnly})
 	switch {
+	case c.rejects(hit, err):
+		return c.lookUp(ctx)
 	case hit == nil:
 		return choice{}, err
 	case slices.Contains(c.lost, hit.ID) && !hit.Program.complete.Load():

@@ -19,10 +19,19 @@ type program struct {
 	published artifact.Revision // of its record; 0 for a local program, which has none
 	counted   atomic.Bool       // as a hit or a miss
 	complete  atomic.Bool       // all its blobs are on this machine: it was built here, or has run
+	trusted   atomic.Bool       // it was built here, or its signature has passed
 }
 
 // read returns the state of a code: the latest, or that of the pinned revision.
 func (d *Dispatcher) read(ctx context.Context, ref string) (*artifact.State, error) {
+	state, err := d.readUnchecked(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return state, untrusted(d.keys.CheckRef(ref, state))
+}
+
+func (d *Dispatcher) readUnchecked(ctx context.Context, ref string) (*artifact.State, error) {
 	if at := d.config.Revision; at != 0 {
 		state, err := d.config.Store.Timeline(ctx, ref, at)
 		if err != nil {

@@ -36,6 +36,8 @@ func (c *call) compileUnderLease(ctx context.Context) (choice, error) {
 				return chosen, err
 			}
 			return c.compileAlone(ctx, err)
+		case lease.Failure != "" && c.d.keys.Checks(): // nobody has signed that text
+			return c.compile(ctx, &lease)
 		case lease.Failure != "":
 			return choice{}, fmt.Errorf("the compile by %s failed: %s", claim.Awaits, lease.Failure)
 		case lease.Holder == claim.Worker:

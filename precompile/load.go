@@ -49,7 +49,7 @@ func (d *Dispatcher) Load(ctx context.Context, source Source, opts LoadOptions) 
 		maps.Copy(built, build.Blobs)
 	}
 	d.config.Progress("publishing", 0, 0)
-	revision, err := d.config.Store.Publish(ctx, p, blobOpener(source, built))
+	revision, err := d.config.Store.Publish(ctx, d.keys.SignPublication(p), blobOpener(source, built))
 	if err != nil {
 		return nil, fmt.Errorf("publish %s: %w", cmp.Or(opts.Name, code.Hash.Short()), err)
 	}

@@ -51,11 +51,12 @@ func (d *Dispatcher) recall(ref string) *artifact.State {
 	if !d.config.AllowStale || d.config.StoreName == "" {
 		return nil
 	}
+	code := ref
 	if hash := d.cache.Note(d.noteKey("ref", ref)); len(hash) > 0 {
-		ref = string(hash)
+		code = string(hash)
 	}
 	var state artifact.State
-	if json.Unmarshal(d.cache.Note(d.noteKey("state", ref)), &state) != nil {
+	if json.Unmarshal(d.cache.Note(d.noteKey("state", code)), &state) != nil || d.keys.CheckRef(ref, &state) != nil {
 		return nil
 	}
 	return &state
@@ -68,6 +69,9 @@ func (d *Dispatcher) openOffline(ref string, cause error) (*Function, error) {
 	}
 	if state == nil {
 		return nil, cause
+	}
+	if err := d.keys.CheckCode(&state.Code); err != nil {
+		return nil, fmt.Errorf("%w, and %w", err, cause)
 	}
 	f := d.acquire(state.Code.Hash)
 	f.code.CompareAndSwap(nil, &state.Code)

@@ -40,6 +40,10 @@ func (d *Dispatcher) Pull(ctx context.Context, ref string, opts PullOptions) (*P
 	if err != nil {
 		return nil, err
 	}
+	if err := d.keys.CheckCode(&state.Code); err != nil {
+		return nil, untrusted(err)
+	}
+	state.Entries = d.keys.TrustedEntries(state.Entries, state.Code.Hash)
 	result := d.planPull(state, opts)
 	if size, limit := totalSize(result.Blobs), cmp.Or(d.config.CacheSize, cache.DefaultLimit); size > limit {
 		return nil, fmt.Errorf("it takes %d bytes, and the cache's size is %d", size, limit)

@@ -215,7 +215,7 @@ func (v *view) stateWithoutEntries(code artifact.Digest) (*artifact.State, error
 	state := &artifact.State{
 		History: cursor.History, Revision: cursor.Revision, Code: stored, Names: v.NamesOf(code),
 		Entries: []artifact.Record{}, Strategy: s.Strategy, Frame: s.Frame, Depends: s.Depends,
-		Invalidated: v.invalidatedAt(onCode(code)),
+		Invalidated: v.invalidatedAt(onCode(code)), NameSignatures: v.nameSignatures(code),
 	}
 	for _, e := range s.Depends {
 		state.Invalidated = max(state.Invalidated, v.brokenAt(e))

@@ -41,6 +41,7 @@ func (tx *txn) dropCode(hash artifact.Digest, mode freeMode) {
 	tx.kv.Delete(codesTable, hash[:])
 	tx.kv.Delete(settingsTable, hash[:])
 	tx.kv.Delete(hitsTable, hash[:])
+	tx.dropSignaturesOfNames(hash)
 	tx.releaseOwned(mode, sourceBlobs(&code)...)
 	tx.head.usage.Codes--
 	tx.emitCode(artifact.EventDelete, hash)

@@ -108,7 +108,7 @@ func (l *layers) resolveAt(ref string, at artifact.Revision) (artifact.Digest, e
 // merged returns a code's state, with the entries of each scope in turn. If no scope has the code, its Code is zero.
 func (l *layers) merged(code artifact.Digest, withClosed bool) *artifact.State {
 	cursor := l.Cursor()
-	state, valid := &artifact.State{History: cursor.History, Revision: cursor.Revision}, map[artifact.Digest]bool{}
+	state, valid := &artifact.State{History: cursor.History, Revision: cursor.Revision}, map[artifact.Digest]int{}
 	for i, scope := range l.scopes {
 		v := l.in(scope)
 		part, absent := v.stateWithoutEntries(code)
@@ -120,10 +120,11 @@ func (l *layers) merged(code artifact.Digest, withClosed bool) *artifact.State {
 		mask := l.newMask(i)
 		for serial, r := range v.records(code, withClosed) {
 			if r = mask.apply(serial, r); r.Closed == 0 && len(l.scopes) > 1 {
-				if valid[r.ID()] {
+				if at, listed := valid[r.ID()]; listed {
+					mergeEntry(&state.Entries[at], &r)
 					continue
 				}
-				valid[r.ID()] = true
+				valid[r.ID()] = len(state.Entries)
 			}
 			if withClosed || r.Closed == 0 {
 				state.Entries = append(state.Entries, r)
@@ -143,6 +144,7 @@ func (l *layers) mergeSettings(state, part *artifact.State) {
 		return
 	}
 	state.Invalidated, state.Names, state.Strategy = part.Invalidated, part.Names, cmp.Or(state.Strategy, part.Strategy)
+	mergeSignatures(state, part)
 	state.Frame, state.Depends = state.Frame.Merge(part.Frame), artifact.JoinEdges(state.Depends, part.Depends)
 }
 

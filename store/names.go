@@ -147,6 +147,7 @@ func (tx *txn) Untag(name string) (*artifact.Fallout, error) {
 	if _, err := tx.History(name); err != nil {
 		return nil, err
 	}
+	tx.dropSignaturesOfName(name)
 	// Its dependents are invalidated now, since giving the name to another code later would not.
 	inv := tx.layers().newInvalidation()
 	if code, named := tx.codeNamed(name); named {

@@ -52,7 +52,11 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 		tx.addEntry(entry, s.Depends)
 		blobs = append(blobs, entry.Blobs()...)
 	}
-	if changed {
+	signed, err := tx.publishSignatures(p)
+	if err != nil {
+		return err
+	}
+	if changed || signed {
 		tx.emitCode(artifact.EventPublish, code)
 	}
 	if p.Name != "" {
@@ -90,17 +94,23 @@ func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artif
 		entry := &p.Entries[i]
 		id := entry.ID()
 		loc, exists := inv.survivor(scopes.Own(), id)
-		if addedIDs[id] || exists && slices.Equal(inv.record(loc).Inherited, inherited) {
+		if addedIDs[id] {
 			continue
+		}
+		if exists {
+			stored, cause := inv.record(loc), "replaced by a signed entry"
+			if !slices.Equal(stored.Inherited, inherited) { // a record's edges never change
+				cause = "replaced by an entry with more dependencies"
+			} else if !replacesEntry(entry, &stored.Entry) {
+				continue
+			}
+			entry, replaced = keepingSignatures(entry, &stored.Entry), append(replaced, closing{loc, cause})
 		}
 		if (len(added)+1)*len(inherited) > maxInherited {
 			return nil, nil, artifact.Refuse(artifact.TooLarge, "the new entries would inherit over %d edges in all; publish fewer at once", maxInherited)
 		}
 		if err := inv.checkFresh(&artifact.Record{Entry: *entry, Inherited: inherited}, p.Began, addedIDs, scopes); err != nil {
 			return nil, nil, err
-		}
-		if exists { // a record's edges never change, so one that gains edges is replaced
-			replaced = append(replaced, closing{loc, "replaced by an entry with more dependencies"})
 		}
 		added, addedIDs[id] = append(added, entry), true
 	}

@@ -29,6 +29,8 @@ func commands() []*cli.Command {
 		statusCommand(),
 		clusterCommand(),
 		tokenCommand(),
+		keyCommand(),
+		signCommand(),
 		auditCommand(),
 		backupCommand(),
 		restoreCommand(),

@@ -33,7 +33,7 @@ func explain(inv *invocation, s *ctl.Session) error {
 		if len(call.Inputs) > 0 {
 			inv.printer.Say("artifactctl: --input has no effect here, since only a job can check the guards of its entries")
 		}
-		return explainJob(inv, ctl.ExplainJob(timelines, call.Config.Revision))
+		return explainJob(inv, ctl.ExplainJob(timelines, call.Config.Revision, s.Keys))
 	}
 	e, err := s.Explain(inv.ctx, call)
 	if err != nil {
@@ -57,6 +57,7 @@ func explain(inv *invocation, s *ctl.Session) error {
 			for _, reason := range v.Reasons {
 				p.line("  %s", reason)
 			}
+			p.signatures("  ", signedBy{SignedBy: v.SignedBy})
 			for _, failure := range v.Guards {
 				p.line("  %s", nameInputs(failure.String(), e.Inputs))
 			}
@@ -78,6 +79,7 @@ func explainJob(inv *invocation, e *ctl.JobExplanation) error {
 			for _, reason := range v.Reasons {
 				p.line("  %s", reason)
 			}
+			p.signatures("  ", signedBy{SignedBy: v.SignedBy})
 			p.rowIfSet("  job", v.Origin.Job)
 			p.rowIfSet("  published by", publisher(v.Publisher, v.Origin.Host))
 			if !v.Time.IsZero() {

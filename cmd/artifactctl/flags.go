@@ -19,6 +19,8 @@ func globalFlags() []cli.Flag {
 		&cli.StringFlag{Category: group, Name: "data", EnvVars: []string{"ARTIFACT_DATA"}, Usage: "the embedded store's `DIR`", DefaultText: "under the user's data directory"},
 		&cli.StringFlag{Category: group, Name: "cache", EnvVars: []string{"ARTIFACT_CACHE"}, Usage: "the `DIR` of this machine's blob cache", DefaultText: "under the user's cache directory"},
 		&cli.StringFlag{Category: group, Name: "cache-size", EnvVars: []string{"ARTIFACT_CACHE_SIZE"}, Usage: "the `SIZE` to which the cache is trimmed", DefaultText: "10GiB"},
+		&cli.StringFlag{Category: group, Name: "sign-key", EnvVars: []string{"ARTIFACT_SIGN_KEY"}, Usage: "sign what this worker publishes with the key in `FILE`"},
+		&cli.StringFlag{Category: group, Name: "trusted-keys", EnvVars: []string{"ARTIFACT_TRUSTED_KEYS"}, Usage: "miss whatever is not signed by one of `KEY[,KEY]`"},
 		&cli.BoolFlag{Category: group, Name: "json", Usage: "print one JSON document", DisableDefaultText: true},
 	}
 }
@@ -41,6 +43,9 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 					return nil, usagef("the flag %s needs a value", arg)
 				}
 				flags = append(flags, args[i])
+			}
+			if err := checkKeyFlag(arg, args[i]); err != nil {
+				return nil, err
 			}
 		case arg == "help" && len(path) == 1 && len(positional) == 0:
 			flags = append(flags, "--help")

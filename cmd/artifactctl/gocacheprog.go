@@ -25,6 +25,10 @@ func gocacheprogCommand() *cli.Command {
 func gocacheprog(inv *invocation, s *ctl.Session) error {
 	limit, _ := bytesize.Parse(inv.String("cache-size")) // the session has checked it
 	cluster, _ := s.Store.(*client.Client)
+	if cluster != nil && s.Keys.Checks() {
+		inv.printer.Say("artifactctl: Go's outputs have no signatures, so with trusted keys they stay on this machine")
+		cluster = nil
+	}
 	return gocache.Serve(inv.ctx, inv.App.Reader, inv.App.Writer, gocache.Config{
 		Dir:   s.Cache.Dir("../gocacheprog"), // beside the blob cache, which other commands trim at any time
 		Limit: int64(limit), Log: inv.printer.Logger(),

@@ -63,6 +63,7 @@ func (inv *invocation) servers() []string {
 func (inv *invocation) withSession(do func(*ctl.Session) error) error {
 	opts := workspace.Options{Token: inv.String("token"), CA: inv.String("ca"), Data: inv.String("data"), Cache: inv.String("cache")}
 	opts.Servers = inv.servers()
+	opts.SignKey, opts.TrustedKeys = inv.String("sign-key"), inv.String("trusted-keys")
 	if len(opts.Servers) > 0 {
 		if _, err := client.New(opts.Servers); err != nil {
 			return usageError{err}

@@ -44,6 +44,7 @@ func TestScripts(t *testing.T) {
 			"damage":  damageCommand,
 			"publish": publishCommand,
 			"hit":     hitCommand,
+			"keep":    keepCommand,
 		},
 	})
 }
@@ -59,6 +60,11 @@ func exitsCommand(ts *testscript.TestScript, _ bool, args []string) {
 	if strconv.Itoa(status) != args[0] {
 		ts.Fatalf("exit status %d, want %s", status, args[0])
 	}
+}
+
+// keep NAME sets a variable to the last command's output.
+func keepCommand(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Setenv(args[0], strings.TrimSpace(ts.ReadFile("stdout")))
 }
 
 func floats(shape []int64, values ...float32) artifact.Tensor {

@@ -65,6 +65,7 @@ func rollbackCommand() *cli.Command {
 }
 
 func printMove(inv *invocation, s *ctl.Session, move *artifact.Move) error {
+	s.WarnIfUntrusted(inv.ctx, move.Name)
 	if move.Entries == 0 {
 		inv.printer.Say("artifactctl: code %s has no valid entry, so a run with --run-only will miss", move.Code.Short())
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/artifactd/artifactd/guard"
 	"github.com/artifactd/artifactd/internal/cli/ctl"
 	"github.com/artifactd/artifactd/internal/cli/terminal"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/worker/binding"
 )
 
@@ -30,11 +31,15 @@ func showCommand() *cli.Command {
 type shownEntry struct {
 	ID artifact.Digest `json:"id"`
 	artifact.Record
+	signedBy
 	Kernels []ctl.Kernel `json:"kernels,omitempty"`
 }
 
 type shownCode struct {
 	*artifact.State
+	signedBy
+	NamesSigned map[string]signedBy `json:"names_signed,omitempty"`
+
 	Entries []shownEntry `json:"entries"`          // the valid ones
 	Others  []shownCode  `json:"others,omitempty"` // the other codes with the label that was asked for
 }
@@ -58,8 +63,9 @@ func show(inv *invocation, s *ctl.Session) error {
 	var codes []shownCode
 	for _, state := range states {
 		code := shownCode{State: state, Entries: []shownEntry{}}
+		code.describeSignatures(s.Keys)
 		for _, r := range state.Entries {
-			e := shownEntry{ID: r.ID(), Record: r}
+			e := shownEntry{ID: r.ID(), Record: r, signedBy: describeSignatures(s.Keys, signing.EntryMessage(&r.Entry), r.Signatures)}
 			if withKernels {
 				e.Kernels, err = s.Kernels(inv.ctx, &r.Entry, inv.Bool("source"))
 				if err != nil {
@@ -89,7 +95,11 @@ func show(inv *invocation, s *ctl.Session) error {
 func showCode(p *page, c *shownCode) {
 	fromJob := ctl.IsJobLanguage(c.Code.Language)
 	p.row("code", c.Code.Hash)
+	p.signatures("", c.signedBy)
 	p.row("names", list(c.Names))
+	for _, name := range c.Names {
+		p.signatures("  "+name+" ", c.NamesSigned[name])
+	}
 	if fromJob {
 		p.row("language", c.Code.Language)
 	} else {
@@ -104,7 +114,7 @@ func showCode(p *page, c *shownCode) {
 	p.row("entries", len(c.Entries))
 	for i := range c.Entries {
 		p.line("")
-		showEntry(p, &c.Entries[i].Record, c.Code.Inputs)
+		showEntry(p, &c.Entries[i], c.Code.Inputs)
 		p.kernels(c.Entries[i].Kernels)
 	}
 }
@@ -117,12 +127,12 @@ func sizesSeen(state *artifact.State) (texts []string) {
 	return texts
 }
 
-func showEntry(p *page, r *artifact.Record, inputs []artifact.Param) {
+func showEntry(p *page, r *shownEntry, inputs []artifact.Param) {
 	var size int64
 	for _, blob := range r.Blobs() {
 		size += blob.Size
 	}
-	p.line("entry %s, %s at revision %d", r.ID().Short(), r.Kind, r.Published)
+	p.line("entry %s, %s at revision %d", r.ID.Short(), r.Kind, r.Published)
 	p.row("  variant", r.Annotation)
 	p.rowIfSet("  label", r.Origin.Label)
 	p.rowIfSet("  job", r.Origin.Job)
@@ -130,6 +140,7 @@ func showEntry(p *page, r *artifact.Record, inputs []artifact.Param) {
 	if !r.Time.IsZero() {
 		p.row("  published at", r.Time.Format(time.RFC3339))
 	}
+	p.signatures("  ", r.signedBy)
 	p.rowIfSet("  compiled because", r.Origin.Reason)
 	p.traits("  traits", r.Origin.Traits)
 	p.row("  target", r.Target)

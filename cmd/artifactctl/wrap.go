@@ -17,6 +17,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cli/terminal"
 	"github.com/artifactd/artifactd/internal/cli/wrap"
 	"github.com/artifactd/artifactd/internal/format/bytesize"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/folders"
 )
@@ -58,6 +59,10 @@ func wrapJob(inv *invocation) error {
 	config.IsFatal = func(err error) bool { return typedStore && errors.As(err, new(usageError)) }
 	var err error
 	if config.Shares, err = parseShares(inv.all("share")); err != nil {
+		return err
+	}
+	// Unlike other bad variables, these stop the job, which would otherwise run unchecked or publish unsigned.
+	if _, err := signing.ReadKeys(inv.String("sign-key"), inv.String("trusted-keys")); err != nil {
 		return err
 	}
 	if err := inv.exportFlags(); err != nil {
@@ -109,12 +114,12 @@ func (inv *invocation) typed(flag string) bool {
 // exportFlags checks the flags and sets their variables, which is how they reach the job's processes.
 func (inv *invocation) exportFlags() error {
 	values := map[string]string{}
-	for _, flag := range []string{"server", "token", "ca", "data", "cache", "cache-size", "job", "wait"} {
+	for _, flag := range []string{"server", "token", "ca", "data", "cache", "cache-size", "sign-key", "trusted-keys", "job", "wait"} {
 		if inv.typed(flag) {
 			values[flag] = inv.String(flag)
 		}
 	}
-	for _, flag := range []string{"ca", "data", "cache"} {
+	for _, flag := range []string{"ca", "data", "cache", "sign-key"} {
 		if values[flag] != "" {
 			values[flag] = absolute(values[flag]) // the job may change its directory
 		}

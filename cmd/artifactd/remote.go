@@ -7,6 +7,7 @@ import (
 
 	"github.com/artifactd/artifactd/internal/daemon/remote"
 	"github.com/artifactd/artifactd/internal/format/bytesize"
+	"github.com/artifactd/artifactd/internal/format/signing"
 )
 
 const (
@@ -22,6 +23,8 @@ func remoteFlags() []cli.Flag {
 		&cli.IntFlag{Name: "remote-queue", Value: 64, EnvVars: variable("remote-queue"), Usage: "let `N` more wait, and refuse the rest"},
 		&cli.DurationFlag{Name: "remote-deadline", Value: 30 * time.Second, EnvVars: variable("remote-deadline"), Usage: "end a remote call's kernels after `DURATION`"},
 		text("remote-memory", "4GiB", "give one remote call, and all idle kernel processes together, up to `SIZE`"),
+		text("trusted-keys", "", "in remote calls, miss whatever is not signed by one of `KEY[,KEY]`"),
+		text("sign-key", "", "sign what remote calls compile with the key in `FILE`"),
 	}
 }
 
@@ -29,7 +32,13 @@ func remoteFlags() []cli.Flag {
 func configureRemote(c *cli.Context) (*remote.Config, error) {
 	memory, err := bytesize.Parse(c.String("remote-memory"))
 	config := &remote.Config{Workers: c.Int("remote-workers"), Queue: c.Int("remote-queue"), Deadline: c.Duration("remote-deadline"), Memory: int64(memory)}
+	var errKeys error
+	config.Keys, errKeys = signing.ReadKeys(c.String("sign-key"), c.String("trusted-keys"))
 	switch {
+	case errKeys != nil:
+		return nil, usage("%v", errKeys)
+	case c.IsSet("trusted-keys") && !config.Keys.Checks():
+		return nil, usage("--trusted-keys cannot be empty")
 	case err != nil || memory < minRemoteMemory || memory > maxRemoteMemory:
 		return nil, usage("--remote-memory %q is not a size from 64MiB to 1TiB", c.String("remote-memory"))
 	case config.Workers < 1 || config.Queue < 0 || max(config.Workers, config.Queue) > maxRemoteCalls:

@@ -89,6 +89,8 @@ var endpoints = []endpoint{
 	{`POST /v1/invalidate < {"roots":[{"kind":"name","to":"m"}]}`, writers},
 	{`POST /v1/entries/reset < {"job":"j"}`, writers},
 	{`POST /v1/tag < {"name":"n","code":"` + hash + `"}`, writers},
+	{`POST /v1/publish/signed < {"code":{"hash":"` + hash + `"}}`, writers},
+	{`POST /v1/sign < {"code":"` + hash + `"}`, writers},
 	{`POST /v1/untag < {"name":"n"}`, writers},
 	{`POST /v1/rollback < {"name":"n"}`, writers},
 	{"POST /v1/codes/" + hash + "/remove < {}", writers},

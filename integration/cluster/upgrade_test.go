@@ -153,6 +153,8 @@ func TestARollingUpgradeFromTheRelease(t *testing.T) {
 	c.StartAll()
 	all, stored := c.Client(), new(content)
 	stopWriting := writeUntilStopped(t, all)
+	keyFile := filepath.Join(t.TempDir(), "key")
+	current.do(t, c.Nodes[0], "key", "create", keyFile)
 
 	first, last := c.Nodes[0], c.Nodes[2] // of different releases, between the first stage and the last
 	for stage := range len(c.Nodes) + 1 {
@@ -186,6 +188,13 @@ func TestARollingUpgradeFromTheRelease(t *testing.T) {
 					t.Errorf("%v in a mixed cluster: %v", args, err)
 				}
 			}
+			for n, want := range map[*testcluster.Node]string{first: "cluster version 2", last: "earlier release"} { // which would drop the signatures
+				for _, args := range [][]string{{"load", "../../examples/digits/digits.onnx", "--shape", "batch=1"}, {"sign", "digits"}} {
+					if _, err := current.try(append(args, "--sign-key", keyFile, "--server", n.URL())...); err == nil || !strings.Contains(err.Error(), want) {
+						t.Errorf("%v with a key on node %s of a mixed cluster: %v", args, n.ID, err)
+					}
+				}
+			}
 			current.do(t, first, "history", "digits")
 			if _, err := current.try("history", "digits", "--server", c.Nodes[2].URL()); err == nil || !strings.Contains(err.Error(), "earlier release") {
 				t.Errorf("history from a released node: %v", err)
@@ -204,6 +213,12 @@ func TestARollingUpgradeFromTheRelease(t *testing.T) {
 	if text := current.do(t, first, "history", "digits"); !strings.Contains(text, "current") {
 		t.Errorf("a name from before the upgrade has the history:\n%s", text)
 	}
+	// The release runs a signed entry, and loads a signed bundle.
+	bundle := filepath.Join(t.TempDir(), "digits.zip")
+	current.do(t, first, "load", "../../examples/digits/digits.onnx", "--shape", "batch=1", "--sign-key", keyFile)
+	old.do(t, last, "run", "digits", "--run-only", "--input", "../../examples/digits/seven.npy")
+	current.do(t, first, "export", "digits", "--output", bundle)
+	old.do(t, last, "load", bundle)
 	current.do(t, first, "rm", "prod")
 	verify(t, all)
 	if text := current.do(t, first, "status"); !strings.Contains(strings.Join(strings.Fields(text), " "), fmt.Sprint(" version ", storeapi.Latest, " ")) {

@@ -85,7 +85,7 @@ func TestOpenAPIListsExactlyTheFieldsOfEachType(t *testing.T) {
 		artifact.Refusal{}, artifact.Publication{}, artifact.State{}, artifact.Summary{}, artifact.Invalidation{}, artifact.Fallout{},
 		artifact.Claim{}, artifact.Lease{}, artifact.Event{}, artifact.Call{}, artifact.Answer{}, artifact.Tally{}, artifact.Status{},
 		artifact.Verification{}, artifact.Collection{}, artifact.Backup{}, artifact.TokenRequest{}, artifact.Token{}, artifact.AuditRecord{},
-		artifact.Binding{}, artifact.Move{}, artifact.RemoveOptions{}, artifact.Removal{},
+		artifact.Binding{}, artifact.Move{}, artifact.RemoveOptions{}, artifact.Removal{}, artifact.SignatureSet{},
 	} {
 		compare(reflect.TypeOf(value))
 	}
@@ -235,6 +235,7 @@ func TestEveryOperationKeepsToOpenAPI(t *testing.T) {
 		{"PUT /v1/codes/" + hash + "/strategy", `{"own":"run-only"}`}, {"GET /v1/codes/" + hash},
 		{"POST /v1/claim", fmt.Sprintf(`{"subject":%q,"variant":%q,"worker":"w"}`, hash, hash)},
 		{"POST /v1/tag", fmt.Sprintf(`{"name":"base","code":%q}`, hash)}, {"POST /v1/rollback", fmt.Sprintf(`{"name":"base","from":%q}`, hash)},
+		{"POST /v1/publish/signed", fmt.Sprintf(`{"code":{"hash":%q}}`, hash)}, {"POST /v1/sign", fmt.Sprintf(`{"code":%q}`, hash)},
 		{"GET /v1/history?name=base"}, {"POST /v1/untag", `{"name":"base"}`}, {"POST /v1/codes/" + hash + "/remove", `{"dry_run":true}`},
 		{"POST /v1/invalidate", `{"roots":[{"kind":"name","to":"cudnn"}]}`},
 		{"GET /v1/timeline?ref=digits&at=0"}, {"GET /v1/timeline?ref=" + blob}, {"POST /v1/codes/" + hash + "/reset?all=true"},

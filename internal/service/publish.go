@@ -22,7 +22,7 @@ func CheckPublication(p *artifact.Publication) error {
 			return artifact.Refuse(artifact.Invalid, "entry %d: %v", i, err)
 		}
 	}
-	return nil
+	return checkSignatures(p)
 }
 
 // Publish applies a publication whole or not at all. It opens only the blobs that the store lacks.

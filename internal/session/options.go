@@ -45,6 +45,11 @@ var options = map[string]option{
 		o.Workspace.Token = text
 		return nil
 	}},
+	"trusted_keys": {"ARTIFACT_TRUSTED_KEYS", func(o *Options, text string) error {
+		o.Workspace.TrustedKeys = text
+		return nil
+	}},
+	"sign_key":        {"ARTIFACT_SIGN_KEY", func(o *Options, text string) error { return setPath(&o.Workspace.SignKey, text) }},
 	"ca":              {"ARTIFACT_CA", func(o *Options, text string) error { return setPath(&o.Workspace.CA, text) }},
 	"data":            {"ARTIFACT_DATA", func(o *Options, text string) error { return setPath(&o.Workspace.Data, text) }},
 	"cache":           {"ARTIFACT_CACHE", func(o *Options, text string) error { return setPath(&o.Workspace.Cache, text) }},
@@ -76,6 +81,9 @@ func ParseOptions(given map[string]string) (Options, error) {
 		if !isGiven {
 			name = options[key].variable
 			text = os.Getenv(name)
+		}
+		if text == "" && isGiven && key == "trusted_keys" { // which must not turn the check off
+			return o, invalid("trusted_keys cannot be empty")
 		}
 		if text == "" {
 			continue

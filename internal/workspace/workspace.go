@@ -23,6 +23,7 @@ import (
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/format/bytesize"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/format/textfile"
 	"github.com/artifactd/artifactd/internal/service/embedded"
 	"github.com/artifactd/artifactd/internal/worker/cache"
@@ -38,6 +39,9 @@ type Options struct {
 	Data      string
 	Cache     string
 	CacheSize int64
+
+	SignKey     string // the file of a private key
+	TrustedKeys string // a list of public keys
 }
 
 // SplitServers splits a list of servers as --server takes it.
@@ -55,6 +59,7 @@ type Store interface {
 	SetStrategy(ctx context.Context, code artifact.Digest, strategy artifact.Strategy) (artifact.Revision, error)
 	History(ctx context.Context, name string) ([]artifact.Binding, error)
 	Tag(ctx context.Context, code artifact.Digest, name string) (*artifact.Move, error)
+	Sign(ctx context.Context, set artifact.SignatureSet) (artifact.Revision, error)
 	Untag(ctx context.Context, name string) (*artifact.Fallout, error)
 	Rollback(ctx context.Context, name string, from artifact.Digest) (*artifact.Move, error)
 	RemoveCode(ctx context.Context, code artifact.Digest, opts artifact.RemoveOptions) (*artifact.Removal, error)
@@ -72,6 +77,7 @@ type Store interface {
 type Workspace struct {
 	Store Store // a *client.Client or an *embedded.Store
 	Cache *cache.Cache
+	Keys  signing.Keys
 
 	tempCache string
 	opts      Options
@@ -81,11 +87,18 @@ type Workspace struct {
 
 // Open does not contact a cluster yet. log and progress are as in [precompile.Config], and may be nil.
 func Open(opts Options, log *slog.Logger, progress func(task string, done, total int64)) (*Workspace, error) {
+	keys, err := signing.ReadKeys(opts.SignKey, opts.TrustedKeys)
+	if err != nil {
+		return nil, artifact.Refuse(artifact.Invalid, "%v", err)
+	}
+	if _, isSet := os.LookupEnv("ARTIFACT_TRUSTED_KEYS"); isSet && !keys.Checks() && log != nil {
+		log.Warn("ARTIFACT_TRUSTED_KEYS is empty, so no signature is checked")
+	}
 	store, err := openStore(opts)
 	if err != nil {
 		return nil, err
 	}
-	w := &Workspace{Store: store, log: log, progress: progress}
+	w := &Workspace{Store: store, Keys: keys, log: log, progress: progress}
 	opts.Cache = cmp.Or(opts.Cache, cache.DefaultDir())
 	if opts.Cache == "" {
 		w.tempCache, err = os.MkdirTemp("", "artifactd-")
@@ -181,6 +194,7 @@ func (w *Workspace) Dispatcher(config precompile.Config) *precompile.Dispatcher 
 	config.Store, config.StoreName = w.Store, strings.Join(slices.Sorted(slices.Values(w.opts.Servers)), ",")
 	config.Compiler = w.Compiler(compiler.DefaultOptLevel)
 	config.CacheDir, config.CacheSize = w.opts.Cache, w.opts.CacheSize
+	config.SignKey, config.TrustedKeys = w.Keys.Private, w.Keys.Trusted
 	config.Log, config.Progress = w.log, w.progress
 	return precompile.New(config)
 }

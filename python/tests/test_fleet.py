@@ -52,6 +52,15 @@ def test_workers_that_trace_still_run_inductor_once(cold):
     assert sorted(report["misses"].get("graph", 0) for report in cold.tracing) == [0, 0, 1]
 
 
+def test_a_worker_with_trusted_keys_loads_only_what_was_signed(workers, warm, tmp_path):
+    key = warm.ctl("key", "create", tmp_path / "key").strip()
+    trusting = {"ARTIFACT_TRUSTED_KEYS": key}
+    builder = run(workers, warm.servers, CALL, ARTIFACT_SIGN_KEY=str(tmp_path / "key"), **trusting)
+    assert (builder["0"]["traces"], builder["0"]["hits"]) == (1, {})
+    report = run(workers, warm.servers, CALL, bare=True, **trusting)["0"]
+    assert (report["traces"], report["misses"]) == (0, {})
+
+
 def test_artifactctl_works_on_the_entries(workers, warm):
     name = "torch/__main__.activation"
     assert name in warm.ctl("ls")

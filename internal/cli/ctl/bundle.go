@@ -30,10 +30,10 @@ func (s *Session) loadBundle(ctx context.Context, path string, opts LoadOptions)
 	}
 	defer b.Close()
 	b.Name, b.Depends = cmp.Or(opts.Name, b.Name), append(b.Depends, opts.Depends...)
-	return s.publishBundle(ctx, path, b, opts.Revive)
+	return s.publishBundle(ctx, path, b, bundleLoad{revive: opts.Revive, named: opts.Name != ""})
 }
 
-func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bundle, revive bool) (*LoadReport, error) {
+func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bundle, how bundleLoad) (*LoadReport, error) {
 	timeline, err := s.Store.Timeline(ctx, b.Code.Hash.String(), 0)
 	if err != nil {
 		return nil, err
@@ -43,11 +43,14 @@ func (s *Session) publishBundle(ctx context.Context, path string, b *bundle.Bund
 		return nil, err
 	}
 	p, err := b.Publication(ctx)
+	if err == nil {
+		p, err = s.signBundle(b, p, how)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("bundle %s: %w", path, err)
 	}
 	p.Began, p.Depends = timeline.Revision, artifact.JoinEdges(p.Depends, depends)
-	if !revive {
+	if !how.revive {
 		p.Began, err = lastAccepted(&p, b.Origin, timeline)
 		if err != nil {
 			return nil, revivalError{path, err}
@@ -78,8 +81,8 @@ func (s *Session) loadIfBundle(ctx context.Context, arg *workspace.CodeArg, call
 		return nil // the run meets any other error itself, and may not need the store
 	}
 	arg.Bundle.Name = ""
-	_, err := s.publishBundle(ctx, arg.Text, arg.Bundle, false)
-	if errors.As(err, new(revivalError)) {
+	_, err := s.publishBundle(ctx, arg.Text, arg.Bundle, bundleLoad{implicit: true})
+	if errors.As(err, new(revivalError)) || errors.As(err, new(untrustedError)) {
 		return fmt.Errorf("%w: %w", precompile.ErrMiss, err)
 	}
 	return err
@@ -99,7 +102,7 @@ func (s *Session) Export(ctx context.Context, ref, path string) (*ExportReport, 
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s exists and is not a regular file", path)
 	}
-	state, err := s.State(ctx, ref)
+	state, err := s.stateToExport(ctx, ref)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/precompile"
 )
 
@@ -36,11 +37,11 @@ type JobVerdict struct {
 }
 
 // ExplainJob describes the entries of some timelines at a revision, or with 0 now. No ID is listed twice.
-func ExplainJob(timelines []*artifact.State, at artifact.Revision) *JobExplanation {
+func ExplainJob(timelines []*artifact.State, at artifact.Revision, keys signing.Keys) *JobExplanation {
 	byID := map[artifact.Digest]JobVerdict{}
 	for _, timeline := range timelines {
 		for i := range timeline.Entries {
-			if v := jobVerdict(timeline, &timeline.Entries[i], cmp.Or(at, timeline.Revision)); !byID[v.Entry].Valid {
+			if v := jobVerdict(timeline, &timeline.Entries[i], cmp.Or(at, timeline.Revision), keys); !byID[v.Entry].Valid {
 				byID[v.Entry] = v
 			}
 		}
@@ -68,7 +69,7 @@ func ExplainJob(timelines []*artifact.State, at artifact.Revision) *JobExplanati
 	return e
 }
 
-func jobVerdict(timeline *artifact.State, r *artifact.Record, at artifact.Revision) JobVerdict {
+func jobVerdict(timeline *artifact.State, r *artifact.Record, at artifact.Revision, keys signing.Keys) JobVerdict {
 	v := JobVerdict{
 		Verdict: precompile.Verdict{Entry: r.ID(), Kind: r.Kind, Annotation: r.Annotation},
 		Code:    r.Code, Language: timeline.Code.Language, Valid: r.ValidAt(at),
@@ -81,6 +82,10 @@ func jobVerdict(timeline *artifact.State, r *artifact.Record, at artifact.Revisi
 	}
 	if timeline.Strategy.Own == artifact.Skip {
 		v.Reasons = append(v.Reasons, "the code's strategy is skip")
+	}
+	v.SignedBy = signing.EntryMessage(&r.Entry).Signers(r.Signatures)
+	if err := keys.CheckEntry(&r.Entry, timeline.Code.Hash); err != nil {
+		v.Reasons = append(v.Reasons, "signature: "+err.Error())
 	}
 	v.Hit = len(v.Reasons) == 0
 	return v

@@ -86,6 +86,9 @@ func (s *Session) Load(ctx context.Context, path string, opts LoadOptions) (*Loa
 	if err == nil && report.Revision > before.Revision { // otherwise it changed nothing
 		report.Previous = s.replacedBy(ctx, report)
 	}
+	if err == nil {
+		s.WarnIfUntrusted(ctx, report.Name)
+	}
 	return report, err
 }
 

@@ -10,7 +10,7 @@ import (
 
 // Tag points a name at a stored CODE.
 func (s *Session) Tag(ctx context.Context, ref, name string) (*artifact.Move, error) {
-	code, err := s.Resolve(ctx, ref)
+	code, err := s.resolveTrusted(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -18,6 +18,11 @@ func (s *Session) Tag(ctx context.Context, ref, name string) (*artifact.Move, er
 	if hashPrefix().MatchString(name) {
 		if other, err := s.StoredState(ctx, name, 0); err == nil && other.Code.Hash != code && !slices.Contains(other.Names, name) {
 			return nil, fmt.Errorf("%s starts the hash of another code, so it cannot be the name; the order is tag CODE NAME", name)
+		}
+	}
+	if s.Keys.Signs() { // first, so that no worker finds the name unsigned
+		if _, err := s.Store.Sign(ctx, s.nameSignature(name, code)); err != nil {
+			return nil, err
 		}
 	}
 	return s.Store.Tag(ctx, code, name)

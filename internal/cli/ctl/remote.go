@@ -28,7 +28,7 @@ func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*R
 		return nil, err
 	}
 	request := artifact.Call{
-		Code: code.Hash.String(), Revision: call.Config.Revision,
+		Code: code.Hash.String(), ResolvedFrom: arg.Ref, Revision: call.Config.Revision,
 		RunOnly: call.Options.RunOnly, Seed: call.Options.Seed, Profile: call.Options.Profile,
 	}
 	names, inputs, err := s.readInputs(code.Inputs, call, func() ([]artifact.Param, error) {
@@ -58,6 +58,7 @@ func (s *Session) RunRemote(ctx context.Context, call Call, opts RunOptions) (*R
 			return nil, err
 		}
 		report.Entry, request.Reuse = answer.Entry, answer.Outputs
+		request.ResolvedFrom = "" // repeats stay with this code, wherever the name moves
 		result := exec.Result{Outputs: answer.Outputs, ArenaBytes: answer.ArenaBytes, Profile: answer.Profile}
 		return &precompile.Result{Result: result, Origin: precompile.Origin(answer.Source), Elapsed: time.Since(sent)}, nil
 	})
@@ -77,7 +78,10 @@ func (s *Session) storedCode(ctx context.Context, arg *workspace.CodeArg, call C
 	state, err := s.StoredState(ctx, arg.Ref, call.Config.Revision)
 	switch {
 	case err == nil:
-		return state.Code, nil
+		if err := s.Keys.CheckRef(arg.Ref, state); err != nil {
+			return artifact.Code{}, remoteMiss{err}
+		}
+		return s.trustedCode(arg, state)
 	case arg.File == nil:
 		return artifact.Code{}, arg.Annotate(err)
 	case !errors.Is(err, artifact.ErrNotFound) || call.Config.Revision != 0:
@@ -89,6 +93,22 @@ func (s *Session) storedCode(ctx context.Context, arg *workspace.CodeArg, call C
 	if err != nil {
 		return artifact.Code{}, err
 	}
-	_, err = s.Store.Publish(ctx, artifact.Publication{Code: source.Code()}, source.OpenBlob)
+	_, err = s.Store.Publish(ctx, s.Keys.SignPublication(artifact.Publication{Code: source.Code()}), source.OpenBlob)
 	return source.Code(), err
+}
+
+// trustedCode returns a stored code's description if it is signed, and else that of the model file.
+func (s *Session) trustedCode(arg *workspace.CodeArg, state *artifact.State) (artifact.Code, error) {
+	err := s.Keys.CheckCode(&state.Code)
+	if err == nil {
+		return state.Code, nil
+	}
+	if arg.File == nil {
+		return artifact.Code{}, remoteMiss{err}
+	}
+	source, err := arg.File.Open()
+	if err != nil {
+		return artifact.Code{}, err
+	}
+	return source.Code(), nil
 }

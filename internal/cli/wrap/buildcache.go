@@ -35,6 +35,7 @@ type buildCache struct {
 	store   *client.Client
 	summary *summary
 
+	disabled         atomic.Bool
 	reading, writing pause
 	uploads          atomic.Int64 // in progress
 	servedSccache    atomic.Bool
@@ -80,7 +81,7 @@ func (c *buildCache) get(w http.ResponseWriter, r *http.Request, namespace, key 
 	ctx, allow, cancel := withTimeout(r.Context())
 	defer cancel()
 	body, blob, err := io.ReadCloser(nil), artifact.Blob{}, artifact.ErrNotFound
-	if !c.reading.active() {
+	if !c.reading.active() && !c.disabled.Load() {
 		body, blob, err = c.store.OpenObject(ctx, namespace, key, client.Local)
 	}
 	if err != nil {
@@ -122,7 +123,7 @@ func (c *buildCache) put(r *http.Request, namespace, key string) {
 	if isCompiled(namespace, content) {
 		c.summary.count(artifact.Tally{Client: namespace, Misses: map[artifact.MissCause]int64{artifact.MissAbsent: 1}})
 	}
-	if c.writing.active() || len(content) > maxUpload {
+	if c.writing.active() || c.disabled.Load() || len(content) > maxUpload {
 		return
 	}
 	ctx, allow, cancel := withTimeout(context.WithoutCancel(r.Context()))

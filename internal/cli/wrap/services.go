@@ -81,7 +81,7 @@ func (s *services) prepare(config Config, session *ctl.Session) (err error) {
 	}
 	s.shares.summary = s.summary
 	s.shares.Sharer = folders.New(folders.Config{
-		Store: s.store, Job: config.Job, Depends: config.Depends, Wait: config.Wait, StateDir: filepath.Join(private, "folders"),
+		Store: s.store, Keys: session.Keys, Job: config.Job, Depends: config.Depends, Wait: config.Wait, StateDir: filepath.Join(private, "folders"),
 		Warn: s.summary.warn, Report: s.report, Log: slog.New(logHandler{printer: s.summary.printer}),
 	})
 	if s.port, err = openPort(s); err != nil {
@@ -89,7 +89,11 @@ func (s *services) prepare(config Config, session *ctl.Session) (err error) {
 	}
 	s.changes[urlVariable], s.changes[tokenVariable] = s.port.url, s.port.token
 	s.changes.pointPython(pythonPath)
-	s.changes.pointCompilers(s.port)
+	if session.Keys.Checks() { // ccache, sccache and Go check no signature
+		s.port.builds.disabled.Store(true) // an outer wrap may have set GOCACHEPROG
+	} else {
+		s.changes.pointCompilers(s.port)
+	}
 	return nil
 }
 

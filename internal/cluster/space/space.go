@@ -92,7 +92,7 @@ func (s *Monitor) Admit(command raftcmd.Command, payload storeapi.Payload) error
 // AddsData tells the commands of a cache's daily work from those that free space or are an operator's.
 func AddsData(command raftcmd.Command) bool {
 	switch command := command.(type) {
-	case *raftcmd.PutObject, *raftcmd.SetObject, *raftcmd.Publish, *raftcmd.Touch, *raftcmd.CountHits:
+	case *raftcmd.PutObject, *raftcmd.SetObject, *raftcmd.Publish, *raftcmd.Sign, *raftcmd.Touch, *raftcmd.CountHits:
 		return true
 	case *raftcmd.Claim:
 		return !command.Release

@@ -299,6 +299,41 @@ paths:
           description: Done.
           content: {application/json: {schema: {$ref: "#/components/schemas/Written"}}}
         default: {$ref: "#/components/responses/Refusal"}
+  /v1/publish/signed:
+    post:
+      operationId: publishSigned
+      tags: [codes]
+      summary: The same as /v1/publish, for a publication with signatures
+      description: A node that would drop the signatures lacks this route.
+      x-role: write
+      parameters:
+        - {name: upload, in: query, schema: {$ref: "#/components/schemas/UploadID"}, description: "The upload that holds the blobs which the cluster lacks."}
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Publication"}}}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Written"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/sign:
+    post:
+      operationId: sign
+      tags: [codes]
+      summary: Add signatures to a stored code, its names and its valid entries
+      description: If one does not match what is stored, none is added.
+      x-role: write
+      parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/SignatureSet"}}}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Written"}}}
+        default: {$ref: "#/components/responses/Refusal"}
   /v1/uploads/{upload}/{digest}:
     put:
       operationId: upload
@@ -1048,6 +1083,23 @@ components:
         inputs: {type: array, items: {$ref: "#/components/schemas/Param"}, nullable: true}
         outputs: {type: array, items: {$ref: "#/components/schemas/Param"}, nullable: true}
         source: {type: array, items: {$ref: "#/components/schemas/File"}, nullable: true, description: "The main file first."}
+        signatures: {type: array, maxItems: 8, items: {$ref: "#/components/schemas/Signature"}, description: "Of the fields above."}
+
+    Signature:
+      type: object
+      required: [key, value]
+      properties:
+        key: {type: string, description: "A public key, as artifactctl key create prints it."}
+        value: {type: string, pattern: "^[0-9a-f]{128}$", description: Ed25519.}
+
+    SignatureSet:
+      type: object
+      required: [code]
+      properties:
+        code: {$ref: "#/components/schemas/Digest"}
+        of_code: {type: array, maxItems: 8, items: {$ref: "#/components/schemas/Signature"}}
+        of_names: {type: object, additionalProperties: {type: array, maxItems: 8, items: {$ref: "#/components/schemas/Signature"}}}
+        of_entries: {type: object, additionalProperties: {type: array, maxItems: 8, items: {$ref: "#/components/schemas/Signature"}}, description: "By ID."}
 
     File:
       type: object
@@ -1107,6 +1159,7 @@ components:
         annotation: {type: string, description: "Its label in traces and lists."}
         compile_seconds: {type: number, description: "How long it took to build."}
         origin: {$ref: "#/components/schemas/Origin"}
+        signatures: {type: array, maxItems: 8, items: {$ref: "#/components/schemas/Signature"}, description: "Of all but compile_seconds and origin. They are no part of the ID."}
 
     Origin:
       description: Where an entry came from, for people. It is no part of the ID. A cluster of version 1 drops it.
@@ -1172,6 +1225,7 @@ components:
       properties:
         code: {$ref: "#/components/schemas/Code"}
         name: {type: string, description: "To point at the code."}
+        name_signatures: {type: array, maxItems: 8, items: {$ref: "#/components/schemas/Signature"}, description: "Of the name for this code."}
         entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
         began: {allOf: [{$ref: "#/components/schemas/Revision"}], description: "The revision that the compile saw."}
         depends: {type: array, items: {$ref: "#/components/schemas/Edge"}, description: "For these entries and all later ones of the code."}
@@ -1197,6 +1251,7 @@ components:
             frame: {type: array, items: {$ref: "#/components/schemas/SeenShape"}}
             depends: {type: array, items: {$ref: "#/components/schemas/Edge"}, description: "What new entries inherit."}
             invalidated: {allOf: [{$ref: "#/components/schemas/Revision"}], description: "The last invalidation that reached the code."}
+            name_signatures: {type: object, additionalProperties: {type: array, maxItems: 8, items: {$ref: "#/components/schemas/Signature"}}, description: "By name, with those that pointed at the code earlier."}
 
     Summary:
       type: object
@@ -1351,6 +1406,7 @@ components:
         revision: {allOf: [{$ref: "#/components/schemas/Revision"}], description: "Pins the names and entries."}
         seed: {type: integer, format: int64, minimum: 0}
         profile: {type: boolean}
+        resolved_from: {type: string, description: "The name that the client resolved to the hash in code. A node with trusted keys checks it."}
 
     Answer:
       type: object

@@ -25,7 +25,7 @@ func (h handlers) infer(codes service.Executor, w http.ResponseWriter, r *http.R
 	if err := h.runner.Enabled(); err != nil {
 		return err
 	}
-	ref, err := codeRef(codes.CodeReader, r)
+	ref, err := h.codeRef(codes.CodeReader, r)
 	if err != nil {
 		return err
 	}

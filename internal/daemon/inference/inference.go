@@ -101,7 +101,7 @@ func (h handlers) state(codes service.CodeReader, r *http.Request) (*artifact.St
 	if err := h.runner.Enabled(); err != nil {
 		return nil, err
 	}
-	ref, err := codeRef(codes, r)
+	ref, err := h.codeRef(codes, r)
 	if err != nil {
 		return nil, err
 	}
@@ -109,5 +109,9 @@ func (h handlers) state(codes service.CodeReader, r *http.Request) (*artifact.St
 	if err != nil {
 		return nil, err
 	}
-	return codes.State(r.Context(), hash)
+	state, err := codes.State(r.Context(), hash)
+	if err != nil {
+		return nil, err
+	}
+	return state, h.runner.CheckState(ref, state)
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/daemon/remote"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/service"
 )
 
@@ -33,7 +33,7 @@ func versionsOf(codes service.CodeReader, r *http.Request) ([]artifact.Digest, e
 }
 
 // codeRef returns the name or the hash for the model and the version in a request's path.
-func codeRef(codes service.CodeReader, r *http.Request) (string, error) {
+func (h handlers) codeRef(codes service.CodeReader, r *http.Request) (string, error) {
 	model, version := r.PathValue("model"), r.PathValue("version")
 	if version == "" || version == currentVersion {
 		return model, nil
@@ -42,13 +42,13 @@ func codeRef(codes service.CodeReader, r *http.Request) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	matches := slices.DeleteFunc(versions, func(code artifact.Digest) bool { return !remote.Abbreviates(version, code) })
+	matches := slices.DeleteFunc(versions, func(code artifact.Digest) bool { return !signing.Abbreviates(version, code) })
 	switch len(matches) {
 	case 0:
 		return "", artifact.Refuse(artifact.NotFound,
 			"model %q has no version %.80q; a version is %s for the current code, or a hash that artifactctl history lists", model, version, currentVersion)
 	case 1:
-		return matches[0].String(), nil
+		return matches[0].String(), h.runner.CheckRef(r.Context(), model, matches[0])
 	}
 	return "", artifact.Refuse(artifact.Invalid, "%q is ambiguous: it starts %d versions of model %q", version, len(matches), model)
 }

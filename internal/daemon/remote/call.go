@@ -14,6 +14,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/exec"
 	"github.com/artifactd/artifactd/internal/access"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/worker/binding"
 	"github.com/artifactd/artifactd/internal/worker/isolate"
@@ -129,6 +130,9 @@ func classify(ctx context.Context, err error) error {
 }
 
 func (e *exchange) run(ctx context.Context, call *artifact.Call) (*artifact.Answer, error) {
+	if err := e.checkResolved(ctx, call); err != nil {
+		return nil, err
+	}
 	f, release, err := e.open(ctx, call)
 	if err != nil {
 		return nil, err
@@ -177,14 +181,8 @@ func (e *exchange) run(ctx context.Context, call *artifact.Call) (*artifact.Answ
 
 // modelLabel returns the name by which a code was called, or one form for all the ways of giving its hash.
 func modelLabel(ref string, code artifact.Digest) string {
-	if Abbreviates(ref, code) || strings.HasPrefix(ref, storeapi.EntryPrefix) {
+	if signing.Abbreviates(ref, code) || strings.HasPrefix(ref, storeapi.EntryPrefix) {
 		return code.Short()
 	}
 	return ref
-}
-
-// Abbreviates reports whether text is a code's hash, or enough of its start to stand for it.
-func Abbreviates(text string, code artifact.Digest) bool {
-	const minDigits = 4 // as the store requires
-	return len(text) >= minDigits && strings.HasPrefix(code.String(), strings.ToLower(text))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/artifactd/artifactd/compiler"
 	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/daemon/metrics"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/worker/cache"
@@ -22,12 +23,13 @@ import (
 	"github.com/artifactd/artifactd/precompile"
 )
 
-// Config holds the limits of a [Service].
+// Config holds the limits and the keys of a [Service].
 type Config struct {
 	Workers  int           // calls that run at once
 	Queue    int           // calls that may wait for a worker
 	Deadline time.Duration // for a call's kernels, and for sending its inputs or outputs
 	Memory   int64         // for one call, and for the idle children together
+	Keys     signing.Keys
 }
 
 // A Service executes calls. A nil Service refuses them.
@@ -60,7 +62,7 @@ func New(config Config, store service.Executor, cacheDir string, metrics *metric
 	}
 	blobs := cache.New(cacheDir, 0)
 	s.dispatch = precompile.Config{
-		CacheDir: cacheDir, Log: log,
+		CacheDir: cacheDir, Log: log, SignKey: config.Keys.Private, TrustedKeys: config.Keys.Trusted,
 		Compiler: compileOnly{onnxbackend.New(blobs, compiler.DefaultOptLevel, nil)},
 		Loader: func(entry *artifact.Entry, open func(artifact.Blob) (*os.File, error)) (precompile.Executable, error) {
 			return s.supervisor.Load(entry, open)
@@ -71,7 +73,11 @@ func New(config Config, store service.Executor, cacheDir string, metrics *metric
 		_, ref, _ := strings.Cut(key, " ")
 		return s.dispatchers.hydrate(ctx, access.Scopes(ctx), ref)
 	}}
-	log.Warn("remote execution is on: whoever can publish can run native code here", "denied_to_kernels", isolate.Confinement())
+	if config.Keys.Checks() {
+		log.Info("remote execution is on, for what a trusted key has signed", "denied_to_kernels", isolate.Confinement())
+	} else {
+		log.Warn("remote execution is on: whoever can publish can run native code here", "denied_to_kernels", isolate.Confinement())
+	}
 	return s
 }
 

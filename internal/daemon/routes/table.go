@@ -29,6 +29,9 @@ func Shared(s *service.Service) map[string]Route {
 		"POST /v1/blobs/similar":                  Document(s.CodeReader, similarBlobs),
 		"GET /v1/blobs/{digest}/patch":            Raw(s.CodeReader, limit.Document, patch),
 
+		"POST /v1/publish/signed": Document(s.CodeWriter, publish), // the first release lacks it, and so cannot drop signatures
+		"POST /v1/sign":           Document(s.CodeWriter, sign),
+
 		"GET /v1/history":              Document(s.CodeReader, history),
 		"POST /v1/tag":                 Document(s.CodeWriter, tag),
 		"POST /v1/untag":               Document(s.CodeWriter, untag),

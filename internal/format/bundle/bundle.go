@@ -145,6 +145,9 @@ func (b *Bundle) Publication(ctx context.Context) (artifact.Publication, error) 
 	var err error
 	if exported := b.manifest.Exported; exported != nil {
 		p.Entries, p.Depends, err = exported.Entries, exported.Depends, b.checkExported(ctx)
+		if err == nil {
+			err = b.addSignatures(&p)
+		}
 	} else {
 		p.Entries, err = b.build(ctx)
 	}

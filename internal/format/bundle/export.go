@@ -50,11 +50,17 @@ func Export(w io.Writer, name string, state *artifact.State, open artifact.BlobO
 	for _, kind := range []artifact.Kind{artifact.Precompiled, artifact.JIT} {
 		for _, record := range state.Entries {
 			entry := record.Entry
-			entry.Kind = artifact.Precompiled
+			if entry.Kind != artifact.Precompiled { // its signatures are of the other kind
+				entry.Kind, entry.Signatures = artifact.Precompiled, nil
+			}
 			if record.Kind == kind && !seen[entry.ID()] {
 				e.Entries, seen[entry.ID()] = append(e.Entries, entry), true
 			}
 		}
+	}
+	signatures, err := e.takeSignatures(name, state.NameSignatures[name])
+	if err != nil {
+		return 0, err
 	}
 	text, err := json.Marshal(manifest{Format: manifestFormat, Name: name, Exported: e})
 	if err == nil {
@@ -75,6 +81,9 @@ func Export(w io.Writer, name string, state *artifact.State, open artifact.BlobO
 	err = add(manifestName, func(f io.Writer) error { _, err := f.Write(text); return err })
 	if err == nil && state.History != "" {
 		err = add(originName, func(f io.Writer) error { return json.NewEncoder(f).Encode(originOf(state)) })
+	}
+	if err == nil && signatures != nil {
+		err = add(signaturesName, func(f io.Writer) error { _, err := f.Write(signatures); return err })
 	}
 	if err != nil {
 		return 0, err

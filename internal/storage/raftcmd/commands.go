@@ -56,6 +56,7 @@ var commands = [...][]Command{
 		&Untag{},
 		&Rollback{},
 		&Remove{},
+		&Sign{},
 		&AttachBucket{},
 		&Place{},
 		&SetSuspect{},

@@ -22,6 +22,9 @@ const (
 	MaxEntries     = 1 << 14 // of one publication
 )
 
+// MaxSigned bounds the signatures of one [Tx.Sign], which verifies each.
+const MaxSigned = 256
+
 // MaxListed bounds the entries in one answer to a search by origin.
 const MaxListed = 1000
 

@@ -107,6 +107,8 @@ type Tx interface {
 	// Publish stores a code, points a name at it and adds the entries that are new.
 	// The publication must have passed [CheckPublication].
 	Publish(p *artifact.Publication) error
+	// Sign adds signatures to a stored code, its names and its valid entries. It refuses one that is of other bytes.
+	Sign(set *artifact.SignatureSet) error
 	// Tag points a name at a stored code. The name must have passed [CheckName].
 	Tag(name string, code artifact.Digest) (*artifact.Move, error)
 	// Untag deletes a name with its history, and invalidates what depends on the name.

@@ -179,7 +179,7 @@ func (f *share) withLedger(ctx context.Context, use func(*ledger, *os.Root) erro
 	}
 	l := &ledger{Files: map[string]record{}, Others: listing{}}
 	if gob.NewDecoder(bytes.NewReader(data)).Decode(l) != nil {
-		l = &ledger{Code: f.key.code, Cursor: cursorOf(nil), New: true, Files: map[string]record{}, Others: listing{}}
+		l = &ledger{Code: f.ledgerCode(), Cursor: cursorOf(nil), New: true, Files: map[string]record{}, Others: listing{}}
 	}
 	root, err := os.OpenRoot(f.dir) // each time, since a job may delete the folder and make it again
 	if err != nil {

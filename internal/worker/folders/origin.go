@@ -80,6 +80,9 @@ func (f *share) explainMiss(ctx context.Context, state *artifact.State) (artifac
 	if nearest != nil {
 		return artifact.MissTarget, strings.Join(nearest, "; ")
 	}
+	if f.config.Keys.Checks() {
+		return artifact.MissAbsent, "no snapshot has been signed by a trusted key"
+	}
 	return artifact.MissAbsent, "no snapshot has been published"
 }
 

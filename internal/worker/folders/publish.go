@@ -181,7 +181,9 @@ func (f *share) upload(ctx context.Context, root *os.Root, p *packer, manifest [
 func (f *share) closeOlder(ctx context.Context, state *artifact.State, newest artifact.Digest, made versions) {
 	var older []artifact.Edge
 	for i := range state.Entries {
-		if r := &state.Entries[i]; r.Closed == 0 && r.ID() != newest && made.includes(compilersOf(r)) {
+		r := &state.Entries[i]
+		stillNeeded := len(r.Signatures) > 0 && !f.config.Keys.Signs() // by workers that check
+		if r.Closed == 0 && !stillNeeded && r.ID() != newest && made.includes(compilersOf(r)) {
 			older = append(older, artifact.Edge{Kind: artifact.OnEntry, To: r.ID().String()})
 		}
 	}

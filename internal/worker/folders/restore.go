@@ -127,7 +127,7 @@ func (f *share) restoreHead(ctx context.Context, l *ledger, root *os.Root, found
 	if !l.Stale && (l.unpublished() || !alone && (len(p.remove) > 0 || len(l.changes(found)) > 0)) {
 		return result, nil
 	}
-	next := ledger{Code: f.key.code, Cursor: cursorOf(state), Base: head.tree}
+	next := ledger{Code: f.ledgerCode(), Cursor: cursorOf(state), Base: head.tree}
 	if entry != nil {
 		next.Compilers, next.Seconds = compilersOf(entry), entry.CompileSeconds
 	}
@@ -150,7 +150,7 @@ func (f *share) clear(ctx context.Context, l *ledger, root *os.Root, state *arti
 	if err := l.confirm(ctx, root, found); err != nil {
 		return err
 	}
-	next := ledger{Code: f.key.code, Cursor: cursorOf(state)}
+	next := ledger{Code: f.ledgerCode(), Cursor: cursorOf(state)}
 	return f.apply(ctx, l, next, root, planRestore(ctx, l, root, found, nil), nil)
 }
 

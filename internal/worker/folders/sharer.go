@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/format/signing"
 )
 
 // A Store is a cluster's client or the embedded store.
@@ -34,6 +35,7 @@ type Folder struct {
 // Config is what all the folders of one job have in common. Warn, Report and Log may be nil.
 type Config struct {
 	Store    Store
+	Keys     signing.Keys
 	Job      string
 	Depends  []string      // names whose invalidation drops the job's snapshots
 	Wait     time.Duration // for other workers' builds, in all; 0 turns leases off
@@ -89,6 +91,7 @@ func New(config Config) *Sharer {
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
+	config.Store = signedStore{config.Store, config.Keys}
 	s := &Sharer{
 		config:  config,
 		folders: map[string]*share{},

@@ -101,9 +101,9 @@ func (f *share) lookUp(ctx context.Context) (*artifact.State, error) {
 // inspect brings the ledger up to date with the folder, and with the store's state unless that is nil.
 func (f *share) inspect(ctx context.Context, l *ledger, root *os.Root, state *artifact.State) (found listing, alone bool, err error) {
 	alone = f.aloneInFolder()
-	otherKey := l.Code != f.key.code || !l.Compilers.agrees(f.key.compilers)
+	otherKey := l.Code != f.ledgerCode() || !l.Compilers.agrees(f.key.compilers)
 	if otherKey && !alone {
-		return nil, false, errors.New("a job with another name, host or tools is using it")
+		return nil, false, errors.New("a job with another name, host, tools or trusted keys is using it")
 	}
 	removeStaging(root)
 	if found, err = scan(f.dir); err != nil {

@@ -121,6 +121,7 @@ class Search:
         self._lease: Lease | None = None
         self._published = False
         self._miss = Miss("absent")
+        self._distrust = ""
         self.online = False
         """Whether the store has answered the look-up."""
         self.revision: int | None = None
@@ -131,10 +132,11 @@ class Search:
     @property
     def publishes(self) -> bool:
         """Whether the store is expected to take the result of a compile, now or after an outage."""
-        return self.revision is not None and not self._strategy and self._cache.store.writable
+        may_write = self._cache.store.writable and self._cache.options.keys.shares_compiles
+        return self.revision is not None and not self._strategy and may_write
 
     def entries(self) -> list[Document]:
-        """List the entries that fit and that no earlier call has listed, newest first."""
+        """List the trusted entries that fit and that no earlier call has listed, newest first."""
         cache, store = self._cache, self._cache.store
         with cache.report.tolerating("looking up an entry"):
             state = store.state(cache.report, self._code["hash"])
@@ -149,8 +151,13 @@ class Search:
                 fitting = [] if self._strategy == "skip" else filter(self._fits, state["entries"])
                 new = {k: e for e in fitting if (k := digest_of(e)) not in self._tried}
                 self._tried.update(new)
-                return list(reversed(new.values()))
+                return list(filter(self._is_trusted, reversed(new.values())))
         return []
+
+    def _is_trusted(self, entry: Document) -> bool:
+        refusal = self._cache.options.keys.refusal(entry, self._code["hash"])
+        self._distrust = refusal or self._distrust
+        return not refusal
 
     def _fits(self, entry: Document) -> bool:
         """Dependencies stand for code that no key covers, so they must match exactly."""
@@ -212,6 +219,7 @@ class Search:
     def count_miss(self, kind: str, rejection: str = "") -> None:
         """Count a miss and say why. `rejection` is why an entry with the right key was not used."""
         cache, report = self._cache, self._cache.report
+        rejection = rejection or self._distrust
         self._miss = Miss("absent" if self.online else "unavailable")
         if self.online and not cache.store.paused:
             # A cluster of an earlier release has no such list.
@@ -260,6 +268,7 @@ class Search:
             return False
         fields, blobs = _entry.encode(dataclasses.replace(artifact, run=_wrap.run_id()), guards)
         entry = self._entry() | fields | {"kind": kind, "annotation": annotation}
+        entry = cache.options.keys.sign(entry)
         publication = {
             "code": self._code,
             "name": self._name,

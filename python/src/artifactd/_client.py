@@ -161,11 +161,14 @@ class EntryClient(Client):
         """Apply a publication whole or not at all, sending only the blobs the cluster lacks."""
         contents = {sha256(blob): blob for blob in blobs}
         body, upload = json.dumps(publication).encode(), new_id()
+        # The first release lacks the second route, and so cannot drop signatures.
+        is_signed = any("signatures" in entry for entry in publication.get("entries", ()))
+        route = "/v1/publish/signed" if is_signed else "/v1/publish"
 
         def attempt(node: Node, deadline: Deadline) -> int:  # an upload lives on one node
             for _ in range(_PUBLISH_ROUNDS):
                 try:
-                    path = "/v1/publish?upload=" + upload
+                    path = f"{route}?upload={upload}"
                     answer, _headers = node.request(deadline, "POST", path, body, new_id())
                     return int(_decode(answer)["revision"])
                 except MissingBlobsError as refusal:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable
 
 from artifactd._entry import MAX_NAME
+from artifactd._signing import Keys
 
 _DEFAULT_TIMEOUT = 5.0
 _DEFAULT_WAIT = 300.0
@@ -24,6 +25,7 @@ class Options:
     timeout: float = _DEFAULT_TIMEOUT
     wait: float = _DEFAULT_WAIT
     allow_stale: bool = False
+    keys: Keys = dataclasses.field(default_factory=Keys.from_environment)
 
     @classmethod
     def resolve(

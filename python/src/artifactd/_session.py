@@ -108,6 +108,8 @@ class Session:
         data: The embedded store's folder. Default: ARTIFACT_DATA.
         cache: The folder of this machine's cache. Default: ARTIFACT_CACHE.
         cache_size: The size to which that is trimmed. Default: ARTIFACT_CACHE_SIZE.
+        sign_key: The file of a key that signs what a miss publishes. Default: ARTIFACT_SIGN_KEY.
+        trusted_keys: What none of these public keys signed misses. Default: ARTIFACT_TRUSTED_KEYS.
         allow_stale: If the cluster is unreachable, use the entries that this machine last saw.
         revision: Use the names and entries of this revision, and follow no change.
         recompile_limit: Interpret a miss once the model has this many entries from misses.
@@ -138,6 +140,8 @@ class Session:
         data: str | os.PathLike[str] | None = None,
         cache: str | os.PathLike[str] | None = None,
         cache_size: int | str | None = None,
+        sign_key: str | os.PathLike[str] | None = None,
+        trusted_keys: str | Sequence[str] | None = None,
         allow_stale: bool = False,
         revision: int | None = None,
         recompile_limit: int | None = None,
@@ -152,6 +156,8 @@ class Session:
             threads = getattr(sess_options, "intra_op_num_threads", 0)
         if quiet is None:
             quiet = getattr(sess_options, "log_severity_level", 0) >= _ERROR_SEVERITY
+        if not (trusted_keys is None or isinstance(trusted_keys, str)):
+            trusted_keys = ",".join(trusted_keys)
         options = _encode_options(
             threads=threads,
             server=server,
@@ -161,6 +167,8 @@ class Session:
             data=data,
             cache=cache,
             cache_size=cache_size,
+            sign_key=sign_key,
+            trusted_keys=trusted_keys,
             allow_stale=bool(allow_stale),
             revision=revision,
             recompile_limit=recompile_limit,

@@ -1,0 +1,129 @@
+package precompile
+
+import (
+	"crypto/ed25519"
+	"errors"
+	"slices"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/format/signing"
+)
+
+// This file decides what a dispatcher with trusted keys believes of a store. The invariant is:
+//
+//	A function is opened only for the code that its ref stands for. Its description is signed, or read
+//	from a source that has its hash. A stored entry is loaded only once its signature has passed.
+//
+// An entry is verified when a look-up first finds it, so the cost does not grow with a code's entries.
+// The notes in the local cache hold what the store said, and pass the same checks.
+
+// ReadSignKey reads a file that artifactctl key create has written, for [Config.SignKey].
+func ReadSignKey(path string) (ed25519.PrivateKey, error) { return signing.ReadKeyFile(path) }
+
+// ParseTrustedKeys reads a list as --trusted-keys takes it, for [Config.TrustedKeys]. An empty one is an error.
+func ParseTrustedKeys(list string) ([]ed25519.PublicKey, error) {
+	return signing.ParseTrustedKeys(list)
+}
+
+// An untrustedError is a name or code that the worker treats as absent.
+type untrustedError struct{ error }
+
+func (untrustedError) Unwrap() []error { return []error{ErrMiss, artifact.ErrNotFound} }
+
+func untrusted(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return untrustedError{cause}
+}
+
+// acceptCode takes the function's description from the store, if it is signed.
+func (f *Function) acceptCode(code *artifact.Code) {
+	if !f.codeSigned.Load() && f.d.keys.CheckCode(code) == nil {
+		f.code.CompareAndSwap(nil, code)
+		f.codeSigned.Store(true)
+	}
+}
+
+// trustsCode reports whether the function uses and publishes stored entries at all.
+func (f *Function) trustsCode() bool {
+	return !f.d.keys.Checks() || f.codeSigned.Load() || f.local.Load() != nil
+}
+
+// candidates returns the stored entries that may yet pass their check. The caller holds f.mu.
+func (f *Function) candidates() []artifact.Record {
+	switch {
+	case !f.d.keys.Checks():
+		return f.stored.Entries
+	case !f.trustsCode():
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(f.stored.Entries), func(r artifact.Record) bool {
+		return !f.d.keys.MayAccept(r.Signatures) || len(f.rejected) > 0 && f.rejected[r.ID()]
+	})
+}
+
+// rejects checks the entry at which a look-up has ended, with a hit or with its guards' error.
+// If it fails, it is left out until the next read of the store.
+func (f *Function) rejects(hit *Entry[*program], err error) bool {
+	if !f.d.keys.Checks() {
+		return false
+	}
+	if failed, ok := errors.AsType[*GuardError[*program]](err); ok {
+		hit = failed.Entry
+	}
+	if hit == nil || hit.Program.trusted.Load() {
+		return false
+	}
+	p := hit.Program
+	cause := f.d.keys.CheckEntry(&p.entry, f.hash)
+	if cause == nil {
+		p.trusted.Store(true)
+		return false
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if _, warned := f.rejected[p.id]; !warned {
+		f.d.config.Log.Warn("refused a stored entry", "entry", p.id.Short(), "cause", cause)
+	}
+	if f.programs[p.id] == p {
+		f.rejected[p.id] = true
+		f.drop(p)
+		f.reconcile() // it may have hidden an entry for a lesser target
+	}
+	return true
+}
+
+// reconsider gives the rejected entries that a new state still lists another check, with no
+// second warning, since they may have been signed again. The caller holds f.mu.
+func (f *Function) reconsider() {
+	if len(f.rejected) == 0 {
+		return
+	}
+	before := f.rejected
+	f.rejected = map[artifact.Digest]bool{}
+	for i := range f.stored.Entries {
+		id := f.stored.Entries[i].ID()
+		if _, wasRejected := before[id]; wasRejected {
+			f.rejected[id] = false
+		}
+	}
+}
+
+// signCompile signs what a miss has compiled. It signs the code only if the source is this
+// machine's: a stored one has the right hash, but that leaves out a model's metadata.
+func (d *Dispatcher) signCompile(p artifact.Publication, localSource bool) artifact.Publication {
+	if localSource {
+		return d.keys.SignPublication(p)
+	}
+	p.Entries = d.keys.SignEntries(p.Entries...)
+	return p
+}
+
+// distrust returns why the function would not use an entry of a state, or nil.
+func (f *Function) distrust(state *artifact.State, e *artifact.Entry) error {
+	if err := f.d.keys.CheckEntry(e, f.hash); err != nil || f.trustsCode() {
+		return err
+	}
+	return f.d.keys.CheckCode(&state.Code)
+}
