@@ -20,6 +20,7 @@ func TestTwoClustersDoNotShareAPrefix(t *testing.T) {
 	stored := fill(t, first.Client())
 	_, owner, _ := strings.Cut(newest(prefix, "claims/"), "-")
 	flags := prefix.Flags("--s3-save-interval", "1h")
+	takeOver := prefix.Flags("--s3-save-interval", "1h", "--s3-take-over", owner)
 
 	twin := testcluster.New(t, flags...).Add()
 	twin.Start()
@@ -30,7 +31,7 @@ func TestTwoClustersDoNotShareAPrefix(t *testing.T) {
 	used := testcluster.Start(t, 1).Nodes[0]
 	must(t, tryPut(t, used.Client(), "key", nil))
 	used.Stop()
-	used.Flags = append(flags, "--s3-take-over", owner)
+	used.Flags = takeOver
 	used.Start()
 	wantExit(t, used, "belongs to cluster "+owner)
 	wantExit(t, twin, "which is running")
@@ -38,7 +39,7 @@ func TestTwoClustersDoNotShareAPrefix(t *testing.T) {
 
 	stored.put(t, first.Client(), "saved at the stop", large)
 	first.Nodes[0].Stop()
-	stranger.Flags = append(flags, "--s3-take-over", owner)
+	stranger.Flags = takeOver
 	stranger.Start()
 	stranger.WaitReady()
 	stored.check(t, stranger)
@@ -109,7 +110,7 @@ func TestANodeWithAnotherServerTakesNoLargeWrites(t *testing.T) {
 	elsewhere.SetFault(func(w http.ResponseWriter, r *http.Request, _ http.Handler) { // an empty bucket of the same name
 		if r.Method == http.MethodGet {
 			fmt.Fprint(w, "<ListBucketResult></ListBucketResult>")
-		} else if r.Method == http.MethodPut {
+		} else {
 			written.Store(true)
 		}
 	})

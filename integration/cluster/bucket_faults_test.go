@@ -66,6 +66,9 @@ func TestWithTheBucketDownTheDiskIsServedAndLargeWritesAreRefused(t *testing.T) 
 			if err != nil || !strings.Contains(status.Nodes[0].Problem, "the bucket") {
 				t.Errorf("status gives %+v, %v", status, err)
 			}
+			if freed, err := hasty.Collect(t.Context(), false); !strings.Contains(fmt.Sprint(freed.Problems), "the S3 tier: the bucket") {
+				t.Errorf("gc says %q, %v", freed.Problems, err)
+			}
 			if _, metrics := curl(t, http.MethodGet, n.URL()+"/metrics", nil); !strings.Contains(string(metrics), "artifactd_bucket_up 0") {
 				t.Error("the metrics do not show that the bucket is down")
 			}

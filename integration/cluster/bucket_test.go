@@ -67,8 +67,10 @@ func isBlobRequest(r *http.Request, method string) bool {
 // checkNoLeak collects, and checks that the bucket then holds exactly the objects that verify reads.
 func checkNoLeak(t *testing.T, c *client.Client, prefix *testbucket.Prefix) error {
 	freed, err := c.Collect(t.Context(), false)
-	if err != nil || len(freed.Problems) > 0 {
-		return fmt.Errorf("gc: %v, %q", err, freed.Problems)
+	if err != nil {
+		return err
+	} else if len(freed.Problems) > 0 {
+		return fmt.Errorf("gc says %q", freed.Problems)
 	}
 	reports, err := c.Verify(t.Context())
 	if err != nil {

@@ -93,7 +93,7 @@ func (o *Operations) verify(ctx context.Context, mark uint64) (artifact.Verifica
 // With compact they also rewrite their databases, one at a time.
 func (o *Operations) Reclaim(ctx context.Context, compact bool) (problems []string) {
 	if err := o.tier.Collect(ctx); err != nil {
-		problems = append(problems, err.Error())
+		problems = append(problems, "the S3 tier: "+err.Error())
 	}
 	for _, m := range o.raft.Members() {
 		if err := o.reclaimCall.AtEach(ctx, []peer.Member{m}, compact)[0].Err; err != nil {

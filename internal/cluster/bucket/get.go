@@ -2,6 +2,7 @@ package bucket
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -57,7 +58,7 @@ func (b *body) Read(p []byte) (int, error) {
 	if b.received >= minProgress {
 		b.received, b.waited = 0, 0
 	}
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = b.client.explain(b.watchdog, err)
 	}
 	return n, err

@@ -144,7 +144,8 @@ func (t *Tier) tryAttach(ctx context.Context) (wait time.Duration, _ error) {
 func (t *Tier) awaitAttachment(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, retryEvery)
 	defer cancel()
-	for !t.holdsClaim() && tasks.Sleep(ctx, peer.RetryEvery) {
+	for !t.holdsClaim() && ctx.Err() == nil {
+		tasks.Sleep(ctx, peer.RetryEvery)
 	}
 }
 

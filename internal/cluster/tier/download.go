@@ -51,11 +51,12 @@ func (t *Tier) Open(ctx context.Context, p storeapi.Placement) (io.ReadSeekClose
 		return nil, err
 	}
 	d, err := t.joinDownload(p)
-	if errors.Is(err, artifact.NoSpace) {
+	switch {
+	case errors.Is(err, artifact.NoSpace):
 		return t.Stream(ctx, p)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if d == nil {
+	case d == nil:
 		if content, err := t.Store.OpenBlob(p.Digest); !errors.Is(err, storeapi.ErrNoCopy) {
 			return content, err
 		}
