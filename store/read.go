@@ -62,11 +62,12 @@ func (s *replica) openBlob(digest artifact.Digest) (reader io.ReadSeekCloser, er
 	if errors.Is(err, storeapi.ErrNoCopy) {
 		s.reportMissing(blob)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if reader != nil {
+	case reader != nil:
 		return reader, nil
-	} else if list != nil {
+	case list != nil:
 		return s.openComposite(list)
 	}
 	return s.openFile(blob)

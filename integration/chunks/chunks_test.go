@@ -146,8 +146,15 @@ func TestBuildsShareTheirChunksOnEveryNodeAndInABackup(t *testing.T) {
 			atMost(t, "the usage", stored.Bytes, size+few)
 			if withBucket {
 				atMost(t, "the bucket", total(prefix.Sizes("blobs/")), size+few)
+				_, err := all.Collect(t.Context(), false) // which saves the index
+				must(t, err)
+				for _, n := range c.Nodes {
+					n.Kill()
+					must(t, os.RemoveAll(n.Dir))
+				}
+				c.StartAll()
 			}
-			_ = os.Remove(fileOf(c.Nodes[2], first)) // so that it comes from a peer or the bucket
+			_ = os.Remove(fileOf(c.Nodes[2], first)) // so that it comes from a peer, if there is no bucket
 			for _, n := range c.Nodes {
 				checkRange(t, n.URL(), "a", second, 1<<20-1, 2<<20)
 				must(t, errors.Join(check(t, n.Client(), "a", second), check(t, n.Client(), "c", third)))

@@ -214,9 +214,9 @@ func (r *recentLists) splitting(body io.Reader, size int64, stage func(io.Reader
 	if size >= 0 && !chunks.HasList(size) {
 		return stage(body)
 	}
-	var splitter chunks.Splitter
-	blob, err := stage(io.TeeReader(body, &splitter))
-	if list := splitter.List(); err == nil && list != nil {
+	tee := &chunks.Tee{Reader: body}
+	blob, err := stage(tee)
+	if list := tee.List(); err == nil && list != nil {
 		r.take(blob)
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -88,7 +89,7 @@ func (s anonymousSource) Read(p []byte) (int, error) {
 }
 
 func withoutDigest(err error) error {
-	if err == nil || err == io.EOF {
+	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}
 	return artifact.Refuse(artifact.Conflict, "a chunk that the patch leaves out cannot be read; send the whole blob")

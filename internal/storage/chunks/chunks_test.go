@@ -71,15 +71,13 @@ func TestTheChunksOfABlobAreWhatTheyAlwaysWere(t *testing.T) {
 	}
 }
 
-func TestTheChunksDoNotDependOnTheWrites(t *testing.T) {
+func TestTheChunksDoNotDependOnTheReads(t *testing.T) {
 	want := split(t, base)
 	property.Check(t, func(t *rapid.T) {
-		var s chunks.Splitter
+		s, buffer := &chunks.Tee{Reader: bytes.NewReader(base)}, make([]byte, 310<<10)
 		sizes := rapid.SliceOfN(rapid.IntRange(1, 300<<10), 1, 5).Draw(t, "sizes")
-		for i, rest := 0, base; len(rest) > 0; i++ {
-			n := min(len(rest), sizes[i%len(sizes)]+i%2*1000)
-			_, _ = s.Write(rest[:n])
-			rest = rest[n:]
+		for i, err := 0, error(nil); err == nil; i++ {
+			_, err = s.Read(buffer[:sizes[i%len(sizes)]+i%2*1000])
 		}
 		if !reflect.DeepEqual(s.List(), want) {
 			t.Fatal("the list differs")

@@ -113,3 +113,34 @@ func Split(r io.Reader) (*List, error) {
 	}
 	return s.List(), nil
 }
+
+// A Tee cuts what is read through it into chunks. It does so on another
+// goroutine, so that a reader who hashes and stores the bytes need not wait.
+type Tee struct {
+	io.Reader
+	splitter Splitter
+	busy     sync.WaitGroup
+}
+
+func (t *Tee) Read(p []byte) (int, error) {
+	const worthAGoroutine = 16 << 10
+	n, err := t.Reader.Read(p[:min(len(p), maxChunk)])
+	t.busy.Wait()
+	if n < worthAGoroutine {
+		_, _ = t.splitter.Write(p[:n])
+		return n, err
+	}
+	buffer := buffers.Get().(*[maxChunk]byte)
+	copy(buffer[:], p[:n])
+	t.busy.Go(func() {
+		_, _ = t.splitter.Write(buffer[:n])
+		buffers.Put(buffer)
+	})
+	return n, err
+}
+
+// List is [Splitter.List] for what has been read.
+func (t *Tee) List() *List {
+	t.busy.Wait()
+	return t.splitter.List()
+}
