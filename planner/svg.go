@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // The picture's measures, in pixels.
@@ -88,6 +89,10 @@ func size(n int64) string {
 	return humanize.IBytesN(uint64(n), 3)
 }
 
+func plural(n int64, noun string) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(n), noun, "")
+}
+
 func (d *drawing) heading(title string) {
 	verdict := "not proved optimal"
 	if d.Optimal {
@@ -97,8 +102,8 @@ func (d *drawing) heading(title string) {
 		title = string(r[:99]) + "…"
 	}
 	d.text(plotLeft, 28, `font-size="18" font-weight="bold"`, title)
-	d.text(plotLeft, 50, `font-size="13"`, fmt.Sprintf("%s buffers; peak %s bytes; lower bound %s bytes; %s",
-		humanize.Comma(int64(len(d.Buffers))), humanize.Comma(d.Peak), humanize.Comma(d.LowerBound), verdict))
+	d.text(plotLeft, 50, `font-size="13"`, fmt.Sprintf("%s; peak %s; lower bound %s; %s",
+		plural(int64(len(d.Buffers)), "buffer"), plural(d.Peak, "byte"), plural(d.LowerBound, "byte"), verdict))
 }
 
 func (d *drawing) axes() {
@@ -149,8 +154,8 @@ func (d *drawing) buffers(live []int) {
 				tag = fmt.Sprintf("[%d]", number[i])
 			}
 		}
-		d.printf(`<g><title>%s&#10;%d bytes at %d, live from %d up to %d</title><rect x="%.2f" y="%.2f" width="%.2f" height="%.2f" fill="%s" stroke="#52606d" stroke-width="%.2f"/>`,
-			escape(b.ID), b.Size, d.Offsets[i], b.Lower, b.Upper, x, y, width, height, fill, min(0.5, width/8, height/4))
+		d.printf(`<g><title>%s&#10;%s at %d, live from %d up to %d</title><rect x="%.2f" y="%.2f" width="%.2f" height="%.2f" fill="%s" stroke="#52606d" stroke-width="%.2f"/>`,
+			escape(b.ID), plural(b.Size, "byte"), d.Offsets[i], b.Lower, b.Upper, x, y, width, height, fill, min(0.5, width/8, height/4))
 		d.label(x+width/2, y+height/2, width, height, tag, b.ID)
 		d.printf(`</g>`)
 	}

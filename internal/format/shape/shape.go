@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/artifactd/artifactd/artifact"
 )
 
@@ -134,7 +136,7 @@ func (s Shape) bind(params []artifact.Param) (given map[int][]span, named map[st
 		}
 		param := params[i]
 		if param.Axes != nil && len(param.Axes) != len(set.spans) {
-			return nil, nil, fmt.Errorf("input %q is %v, with %d axes, and the shape gives it %d", set.name, param, len(param.Axes), len(set.spans))
+			return nil, nil, fmt.Errorf("input %q is %v, with %s, and the shape gives it %d", set.name, param, english.Plural(len(param.Axes), "axis", "axes"), len(set.spans))
 		}
 		for a, axis := range param.Axes {
 			if axis.Size >= 0 && set.spans[a] != (span{axis.Size, axis.Size}) {
