@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -27,14 +28,15 @@ type Health struct {
 	space   *space.Monitor
 	lookups *stats.Lookups
 
-	reportCall peer.Call[uint64, artifact.Node]
-	vitalsCall peer.Call[peer.None, stats.Vitals]
+	reportCall  peer.Call[uint64, artifact.Node]
+	vitalsCall  peer.Call[peer.None, surveyAnswer]
+	lastAnswers sync.Map // node's name → the stats.Vitals that it last gave
 }
 
 func newHealth(parts *Cluster, space *space.Monitor, lookups *stats.Lookups) *Health {
 	h := &Health{parts: parts, net: parts.Net, dir: parts.Dir, raft: parts.Raft, space: space, lookups: lookups}
 	h.reportCall = peer.NewCall(h.net, "report", h.report)
-	h.vitalsCall = peer.NewCall(h.net, "vitals", func(context.Context, peer.None) (stats.Vitals, error) { return h.Vitals(), nil })
+	h.vitalsCall = peer.NewCall(h.net, "vitals", func(context.Context, peer.None) (surveyAnswer, error) { return h.answer(), nil })
 	return h
 }
 
@@ -103,7 +105,9 @@ func (h *Health) report(ctx context.Context, index uint64) (artifact.Node, error
 }
 
 // Vitals describes this node.
-func (h *Health) Vitals() stats.Vitals {
+func (h *Health) Vitals() stats.Vitals { return h.answer().Vitals }
+
+func (h *Health) answer() surveyAnswer {
 	self, _ := peer.Find(h.raft.Members(), h.net.Self().ID)
 	v := stats.Vitals{
 		Node:      artifact.Node{ID: h.net.Name(), Address: h.net.Self().Address, Role: role(self, h.raft.IsLeader())},
@@ -116,32 +120,14 @@ func (h *Health) Vitals() stats.Vitals {
 	status, errStatus := h.dir.Store.Status()
 	lacking, _, errLacking := h.dir.Store.MissingBlobs()
 	v.Revision, v.Usage, v.Lacking = status.Revision, status.Usage, len(lacking)
+	if v.Bucket != nil {
+		v.Bucket.URL = status.Bucket
+	}
 	v.DiskFree, v.DiskTotal, _ = disk.Space(h.dir.Path) // CheckSpace reports a failure
 	errReady := h.Ready()
 	v.Ready = errReady == nil
 	if problem := cmp.Or(errStatus, h.space.CheckSpace(), errReady, errLacking, h.parts.Tier.Problem()); problem != nil {
 		v.Problem = problem.Error()
 	}
-	return v
-}
-
-// Survey asks every member for its vitals, and sorts them by ID.
-func (h *Health) Survey(ctx context.Context) []stats.Vitals {
-	members, index := h.raft.Members(), h.dir.Store.Index()
-	if _, isMember := peer.Find(members, h.net.Self().ID); !isMember {
-		return []stats.Vitals{h.Vitals()}
-	}
-	ctx, cancel := context.WithTimeout(ctx, peer.SurveyWait)
-	defer cancel()
-	var all []stats.Vitals
-	for _, r := range h.vitalsCall.AtEach(ctx, members, peer.None{}) {
-		v := r.Out
-		v.Lag = index - min(index, v.Index)
-		if r.Err != nil {
-			v = stats.Vitals{Node: artifact.Node{ID: r.Name(), Address: r.Address, Role: role(r.Member, false), Problem: r.Err.Error()}}
-		}
-		all = append(all, v)
-	}
-	slices.SortFunc(all, func(a, b stats.Vitals) int { return strings.Compare(a.ID, b.ID) })
-	return all
+	return surveyAnswer{v, lowestDigests(lacking)}
 }
