@@ -101,7 +101,7 @@ func New(draining context.Context, config Config) http.Handler {
 	}
 	handlers["/"] = a.protect(routes.Unknown(a.Service))
 	for pattern, handler := range handlers {
-		mux.Handle(pattern, inference.Errors(handler))
+		mux.Handle(pattern, web.Errors(inference.Errors(handler)))
 	}
 	measuredMux := a.Metrics.Measure(mux)
 	objects := a.Metrics.Measure(a.protect(routes.Objects(a.Service, a.Limiter.CheckKey)))
@@ -121,8 +121,9 @@ func New(draining context.Context, config Config) http.Handler {
 // protect authenticates and authorizes a request, and then serves it within the node's limits.
 func (a *api) protect(route routes.Route) wire.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
+		challenge := !web.FromScript(r)
 		r, err := a.Gate.Admit(r)
-		if errors.Is(err, artifact.Unauthorized) {
+		if errors.Is(err, artifact.Unauthorized) && challenge {
 			w.Header()["Www-Authenticate"] = []string{`Basic realm="artifactd", charset="UTF-8"`, `Bearer realm="artifactd"`}
 		}
 		if err != nil {

@@ -3,16 +3,12 @@ package web
 import (
 	"cmp"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/format/wire"
 	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
-
-const variantPage = 10
 
 // A Code is a code with one page of its variants, newest first.
 type Code struct {
@@ -24,8 +20,11 @@ type Code struct {
 	Outputs  []param         `json:"outputs"`
 	Strategy string          `json:"strategy"`
 	Total    int             `json:"total"`
-	PageSize int             `json:"page_size"`
 	Variants []variant       `json:"variants"`
+	paging
+	// Chosen is the variant that was asked for, on whichever page it is, or else the page's first.
+	// It is nil if the one asked for is not valid.
+	Chosen *variant `json:"chosen"`
 }
 
 type param struct {
@@ -55,29 +54,40 @@ func params(declared []artifact.Param) []param {
 	return list
 }
 
-// Code describes a code, and one page of its variants, after skipping the newest ?skip=N.
+// Code describes the code with a name or a hash, its variants from the cursor ?from, and the variant ?entry.
 func (*Page) Code(codes service.Inspector, r *http.Request) (*Code, error) {
-	hash, err := wire.PathDigest(r, "code")
-	if err != nil {
-		return nil, err
-	}
-	skip, err := strconv.ParseUint(cmp.Or(r.URL.Query().Get("skip"), "0"), 10, 31)
-	if err != nil {
-		return nil, artifact.Refuse(artifact.Invalid, "skip must be a count, not %.40q", r.URL.Query().Get("skip"))
-	}
 	return service.Inspect(codes, func(v storeapi.View) (*Code, error) {
-		state, total, err := v.StatePage(hash, int(skip), variantPage)
+		hash, err := v.Resolve(r.PathValue("code"))
+		if err != nil {
+			return nil, err
+		}
+		state, total, err := v.StatePage(hash, 0, 0)
 		if err != nil {
 			return nil, err
 		}
 		code := &Code{
 			Code: hash, Names: state.Names, Language: state.Code.Language, Strategy: state.Strategy.Own.String(),
-			Inputs: params(state.Code.Inputs), Outputs: params(state.Code.Outputs),
-			Total: total, PageSize: variantPage, Variants: []variant{},
+			Inputs: params(state.Code.Inputs), Outputs: params(state.Code.Outputs), Total: total, Variants: []variant{},
+		}
+		code.paging, err = variantList{v, hash, total}.page(r.URL.Query().Get("from"))
+		if err != nil {
+			return nil, err
+		}
+		state, _, err = v.StatePage(hash, code.Skipped, variantPage)
+		if err != nil {
+			return nil, err
 		}
 		for i := range state.Entries {
 			code.Label = cmp.Or(code.Label, storeapi.LabelOf(&state.Entries[i].Entry))
 			code.Variants = append(code.Variants, variantOf(&state.Entries[i], state.Code.Inputs))
+		}
+		if wanted := r.URL.Query().Get("entry"); wanted != "" {
+			id, _ := artifact.ParseDigest(wanted) // no entry has a malformed ID
+			if record, err := v.Entry(id); err == nil && record.Code == hash {
+				code.Chosen = new(variantOf(&record, state.Code.Inputs))
+			}
+		} else if total > 0 {
+			code.Chosen = &code.Variants[0]
 		}
 		return code, nil
 	})

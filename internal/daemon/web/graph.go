@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/format/wire"
 	"github.com/artifactd/artifactd/internal/service"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
@@ -37,8 +36,8 @@ func boxOf(v storeapi.View, e artifact.Edge) box {
 	code, _ := artifact.ParseDigest(e.To)
 	switch e.Kind {
 	case artifact.OnName:
-		named, err := v.Resolve(e.To)
-		if err != nil || !slices.Contains(v.NamesOf(named), e.To) {
+		named, isCode := codeNamed(v, e.To)
+		if !isCode {
 			return box{Edge: e, Label: e.To}
 		}
 		code = named
@@ -66,18 +65,26 @@ func label(v storeapi.View, code artifact.Digest) string {
 	return code.Short()
 }
 
-// dependencies returns the boxes on which a box depends.
-func dependencies(v storeapi.View, b *box) (boxes []box) {
-	code, _ := artifact.ParseDigest(b.To)
-	state, _, err := v.StatePage(code, 0, maxSampled)
-	if b.Kind != artifact.OnCode || err != nil {
+// edgesOf returns the edges of a code, and of some of its newest entries.
+func edgesOf(v storeapi.View, code artifact.Digest, entries int) []artifact.Edge {
+	state, _, err := v.StatePage(code, 0, entries)
+	if err != nil {
 		return nil
 	}
 	edges := [][]artifact.Edge{state.Depends}
 	for _, r := range state.Entries {
 		edges = append(edges, r.Edges, r.Inherited)
 	}
-	for _, e := range artifact.JoinEdges(edges...) {
+	return artifact.JoinEdges(edges...)
+}
+
+// dependencies returns the boxes on which a box depends.
+func dependencies(v storeapi.View, b *box) (boxes []box) {
+	if b.Kind != artifact.OnCode {
+		return nil
+	}
+	code, _ := artifact.ParseDigest(b.To)
+	for _, e := range edgesOf(v, code, maxSampled) {
 		boxes = append(boxes, boxOf(v, e))
 	}
 	return boxes
@@ -85,11 +92,11 @@ func dependencies(v storeapi.View, b *box) (boxes []box) {
 
 // Graph draws the surroundings of a code, nearest first.
 func (*Page) Graph(codes service.Inspector, r *http.Request) (*Graph, error) {
-	code, err := wire.PathDigest(r, "code")
-	if err != nil {
-		return nil, err
-	}
 	return service.Inspect(codes, func(v storeapi.View) (*Graph, error) {
+		code, err := v.Resolve(r.PathValue("code"))
+		if err != nil {
+			return nil, err
+		}
 		g := &graphBuilder{Graph: &Graph{Links: [][2]int{}}, view: v, positions: map[artifact.Edge]int{}}
 		g.Boxes, g.positions[onCode(code)] = []*box{new(boxOf(v, onCode(code)))}, 0
 		for i := 0; i < len(g.Boxes); i++ {

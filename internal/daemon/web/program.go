@@ -50,7 +50,7 @@ func (p *Page) Program(codes service.Inspector, r *http.Request) (*Program, erro
 		return foreignProgram(entry), nil
 	}
 	if entry.Program.Size > maxProgram {
-		return nil, artifact.Refuse(artifact.TooLarge, "the program has %d bytes, and the page reads up to %d; use artifactctl plan", entry.Program.Size, maxProgram)
+		return nil, artifact.Refuse(artifact.TooLarge, "the program has %d bytes, and the page reads up to %d; artifactctl plan has no such limit", entry.Program.Size, maxProgram)
 	}
 	select {
 	case p.drawing <- struct{}{}:
@@ -105,7 +105,11 @@ func draw(ctx context.Context, codes service.Inspector, view *Program, state *ar
 			return err
 		}
 	}
-	plan, err := storedplan.Find(ctx, codes, state, "", given)
+	state.Code.Inputs, err = fitInputs(state.Code.Inputs, state.Entries[0].Guards, given)
+	if err != nil {
+		return err
+	}
+	plan, err := storedplan.Find(ctx, codes, state, "", shape.Shape{})
 	if err != nil || len(plan.Buffers) == 0 {
 		return err
 	}

@@ -202,7 +202,7 @@ func (w *wording) sentence(c condition) string {
 	}
 	switch {
 	case c.Shape != "":
-		return symbolWord.ReplaceAllStringFunc(strings.NewReplacer("==", "equals", "!=", "is not", "<=", "is at most").Replace(c.Shape), w.name)
+		return w.relation(relationOf(c.Shape))
 	case c.Symbol != nil:
 		return fmt.Sprintf("%s: axis %d = %s", w.name(at), c.Symbol.Axis, w.name(fmt.Sprint("s", c.Symbol.Index)))
 	case c.Equals.String != nil:

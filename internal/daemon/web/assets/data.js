@@ -4,15 +4,22 @@ import { problem, show } from "./dom.js";
 
 const requestTimeout = 20_000;
 
+// Not location.href, which may hold a token: fetch refuses such a URL, and it must not be shown.
+export const server = location.origin + location.pathname.replace(/\/$/, "");
+
 function queryOf(values) {
   const text = String(new URLSearchParams(Object.entries(values).filter(([, value]) => value)));
   return text && `?${text}`;
 }
 
 export async function get(path, query = {}, signal = new AbortController().signal) {
-  // Not a relative URL: fetch refuses one that inherits a token from the page's address.
-  const url = new URL(`ui/${path}${queryOf(query)}`, location.origin + location.pathname);
-  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.any([signal, AbortSignal.timeout(requestTimeout)]) });
+  const response = await fetch(`${server}/ui/${path}${queryOf(query)}`, {
+    cache: "no-store",
+    headers: { "X-Requested-With": "artifactd" }, // or a token that has ended would bring up a prompt at each poll
+    signal: AbortSignal.any([signal, AbortSignal.timeout(requestTimeout)]),
+  }).catch((cause) => {
+    throw new Error("this node does not answer", { cause });
+  });
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => ({ message: `the server answered ${response.status}` }));
   throw Object.assign(new Error(refusal.message), { status: response.status });
@@ -26,7 +33,7 @@ export function panel(element, draw) {
     current?.abort();
     const { signal } = (current = new AbortController());
     try {
-      show(element, draw(await get(path, query, signal)));
+      show(element, draw(await get(path, query, signal), query));
     } catch (error) {
       // The header reports a node that is out of reach, and what was last seen stays.
       if (!signal.aborted && (error.status || !element.hasChildNodes())) show(element, problem(error));
@@ -45,3 +52,9 @@ export function place() {
 export const link = ({ path = "", ...query }) => `#/${path}${queryOf(query)}`;
 export const here = (changes) => link({ ...place(), ...changes });
 export const codeLink = (code) => link({ path: `code/${code}` });
+export const dependencyLink = (name) => link({ path: `dependency/${encodeURIComponent(name)}` });
+
+const quoted = (word) => (/^[\w./:@+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+// command gives a line that acts on this node's cluster in any shell, whatever the words hold.
+export const command = (...words) => ["artifactctl", "--server", server, ...words].map(quoted).join(" ");

@@ -22,18 +22,45 @@ export function h(selector, attributes, ...children) {
 export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// show replaces an element's content only if that changes it, so that an update
-// disturbs neither a selection nor a scroll position. It keeps the focus by ID.
+// show makes an element's content equal to children. It changes only the nodes that differ, so
+// that an update disturbs no scroll position, selection or click. It keeps the focus by ID.
+// A node that is kept also keeps its listeners, so give a node with a listener an ID.
 export function show(element, ...children) {
-  const fresh = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
-  if (fresh.length === element.childNodes.length && fresh.every((node, i) => node.isEqualNode(element.childNodes[i]))) return;
   const focused = element.contains(document.activeElement) && document.activeElement.id;
-  element.replaceChildren(...fresh);
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  patch(element, present(children).map((child) => (child instanceof Node ? child : new Text(child))));
+  if (focused && document.activeElement.id !== focused) document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+const alike = (a, b) => a.nodeName === b.nodeName && a.id === b.id && a.classList?.[0] === b.classList?.[0];
+
+function patch(parent, children) {
+  const unused = [...parent.childNodes];
+  const nodes = children.map((fresh) => {
+    const at = unused.findIndex((old) => alike(old, fresh));
+    return at < 0 ? fresh : update(unused.splice(at, 1)[0], fresh);
+  });
+  for (const old of unused) old.remove();
+  nodes.forEach((node, i) => parent.childNodes[i] === node || parent.insertBefore(node, parent.childNodes[i] ?? null));
+}
+
+function update(old, fresh) {
+  if (old.isEqualNode(fresh)) return old;
+  if (!(old instanceof Element)) return Object.assign(old, { data: fresh.data });
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { namespaceURI, name, value } of fresh.attributes) {
+    if (name === "style") old.style.cssText = value; // the page's policy forbids setting the attribute
+    else if (old.getAttribute(name) !== value) old.setAttributeNS(namespaceURI, name, value);
+  }
+  patch(old, [...fresh.childNodes]);
+  return old;
 }
 
 export const card = (title, extras, ...children) =>
   h("section.card", {}, h("div.card-head", {}, h("h2", {}, title), extras), children);
+
+// facts lists terms with their values, and leaves out those whose value is false.
+export const facts = (selector, values) =>
+  h(selector, {}, Object.entries(values).map(([term, value]) => value !== false && [h("dt", {}, term), h("dd", {}, value)]));
 
 export const note = (...children) => h("p.note", {}, children);
 
@@ -57,10 +84,19 @@ export function meter(fraction, label) {
   return h("span.meter", { role: "img", "aria-label": label }, bar);
 }
 
-export const pager = (text, previous, next) =>
-  (previous || next) && h("nav.pager", {}, h("span.muted", {}, text),
-    h("a.button", { id: "previous", href: previous || false, "aria-disabled": !previous && "true" }, "Previous"),
-    h("a.button", { id: "next", href: next || false, "aria-disabled": !next && "true" }, "Next")) || false;
+// pager takes a page's place in its list, and a function that makes a link of a cursor.
+export function pager({ skipped, previous = "", next }, rows, link, total) {
+  if (skipped === 0 && !next) return false;
+  const range = rows === 1 ? count(skipped + 1) : `${count(skipped + 1)} to ${count(skipped + rows)}`;
+  const button = (id, text, href) => h("a.button", { id, href, "aria-disabled": !href && "true", onclick: showStartOfList }, text);
+  return h("nav.pager", {}, h("span.muted", {}, range, total > 0 && ` of ${count(total)}`),
+    button("previous", "Previous", skipped > 0 && link(previous)), button("next", "Next", Boolean(next) && link(next)));
+}
+
+function showStartOfList({ currentTarget: button }) {
+  const list = button.closest(".card");
+  if (button.href && list.getBoundingClientRect().top < 0) list.scrollIntoView();
+}
 
 export const count = (n) => n.toLocaleString("en");
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;

@@ -1,7 +1,8 @@
 // A code's dependency graph, and a preview of what invalidating a part of it would drop.
 
-import { codeLink, here, panel, place } from "./data.js";
-import { card, count, h, name, note, number, plural, show, svg, table, td } from "./dom.js";
+import { here, panel, place } from "./data.js";
+import { card, h, note, plural, show, svg } from "./dom.js";
+import { drawPreview } from "./preview.js";
 
 const box = { width: 168, height: 44, gapAcross: 64, gapDown: 12, letters: 20 };
 const margin = 8;
@@ -57,42 +58,26 @@ function drawGraph(graph, preview) {
   ];
 }
 
-// command gives a line that is safe to paste into a shell, whatever the name.
-function command({ kind, to }) {
-  const word = kind === "entry" ? `entry:${to}` : to;
-  return `artifactctl invalidate ${word.startsWith("-") ? "-- " : ""}${/^[\w./:@+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`}`;
-}
-
-function drawPreview(root, label, { entries, codes, dropped }) {
-  return h("div.preview", {},
-    h("p", {}, "Invalidating ", h("b", {}, name(label)), " would drop ",
-      entries === 0 ? "nothing" : [h("b", {}, plural(entries, "variant")), ` of ${plural(codes, "code")}`], ". This is only a preview; to do it, run"),
-    h("pre", {}, command(root)),
-    entries > 0 && h("div.tall", {}, table(["Code", "Because", ">Variants"], dropped.map((d) =>
-      h("tr.choice", {}, h("td.clip", {}, h("a.row-link", { href: codeLink(d.code) }, name(d.label))),
-        td(h("span.muted", {}, d.via ? ["it depends on ", name(d.via)] : "it is the one invalidated")), number(count(d.entries)))))),
-    codes > dropped.length && note(`The nearest ${count(dropped.length)} are listed. Add --dry-run to the command for all.`));
-}
-
-export function dependencies(hash) {
+export function dependencies(path) {
   const picture = h("div", { id: "graph" }), outcome = h("div", { id: "preview" });
   let graph, preview, root;
   const loadGraph = panel(picture, (fresh) => drawGraph((graph = fresh), preview));
-  const loadPreview = panel(outcome, (fresh) => {
+  const loadPreview = panel(outcome, (fresh, asked) => {
+    if (!root || keyOf(root) !== keyOf(asked)) return false;
     preview = fresh;
     if (graph) show(picture, drawGraph(graph, preview));
-    return root && drawPreview(root, graph?.boxes.find((b) => keyOf(b) === keyOf(root))?.label ?? root.to, preview);
+    return drawPreview(root, graph?.boxes.find((b) => keyOf(b) === keyOf(root))?.label ?? root.to, preview);
   });
   return {
     element: card("Dependencies", h("span.muted", {}, "choose a box to preview its invalidation"), picture, outcome),
     async refresh() {
       const [, kind, to] = place().drop?.match(/^(\w+):(.+)$/s) ?? [];
-      root = kind && { kind, to };
-      if (!root) {
+      if (!kind || kind !== root?.kind || to !== root.to) { // or the last choice's command would stand under this one
         preview = undefined;
         show(outcome);
       }
-      const drawn = await loadGraph(`codes/${hash}/graph`);
+      root = kind && { kind, to };
+      const drawn = await loadGraph(`${path}/graph`);
       return root ? (await loadPreview("preview", root)) && drawn : drawn;
     },
   };
