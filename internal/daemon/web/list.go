@@ -105,12 +105,13 @@ func pageOf(matches iter.Seq[match], after string) (page []match, place paging) 
 	for m := range matches {
 		if m.cursor <= after {
 			passed = append(passed, m)
-		} else if len(page) < listPage {
-			page = append(page, m)
-		} else {
+			continue
+		}
+		if len(page) == listPage {
 			place.Next = page[listPage-1].cursor
 			break
 		}
+		page = append(page, m)
 	}
 	if len(page) == 0 {
 		last := max(len(passed)-1, 0) / listPage * listPage
