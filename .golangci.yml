@@ -106,6 +106,7 @@ linters:
             - github.com/artifactd/artifactd/internal/format/callwire
             - github.com/artifactd/artifactd/internal/service/upload
             - github.com/artifactd/artifactd/internal/storage/chunks
+            - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/internal/worker/binding
         store:
           list-mode: lax
@@ -217,6 +218,7 @@ linters:
             - github.com/artifactd/artifactd/exec
             - github.com/artifactd/artifactd/internal/format
             - github.com/artifactd/artifactd/internal/service/embedded
+            - github.com/artifactd/artifactd/internal/storage/storeapi
             - github.com/artifactd/artifactd/internal/system
             - github.com/artifactd/artifactd/internal/worker
             - github.com/artifactd/artifactd/internal/workspace

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // WithAuthorities trusts these certificate authorities instead of the system's.
@@ -26,6 +27,9 @@ func (c *Client) CreateToken(ctx context.Context, grant artifact.Grant, lifetime
 		return "", token, fmt.Errorf("a token lasts for a second at least, not %v", lifetime)
 	}
 	secret = artifact.SecretPrefix + rand.Text()
+	if len(grant.Scopes)+len(grant.ReadScopes) > 0 {
+		secret = storeapi.ScopedSecretPrefix + rand.Text()
+	}
 	request := artifact.TokenRequest{Grant: grant, SHA256: artifact.Sum([]byte(secret)), Lifetime: int64(lifetime / time.Second)}
 	if err := c.call(ctx, http.MethodPost, "/v1/tokens", request, &token); err != nil {
 		return "", token, err

@@ -18,6 +18,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 // A Client talks to one cluster. It is safe for concurrent use.
@@ -30,6 +32,8 @@ type Client struct {
 	token     string
 	patience  time.Duration
 	stall     time.Duration
+	scopes    storeapi.Scopes
+	badOption error
 }
 
 // An Option changes how a [Client] works.
@@ -82,7 +86,9 @@ func New(servers []string, options ...Option) (*Client, error) {
 		return nil, errors.New("no server was given")
 	}
 	for _, option := range options {
-		option(c)
+		if option(c); c.badOption != nil {
+			return nil, c.badOption
+		}
 	}
 	return c, nil
 }

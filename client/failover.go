@@ -112,7 +112,7 @@ func (c *Client) send(ctx context.Context, server string, r request) (*http.Resp
 	} else if _, inMemory := r.body.(*bytes.Reader); !inMemory {
 		r.body = source
 	}
-	request, err := http.NewRequestWithContext(ctx, r.method, server+r.path, r.body)
+	request, err := http.NewRequestWithContext(ctx, r.method, server+c.scopesPrefix()+r.path, r.body)
 	if err != nil {
 		done()
 		return nil, err
@@ -144,6 +144,7 @@ func (c *Client) setHeaders(header http.Header, r request) {
 	if c.token != "" {
 		header.Set("Authorization", "Bearer "+c.token)
 	}
+	c.nameDefaultScope(header)
 	if r.id != "" {
 		header.Set("Idempotency-Key", r.id)
 	}
@@ -172,8 +173,8 @@ func (c *Client) probeUntilTimeout(ctx context.Context, server string) error {
 func parseRefusal(server string, response *http.Response) error {
 	var refusal artifact.Refusal
 	if json.NewDecoder(io.LimitReader(response.Body, maxRefusal)).Decode(&refusal) == nil && refusal.Reason != "" {
-		if strings.HasPrefix(refusal.Message, "there is no route ") { // this client asks only for routes of its own release
-			refusal.Message += "; " + server + " runs an earlier release, so upgrade it"
+		if strings.HasPrefix(refusal.Message, "there is no route ") {
+			refusal.Message = explainNoRoute(server, refusal.Message)
 		}
 		return &refusal
 	}

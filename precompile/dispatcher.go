@@ -91,6 +91,7 @@ type Config struct {
 	// revision, and what a miss compiles is not published.
 	Revision artifact.Revision
 	// StoreName, if set, keeps the entries last seen in the cache under that name.
+	// Clients of one store with different scopes need different names.
 	StoreName string
 	// AllowStale uses those entries when the store cannot be reached, although
 	// they may have been invalidated since.

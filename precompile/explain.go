@@ -16,6 +16,7 @@ type Verdict struct {
 	Entry      artifact.Digest `json:"entry"`
 	Kind       artifact.Kind   `json:"kind"`
 	Annotation string          `json:"annotation,omitempty"`
+	Scope      string          `json:"scope,omitempty"` // the shared scope that has it
 	Hit        bool            `json:"hit"`
 	// Reasons are those that do not depend on the inputs: an invalidation, the
 	// target, the backend, a signature or an entry that cannot be read.
@@ -35,7 +36,7 @@ func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts R
 	}
 	at := cmp.Or(f.d.config.Revision, timeline.Revision)
 	var precompiled, cached, others []artifact.Record
-	for _, r := range timeline.Entries {
+	for _, r := range inAdmissionOrder(timeline.Entries) {
 		switch {
 		case !r.ValidAt(at):
 			others = append(others, r)
@@ -54,7 +55,7 @@ func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts R
 
 	verdicts, listed := []Verdict{}, map[artifact.Digest]bool{}
 	for _, r := range slices.Concat(valid, others) {
-		v := Verdict{Entry: r.ID(), Kind: r.Kind, Annotation: r.Annotation}
+		v := Verdict{Entry: r.ID(), Kind: r.Kind, Annotation: r.Annotation, Scope: r.Scope}
 		if listed[v.Entry] { // an earlier build of a variant that was published again
 			continue
 		}

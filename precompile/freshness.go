@@ -59,7 +59,7 @@ func (f *Function) reconcile() {
 	var listed, gone []*program
 	records := f.candidates()
 	published, best := map[artifact.Digest]artifact.Revision{}, f.d.bestTargets(records)
-	for _, r := range records {
+	for _, r := range inAdmissionOrder(records) {
 		if r.Target.Fits(f.d.host) == nil && best.betterThan(&r.Entry) == nil {
 			p := &program{entry: r.Entry, id: r.ID(), published: r.Published}
 			listed, published[p.id] = append(listed, p), p.published

@@ -54,6 +54,7 @@ func explain(inv *invocation, s *ctl.Session) error {
 				verdict = "usable here; --input checks its guards"
 			}
 			p.line("entry %s (%s, %s): %s", v.Entry.Short(), v.Kind, v.Annotation, verdict)
+			p.rowIfSet("  shared scope", v.Scope)
 			for _, reason := range v.Reasons {
 				p.line("  %s", reason)
 			}
@@ -80,6 +81,7 @@ func explainJob(inv *invocation, e *ctl.JobExplanation) error {
 				p.line("  %s", reason)
 			}
 			p.signatures("  ", signedBy{SignedBy: v.SignedBy})
+			p.rowIfSet("  shared scope", v.Scope)
 			p.rowIfSet("  job", v.Origin.Job)
 			p.rowIfSet("  published by", publisher(v.Publisher, v.Origin.Host))
 			if !v.Time.IsZero() {

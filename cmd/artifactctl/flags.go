@@ -15,6 +15,7 @@ func globalFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Category: group, Name: "server", EnvVars: []string{"ARTIFACT_SERVER"}, Usage: "the cluster, as `URL[,URL]`; unset, the embedded store"},
 		&cli.StringFlag{Category: group, Name: "token", EnvVars: []string{"ARTIFACT_TOKEN"}, Usage: "the `TOKEN` for a cluster that asks for one"},
+		&cli.StringFlag{Category: group, Name: "scope", EnvVars: []string{"ARTIFACT_SCOPE"}, Usage: "as `OWN[,SHARED...]`, write to the first scope and look in each in turn", DefaultText: "the token's, or default"},
 		&cli.StringFlag{Category: group, Name: "ca", EnvVars: []string{"ARTIFACT_CA"}, Usage: "the PEM `FILE` of the authority that signs the cluster's certificates", DefaultText: "the system's"},
 		&cli.StringFlag{Category: group, Name: "data", EnvVars: []string{"ARTIFACT_DATA"}, Usage: "the embedded store's `DIR`", DefaultText: "under the user's data directory"},
 		&cli.StringFlag{Category: group, Name: "cache", EnvVars: []string{"ARTIFACT_CACHE"}, Usage: "the `DIR` of this machine's blob cache", DefaultText: "under the user's cache directory"},
@@ -44,7 +45,7 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 				}
 				flags = append(flags, args[i])
 			}
-			if err := checkKeyFlag(arg, args[i]); err != nil {
+			if err := checkNotEmpty(arg, args[i]); err != nil {
 				return nil, err
 			}
 		case arg == "help" && len(path) == 1 && len(positional) == 0:

@@ -17,6 +17,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cli/ctl"
 	"github.com/artifactd/artifactd/internal/cli/terminal"
 	"github.com/artifactd/artifactd/internal/format/bytesize"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/workspace"
 )
 
@@ -60,9 +61,19 @@ func (inv *invocation) servers() []string {
 	return workspace.SplitServers(inv.String("server"))
 }
 
+func (inv *invocation) checkScope() error {
+	if _, err := storeapi.ParseScopes(inv.String("scope")); err != nil {
+		return usagef("--scope or ARTIFACT_SCOPE: %v", err)
+	}
+	return nil
+}
+
 func (inv *invocation) withSession(do func(*ctl.Session) error) error {
 	opts := workspace.Options{Token: inv.String("token"), CA: inv.String("ca"), Data: inv.String("data"), Cache: inv.String("cache")}
-	opts.Servers = inv.servers()
+	opts.Servers, opts.Scope = inv.servers(), inv.String("scope")
+	if err := inv.checkScope(); err != nil {
+		return err
+	}
 	opts.SignKey, opts.TrustedKeys = inv.String("sign-key"), inv.String("trusted-keys")
 	if len(opts.Servers) > 0 {
 		if _, err := client.New(opts.Servers); err != nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -89,10 +90,15 @@ func newApp() *cli.App {
 	return app
 }
 
-// addDefaults gives each command the global flags and the usage handlers.
+// addDefaults gives each command the usage handlers, and the global flags that it does not redefine.
 func addDefaults(commands []*cli.Command) {
 	for _, c := range commands {
-		c.Flags = append(c.Flags, globalFlags()...)
+		own := c.Flags
+		for _, global := range globalFlags() {
+			if !slices.ContainsFunc(own, func(f cli.Flag) bool { return f.Names()[0] == global.Names()[0] }) {
+				c.Flags = append(c.Flags, global)
+			}
+		}
 		c.OnUsageError, c.HideHelpCommand = badFlag, true
 		if c.Action == nil {
 			c.Action = chooseCommand

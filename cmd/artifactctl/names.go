@@ -33,7 +33,7 @@ func untagCommand() *cli.Command {
 		Action: storeAction(1, func(inv *invocation, s *ctl.Session) error {
 			fallout, err := s.Store.Untag(inv.ctx, inv.Args().First())
 			if err != nil {
-				return err
+				return s.ExplainSharedName(inv.ctx, inv.Args().First(), err)
 			}
 			return inv.print(fallout, func(p *page) {
 				p.line("deleted the name %s at revision %d", inv.Args().First(), fallout.Revision)
@@ -57,7 +57,7 @@ func rollbackCommand() *cli.Command {
 			}
 			move, err := s.Rollback(inv.ctx, inv.Args().First(), inv.String("from"))
 			if err != nil {
-				return err
+				return s.ExplainSharedName(inv.ctx, inv.Args().First(), err)
 			}
 			return printMove(inv, s, move)
 		}),

@@ -70,10 +70,12 @@ func resetCode(inv *invocation, s *ctl.Session) (err error) {
 		return err
 	}
 	for _, code := range append(overridden, result.Code) {
-		if err := result.add(inv, s, code); err != nil {
-			return err
+		err := result.add(inv, s, code)
+		if err != nil && (code == result.Code || !errors.Is(err, artifact.ErrNotFound)) { // only a shared scope may have the others
+			return s.ExplainSharedCode(inv.ctx, code, err)
 		}
 	}
+	s.WarnOfSharedEntries(inv.ctx, result.Code)
 	return inv.print(result, func(p *page) { p.line("%s", result.summary(result.Code.Short())) })
 }
 
@@ -90,7 +92,7 @@ func (r *resetResult) add(inv *invocation, s *ctl.Session, code artifact.Digest)
 	}
 	r.Revision = state.Revision
 	for i := range state.Entries {
-		if inv.Bool("all") || state.Entries[i].Kind == artifact.Precompiled {
+		if e := &state.Entries[i]; e.Scope == "" && (inv.Bool("all") || e.Kind == artifact.Precompiled) {
 			r.Dropped++
 		}
 	}
@@ -107,7 +109,9 @@ func resetEntries(inv *invocation, s *ctl.Session, filter artifact.OriginFilter)
 	if err != nil {
 		return err
 	}
-	if result.Dropped == 0 {
+	if result.Dropped == 0 && s.HasSharedEntries(inv.ctx, filter) {
+		inv.printer.Say("artifactctl: only shared scopes have such entries, and reset changes only your own")
+	} else if result.Dropped == 0 {
 		inv.printer.Say("artifactctl: no valid entry matches; ls lists the jobs and labels")
 	}
 	of := filter.Label
@@ -121,7 +125,7 @@ func resetEntries(inv *invocation, s *ctl.Session, filter artifact.OriginFilter)
 		p.line("%s", result.summary(of))
 		rest := result.Dropped
 		for i := range records {
-			if r := &records[i]; r.Closed == 0 {
+			if r := &records[i]; r.Closed == 0 && r.Scope == "" {
 				p.row("  "+r.ID().Short(), cmp.Or(r.Origin.Label, r.Code.Short()), r.Annotation)
 				rest--
 			}

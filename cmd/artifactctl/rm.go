@@ -40,8 +40,9 @@ func rm(inv *invocation, s *ctl.Session) error {
 		return cmp.Or(refuseForDependents(inv, s, code), err)
 	}
 	if err != nil {
-		return err
+		return s.ExplainSharedCode(inv.ctx, code, err)
 	}
+	s.WarnOfSharedEntries(inv.ctx, code)
 	return inv.print(rmResult{removal, opts.DryRun}, func(p *page) {
 		if opts.DryRun {
 			previewRemoval(p, removal, s.DescribeFallout(inv.ctx, &removal.Fallout))

@@ -134,6 +134,7 @@ func showEntry(p *page, r *shownEntry, inputs []artifact.Param) {
 	}
 	p.line("entry %s, %s at revision %d", r.ID.Short(), r.Kind, r.Published)
 	p.row("  variant", r.Annotation)
+	p.rowIfSet("  shared scope", r.Scope)
 	p.rowIfSet("  label", r.Origin.Label)
 	p.rowIfSet("  job", r.Origin.Job)
 	p.rowIfSet("  published by", publisher(r.Publisher, r.Origin.Host))

@@ -37,14 +37,14 @@ func printKey(inv *invocation, keys signing.Keys, err error) error {
 	return inv.print(map[string]string{"public_key": keys.Public()}, func(p *page) { p.line("%s", keys.Public()) })
 }
 
-// checkKeyFlag refuses a key flag that was typed empty, as by an unset shell variable. urfave/cli
+// checkNotEmpty refuses a key or a scope that was typed empty, as by an unset shell variable. urfave/cli
 // cannot tell that from an empty variable. value is the last argument that the flag takes up.
-func checkKeyFlag(arg, value string) error {
+func checkNotEmpty(arg, value string) error {
 	name, attached, isAttached := strings.Cut(strings.TrimLeft(arg, "-"), "=")
 	if isAttached {
 		value = attached
 	}
-	if value == "" && (name == "sign-key" || name == "trusted-keys") {
+	if strings.TrimSpace(value) == "" && (name == "sign-key" || name == "trusted-keys" || name == "scope" || name == "read-scope") {
 		return usagef("--%s cannot be empty", name)
 	}
 	return nil

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 func tokenCommand() *cli.Command {
@@ -20,6 +22,8 @@ func tokenCommand() *cli.Command {
 			Flags: []cli.Flag{
 				repeatedFlag("role", "a `ROLE`: read (the default), write, execute or admin"),
 				repeatedFlag("namespace", "reach only this `NAMESPACE`: codes, or one of objects, which may end in *"),
+				repeatedFlag("scope", "a `SCOPE` in which its roles hold, which may end in *"),
+				repeatedFlag("read-scope", "a `SCOPE` that it may only read, which may end in *"),
 				&cli.StringFlag{Name: "expires", Value: "90d", Usage: "after a `DURATION` such as 12h or 30d, or never"},
 			},
 			Action: clientAction(1, createToken),
@@ -40,10 +44,9 @@ func createToken(inv *invocation, c *client.Client) error {
 	for role := range strings.SplitSeq(cmp.Or(strings.Join(inv.all("role"), ","), string(artifact.RoleRead)), ",") {
 		grant.Roles = append(grant.Roles, artifact.Role(strings.TrimSpace(role)))
 	}
-	for _, given := range inv.all("namespace") {
-		for namespace := range strings.SplitSeq(given, ",") {
-			grant.Namespaces = append(grant.Namespaces, strings.TrimSpace(namespace))
-		}
+	grant.Namespaces, grant.Scopes, grant.ReadScopes = inv.items("namespace"), inv.items("scope"), inv.items("read-scope")
+	if err := storeapi.CheckScopePatterns(&grant); err != nil {
+		return usageError{err}
 	}
 	secret, token, err := c.CreateToken(inv.ctx, grant, lifetime)
 	if err != nil {
@@ -55,6 +58,27 @@ func createToken(inv *invocation, c *client.Client) error {
 		Secret string `json:"token"`
 	}{token, secret}
 	return inv.print(result, func(p *page) { p.line("%s", secret) })
+}
+
+// items returns the values of a repeated flag that each may be a list.
+func (inv *invocation) items(flag string) (items []string) {
+	for _, given := range inv.all(flag) {
+		for item := range strings.SplitSeq(given, ",") {
+			items = append(items, strings.TrimSpace(item))
+		}
+	}
+	return items
+}
+
+// scopesOf gives the scopes in which a token's roles hold.
+func scopesOf(token *artifact.Token) string {
+	switch {
+	case slices.Contains(token.Roles, artifact.RoleAdmin):
+		return "*"
+	case len(token.Scopes)+len(token.ReadScopes) == 0:
+		return storeapi.DefaultScope.Name()
+	}
+	return list(token.Scopes)
 }
 
 // parseLifetime gives 0 only for "never".
@@ -85,9 +109,9 @@ func listTokens(inv *invocation, c *client.Client) error {
 		return err
 	}
 	return inv.print(tokens, func(p *page) {
-		p.row("NAME", "ROLES", "NAMESPACES", "EXPIRES")
+		p.row("NAME", "ROLES", "NAMESPACES", "EXPIRES", "SCOPES", "READ SCOPES")
 		for _, token := range tokens {
-			p.row(token.Name, list(token.Roles), cmp.Or(strings.Join(token.Namespaces, ", "), "*"), expiry(&token))
+			p.row(token.Name, list(token.Roles), cmp.Or(strings.Join(token.Namespaces, ", "), "*"), expiry(&token), scopesOf(&token), list(token.ReadScopes))
 		}
 	})
 }

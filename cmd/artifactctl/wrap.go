@@ -20,6 +20,7 @@ import (
 	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/folders"
+	"github.com/artifactd/artifactd/internal/workspace"
 )
 
 const (
@@ -65,6 +66,9 @@ func wrapJob(inv *invocation) error {
 	if _, err := signing.ReadKeys(inv.String("sign-key"), inv.String("trusted-keys")); err != nil {
 		return err
 	}
+	if err := inv.checkScope(); err != nil { // the job would use the local caches of other scopes
+		return err
+	}
 	if err := inv.exportFlags(); err != nil {
 		return err
 	}
@@ -96,7 +100,8 @@ func wrappedGoCacheCommand() *cli.Command {
 		limit, _ := bytesize.Parse(inv.String("cache-size")) // the default will do
 		return gocache.Serve(inv.ctx, inv.App.Reader, inv.App.Writer, gocache.Config{
 			Dir: filepath.Join(dir, "gocacheprog"), Limit: int64(limit), GoCache: goCache,
-			Cluster: wrap.Objects(), Namespace: "go", Log: inv.printer.Logger(),
+			ScopeKey: workspace.Options{Servers: inv.servers(), Token: inv.String("token"), Scope: inv.String("scope")}.ScopeKey(),
+			Cluster:  wrap.Objects(), Namespace: "go", Log: inv.printer.Logger(),
 		})
 	})}
 }
@@ -114,7 +119,7 @@ func (inv *invocation) typed(flag string) bool {
 // exportFlags checks the flags and sets their variables, which is how they reach the job's processes.
 func (inv *invocation) exportFlags() error {
 	values := map[string]string{}
-	for _, flag := range []string{"server", "token", "ca", "data", "cache", "cache-size", "sign-key", "trusted-keys", "job", "wait"} {
+	for _, flag := range []string{"server", "token", "scope", "ca", "data", "cache", "cache-size", "sign-key", "trusted-keys", "job", "wait"} {
 		if inv.typed(flag) {
 			values[flag] = inv.String(flag)
 		}

@@ -49,7 +49,11 @@ var options = map[string]option{
 		o.Workspace.TrustedKeys = text
 		return nil
 	}},
-	"sign_key":        {"ARTIFACT_SIGN_KEY", func(o *Options, text string) error { return setPath(&o.Workspace.SignKey, text) }},
+	"sign_key": {"ARTIFACT_SIGN_KEY", func(o *Options, text string) error { return setPath(&o.Workspace.SignKey, text) }},
+	"scope": {"ARTIFACT_SCOPE", func(o *Options, text string) error {
+		o.Workspace.Scope = text // opening the workspace checks it
+		return nil
+	}},
 	"ca":              {"ARTIFACT_CA", func(o *Options, text string) error { return setPath(&o.Workspace.CA, text) }},
 	"data":            {"ARTIFACT_DATA", func(o *Options, text string) error { return setPath(&o.Workspace.Data, text) }},
 	"cache":           {"ARTIFACT_CACHE", func(o *Options, text string) error { return setPath(&o.Workspace.Cache, text) }},

@@ -26,6 +26,7 @@ import (
 	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/format/textfile"
 	"github.com/artifactd/artifactd/internal/service/embedded"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/onnxbackend"
 	"github.com/artifactd/artifactd/precompile"
@@ -35,6 +36,7 @@ import (
 type Options struct {
 	Servers   []string // with none, the embedded store in Data
 	Token     string
+	Scope     string // OWN[,SHARED...]
 	CA        string // a PEM file of authorities to trust instead of the system's
 	Data      string
 	Cache     string
@@ -115,6 +117,10 @@ func Open(opts Options, log *slog.Logger, progress func(task string, done, total
 func (w *Workspace) HasTemporaryCache() bool { return w.tempCache != "" }
 
 func openStore(opts Options) (Store, error) {
+	scopes, err := storeapi.ParseScopes(opts.Scope)
+	if err != nil {
+		return nil, fmt.Errorf("--scope or ARTIFACT_SCOPE: %w", err)
+	}
 	if len(opts.Servers) > 0 {
 		return newClient(opts)
 	}
@@ -125,10 +131,10 @@ func openStore(opts Options) (Store, error) {
 		}
 		opts.Data = filepath.Join(user, "artifactd", "store")
 	}
-	return openEmbedded(opts.Data)
+	return openEmbedded(opts.Data, scopes)
 }
 
-func openEmbedded(dir string) (Store, error) {
+func openEmbedded(dir string, scopes storeapi.Scopes) (Store, error) {
 	size := uint64(embedded.DefaultSize)
 	if text := os.Getenv("ARTIFACT_DATA_SIZE"); text != "" {
 		var err error
@@ -142,15 +148,16 @@ func openEmbedded(dir string) (Store, error) {
 		return nil, err
 	}
 	store.SetSize(int64(size))
+	store.SetScopes(scopes)
 	return store, nil
 }
 
 func newClient(opts Options) (*client.Client, error) {
-	token := strings.TrimSpace(strings.TrimPrefix(opts.Token, "\ufeff"))
+	token := opts.token()
 	if strings.ContainsFunc(token, unicode.IsControl) {
 		return nil, errors.New("the token in --token or ARTIFACT_TOKEN must be one line of text")
 	}
-	options := []client.Option{client.WithToken(token)}
+	options := []client.Option{client.WithToken(token), client.WithScope(opts.Scope)}
 	if opts.CA != "" {
 		content, err := textfile.ReadFile(opts.CA)
 		if err != nil {
@@ -192,6 +199,9 @@ func (w *Workspace) Compiler(optLevel int) *onnxbackend.Compiler {
 // Dispatcher fills in config with the workspace's store, cache, compiler and log.
 func (w *Workspace) Dispatcher(config precompile.Config) *precompile.Dispatcher {
 	config.Store, config.StoreName = w.Store, strings.Join(slices.Sorted(slices.Values(w.opts.Servers)), ",")
+	if key := w.ScopeKey(); key != "" && config.StoreName != "" {
+		config.StoreName += " " + key
+	}
 	config.Compiler = w.Compiler(compiler.DefaultOptLevel)
 	config.CacheDir, config.CacheSize = w.opts.Cache, w.opts.CacheSize
 	config.SignKey, config.TrustedKeys = w.Keys.Private, w.Keys.Trusted

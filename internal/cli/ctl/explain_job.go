@@ -71,7 +71,7 @@ func ExplainJob(timelines []*artifact.State, at artifact.Revision, keys signing.
 
 func jobVerdict(timeline *artifact.State, r *artifact.Record, at artifact.Revision, keys signing.Keys) JobVerdict {
 	v := JobVerdict{
-		Verdict: precompile.Verdict{Entry: r.ID(), Kind: r.Kind, Annotation: r.Annotation},
+		Verdict: precompile.Verdict{Entry: r.ID(), Kind: r.Kind, Annotation: r.Annotation, Scope: r.Scope},
 		Code:    r.Code, Language: timeline.Code.Language, Valid: r.ValidAt(at),
 		Published: r.Published, Time: r.Time, Publisher: r.Publisher, Origin: r.Origin,
 	}

@@ -65,7 +65,9 @@ func (s *Session) Remove(ctx context.Context, code artifact.Digest, opts artifac
 	// The model goes last, so that a command that was interrupted can be repeated.
 	for _, each := range append(overridden, code) {
 		removed, err := s.Store.RemoveCode(ctx, each, opts)
-		if err != nil {
+		if each != code && errors.Is(err, artifact.ErrNotFound) { // only a shared scope has it
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		removal.Revision = removed.Revision

@@ -33,6 +33,7 @@ type local struct {
 	cache *cache.Cache
 	lock  *flock.Flock
 	limit int64
+	scope string       // as in [Config.ScopeKey]
 	added atomic.Int64 // bytes
 }
 
@@ -70,10 +71,15 @@ func (l *local) close() {
 	}
 }
 
-func noteKey(action []byte) string { return "go-action-v1 " + string(action) }
+func (l *local) noteKey(action []byte) string {
+	if l.scope != "" {
+		return fmt.Sprintf("go-scoped-action-v1 %q %s", l.scope, action)
+	}
+	return "go-action-v1 " + string(action)
+}
 
 func (l *local) get(action []byte) (o output, ok bool) {
-	if json.Unmarshal(l.cache.Note(noteKey(action)), &o) != nil {
+	if json.Unmarshal(l.cache.Note(l.noteKey(action)), &o) != nil {
 		return o, false
 	}
 	err := l.locate(&o)
@@ -107,5 +113,5 @@ func (l *local) put(ctx context.Context, action []byte, o output, body io.Reader
 	if err != nil {
 		return o, err
 	}
-	return o, l.cache.SetNote(noteKey(action), note)
+	return o, l.cache.SetNote(l.noteKey(action), note)
 }

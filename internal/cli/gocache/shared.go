@@ -19,6 +19,7 @@ const maxUploads = 16 // in progress at once
 type Config struct {
 	Dir       string // a folder for this cache alone
 	Limit     int64  // of the folder's size, or 0 for the default
+	ScopeKey  string // keeps what builds in other scopes have left in Dir from being used
 	Cluster   *client.Client
 	Namespace string
 	ReadOnly  bool // upload nothing

@@ -63,9 +63,13 @@ func forgetOuterWrap() {
 }
 
 // pointCompilers points each build cache at the port, unless the user has given it a remote cache.
-func (e environment) pointCompilers(p *port) {
+func (e environment) pointCompilers(p *port, isScoped bool) {
 	config, _ := os.UserConfigDir()
 	e.pointCcache(p, config)
+	// ccache has one local folder for all scopes, and another folder would lose the settings in it.
+	if isScoped && e["CCACHE_REMOTE_STORAGE"] != "" && !anySet("CCACHE_REMOTE_ONLY=", "CCACHE_NOREMOTE_ONLY=") {
+		e["CCACHE_REMOTE_ONLY"] = "true"
+	}
 	e.pointSccache(p, config)
 	e.pointGo(config)
 }

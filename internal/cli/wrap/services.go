@@ -82,7 +82,7 @@ func (s *services) prepare(config Config, session *ctl.Session) (err error) {
 	s.shares.summary = s.summary
 	s.shares.Sharer = folders.New(folders.Config{
 		Store: s.store, Keys: session.Keys, Job: config.Job, Depends: config.Depends, Wait: config.Wait, StateDir: filepath.Join(private, "folders"),
-		Warn: s.summary.warn, Report: s.report, Log: slog.New(logHandler{printer: s.summary.printer}),
+		ScopeKey: session.ScopeKey(), Warn: s.summary.warn, Report: s.report, Log: slog.New(logHandler{printer: s.summary.printer}),
 	})
 	if s.port, err = openPort(s); err != nil {
 		return err
@@ -92,7 +92,7 @@ func (s *services) prepare(config Config, session *ctl.Session) (err error) {
 	if session.Keys.Checks() { // ccache, sccache and Go check no signature
 		s.port.builds.disabled.Store(true) // an outer wrap may have set GOCACHEPROG
 	} else {
-		s.changes.pointCompilers(s.port)
+		s.changes.pointCompilers(s.port, session.ScopeKey() != "")
 	}
 	return nil
 }

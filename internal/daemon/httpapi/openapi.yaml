@@ -5,8 +5,12 @@ info:
   description: >-
     Any node answers any request, with no redirects. Fields and values may be added, so ignore those
     that you do not know. x-role is the role that an operation needs when the cluster asks for tokens.
+    A request names its scopes with /scopes/OWN[,SHARED...] before any path, or else in the header Artifactd-Scope.
 servers:
   - url: http://127.0.0.1:7420
+  - url: http://127.0.0.1:7420/scopes/{scopes}
+    variables:
+      scopes: {default: default, description: "OWN[,SHARED...]. Writes go to the first, and look-ups try each in turn."}
 security:
   - bearer: []
   - basic: []
@@ -1184,6 +1188,7 @@ components:
             inherited: {type: array, items: {$ref: "#/components/schemas/Edge"}, description: "What the code handed down at that revision."}
             closed: {allOf: [{$ref: "#/components/schemas/Revision"}], description: "The first revision without the entry."}
             cause: {type: string, description: "Why it was closed."}
+            scope: {type: string, description: "The shared scope that has it. Absent if the request's own scope does."}
 
     Entries:
       type: object
@@ -1396,6 +1401,7 @@ components:
             name: {type: string}
             namespace: {type: string}
             key: {type: string}
+            scope: {type: string, description: "Absent for the scope default."}
 
     Call:
       type: object
@@ -1518,6 +1524,8 @@ components:
         name: {type: string}
         roles: {type: array, items: {type: string, enum: [read, write, execute, admin]}}
         namespaces: {type: array, items: {type: string}, description: "If given, the only ones that it reaches. codes stands for all codes. A final * matches any ending of a cache's name, and * alone matches everything."}
+        scopes: {type: array, items: {type: string}, description: "Where its roles hold. A final * matches any ending, but only * alone matches default. With neither list, the token has default. With either, start its secret with artifactd_scoped_."}
+        read_scopes: {type: array, items: {type: string}, description: "Those that it may only read."}
 
     TokenRequest:
       allOf:

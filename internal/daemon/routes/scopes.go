@@ -7,16 +7,16 @@ import (
 	"strings"
 
 	"github.com/artifactd/artifactd/internal/access"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
-// scopesPrefix and OWN[,SHARED...] may stand before any path. Being in the URL, they need no
-// support from a client, and a node that knows no scopes refuses the request instead of using the default one.
-const scopesPrefix = "/scopes/"
-
-// CutScopes returns the request without the scopes in its path, which its context then carries.
+// CutScopes returns the request without the scopes in its path, which its context then carries. With none there, a header may name them.
 func CutScopes(r *http.Request) *http.Request {
-	rest, isScoped := strings.CutPrefix(r.URL.EscapedPath(), scopesPrefix)
+	rest, isScoped := strings.CutPrefix(r.URL.EscapedPath(), storeapi.ScopesPrefix)
 	if !isScoped {
+		if values := r.Header.Values(storeapi.ScopesHeader); len(values) > 0 {
+			r = r.WithContext(access.AskScopes(r.Context(), cmp.Or(strings.Join(values, ","), ",")))
+		}
 		return r
 	}
 	escaped, rest, _ := strings.Cut(rest, "/")

@@ -189,12 +189,20 @@ func CheckTokenRequest(r *artifact.TokenRequest) error {
 			return artifact.Refuse(artifact.Invalid, "namespace %q has a slash, or a * before its end", namespace)
 		}
 	}
-	for _, pattern := range slices.Concat(r.Scopes, r.ReadScopes) {
+	if err := CheckScopePatterns(&r.Grant); err != nil {
+		return err
+	}
+	return CheckTokenName(r.Name)
+}
+
+// CheckScopePatterns checks the scopes of a grant, each of which may end in *.
+func CheckScopePatterns(g *artifact.Grant) error {
+	for _, pattern := range slices.Concat(g.Scopes, g.ReadScopes) {
 		if _, err := ParseScope(strings.TrimSuffix(pattern, "*")); err != nil && pattern != "*" {
 			return err
 		}
 	}
-	return CheckTokenName(r.Name)
+	return nil
 }
 
 // CheckTokenName refuses what cannot name a token. That keeps a secret, given by mistake, out of the log.

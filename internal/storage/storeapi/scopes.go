@@ -21,6 +21,16 @@ const (
 	MaxScopes = 8
 )
 
+// How a request names its scopes over HTTP. The prefix and OWN[,SHARED...] may stand before any path. They need
+// no support from a client, and a node that knows no scopes refuses the request instead of using the default one.
+const (
+	ScopesPrefix = "/scopes/"
+	ScopesHeader = "Artifactd-Scope"
+)
+
+// ScopedSecretPrefix starts the secret of a token that is made for some scopes, so that a worker knows that without asking.
+const ScopedSecretPrefix = artifact.SecretPrefix + "scoped_"
+
 // Name returns what users call the scope.
 func (s Scope) Name() string {
 	if s == DefaultScope {

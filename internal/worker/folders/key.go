@@ -122,14 +122,14 @@ func compilersOf(r *artifact.Record) versions {
 	return v
 }
 
-// headOf returns the newest valid snapshot that a worker with these compilers may use, or nil.
-func headOf(state *artifact.State, v versions) *artifact.Record {
-	for i := len(state.Entries) - 1; i >= 0; i-- {
-		if r := &state.Entries[i]; r.Closed == 0 && v.agrees(compilersOf(r)) {
-			return r
+// headOf returns the newest valid snapshot that a worker with these compilers may use, in the first scope that has one, or nil.
+func headOf(state *artifact.State, v versions) (head *artifact.Record) {
+	for i := range state.Entries { // one scope after another, each oldest first
+		if r := &state.Entries[i]; r.Closed == 0 && (head == nil || r.Scope == head.Scope) && v.agrees(compilersOf(r)) {
+			head = r
 		}
 	}
-	return nil
+	return head
 }
 
 // invalidatedSince reports whether a user has dropped a snapshot for these compilers after a revision.
@@ -141,7 +141,9 @@ func invalidatedSince(state *artifact.State, since artifact.Revision, v versions
 			continue
 		}
 		made := compilersOf(r)
-		supersedes := func(newer artifact.Record) bool { return newer.ValidAt(r.Closed) && compilersOf(&newer).includes(made) }
+		supersedes := func(newer artifact.Record) bool {
+			return newer.Scope == r.Scope && newer.ValidAt(r.Closed) && compilersOf(&newer).includes(made)
+		}
 		if v.agrees(made) && !slices.ContainsFunc(state.Entries[i+1:], supersedes) {
 			return true
 		}

@@ -183,7 +183,7 @@ func (f *share) closeOlder(ctx context.Context, state *artifact.State, newest ar
 	for i := range state.Entries {
 		r := &state.Entries[i]
 		stillNeeded := len(r.Signatures) > 0 && !f.config.Keys.Signs() // by workers that check
-		if r.Closed == 0 && !stillNeeded && r.ID() != newest && made.includes(compilersOf(r)) {
+		if r.Closed == 0 && r.Scope == "" && !stillNeeded && r.ID() != newest && made.includes(compilersOf(r)) {
 			older = append(older, artifact.Edge{Kind: artifact.OnEntry, To: r.ID().String()})
 		}
 	}

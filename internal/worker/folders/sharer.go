@@ -36,6 +36,7 @@ type Folder struct {
 type Config struct {
 	Store    Store
 	Keys     signing.Keys
+	ScopeKey string // differs between jobs that must not use or publish each other's files
 	Job      string
 	Depends  []string      // names whose invalidation drops the job's snapshots
 	Wait     time.Duration // for other workers' builds, in all; 0 turns leases off

@@ -46,10 +46,10 @@ func (s signedStore) Claim(ctx context.Context, claim artifact.Claim) (artifact.
 	return s.Store.Claim(ctx, claim)
 }
 
-// ledgerCode is the key under which a ledger holds files. It covers the trusted keys, or files
-// that were restored under other keys, or none, would be used and then signed.
+// ledgerCode is the key under which a ledger holds files. It covers the scopes and the trusted keys, or
+// files that were restored or built under others would be used, and then signed and published.
 func (f *share) ledgerCode() artifact.Digest {
-	if !f.config.Keys.Checks() {
+	if !f.config.Keys.Checks() && f.config.ScopeKey == "" {
 		return f.key.code
 	}
 	var keys []string
@@ -57,5 +57,5 @@ func (f *share) ledgerCode() artifact.Digest {
 		keys = append(keys, signing.FormatKey(key))
 	}
 	slices.Sort(keys)
-	return artifact.Sum([]byte(f.key.code.String() + strings.Join(slices.Compact(keys), ",")))
+	return artifact.Sum([]byte(f.key.code.String() + strings.Join(slices.Compact(keys), ",") + " " + f.config.ScopeKey))
 }

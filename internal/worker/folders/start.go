@@ -103,7 +103,7 @@ func (f *share) inspect(ctx context.Context, l *ledger, root *os.Root, state *ar
 	alone = f.aloneInFolder()
 	otherKey := l.Code != f.ledgerCode() || !l.Compilers.agrees(f.key.compilers)
 	if otherKey && !alone {
-		return nil, false, errors.New("a job with another name, host, tools or trusted keys is using it")
+		return nil, false, errors.New("a job with another name, host, tools, scopes or trusted keys is using it")
 	}
 	removeStaging(root)
 	if found, err = scan(f.dir); err != nil {

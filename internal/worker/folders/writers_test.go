@@ -185,7 +185,7 @@ func TestJobsOnOneMachineShareAFolder(t *testing.T) {
 
 	w.tools = map[string]string{"torch": "another"}
 	w.run(nil)
-	w.warned("^folder: .* is not shared: a job with another name, host, tools or trusted keys is using it")
+	w.warned("^folder: .* is not shared: a job with another name, host, tools, scopes or trusted keys is using it")
 	w.finish(jobs[1], files{"b/k": "2"})
 	jobs[2].Close(t.Context(), false)
 	f.serves(files{"old/k": "0", "a/k": "1", "b/k": "2"})

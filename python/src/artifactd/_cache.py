@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from artifactd import _entry, _explain, _options, _wrap
@@ -87,6 +88,12 @@ class Cache:
         return None
 
 
+def _in_look_up_order(entries: Iterable[Document]) -> list[Document]:
+    """Put each scope's newest entry first. The store lists one scope after another."""
+    scopes = itertools.groupby(entries, lambda entry: entry.get("scope"))
+    return [entry for _, group in scopes for entry in reversed(list(group))]
+
+
 class Search:
     """One look-up of a code, and the lease and publication that may follow a miss.
 
@@ -151,7 +158,7 @@ class Search:
                 fitting = [] if self._strategy == "skip" else filter(self._fits, state["entries"])
                 new = {k: e for e in fitting if (k := digest_of(e)) not in self._tried}
                 self._tried.update(new)
-                return list(filter(self._is_trusted, reversed(new.values())))
+                return list(filter(self._is_trusted, _in_look_up_order(new.values())))
         return []
 
     def _is_trusted(self, entry: Document) -> bool:

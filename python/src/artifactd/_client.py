@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from artifactd import _scopes
 from artifactd._transport import (
     Deadline,
     MissingBlobsError,
@@ -40,7 +41,8 @@ class Client:
     """A connection to a cluster, safe to share between threads and across a fork.
 
     `server` is one URL or several, in a list or separated by commas. It and `token` default
-    to ARTIFACT_SERVER and ARTIFACT_TOKEN. A call raises `UnavailableError` once it has made no
+    to ARTIFACT_SERVER and ARTIFACT_TOKEN. `scope` is `OWN[,SHARED...]`, and defaults to
+    ARTIFACT_SCOPE. A call raises `UnavailableError` once it has made no
     progress for `timeout` seconds, and `RefusedError` if the cluster says no.
     Documents are the JSON of the HTTP API.
     """
@@ -50,6 +52,7 @@ class Client:
         server: str | Sequence[str] | None = None,
         token: str | None = None,
         *,
+        scope: str | None = None,
         timeout: float = 8.0,
     ) -> None:
         if not 0 < timeout < math.inf:
@@ -59,7 +62,7 @@ class Client:
         if token is None:
             token = os.environ.get("ARTIFACT_TOKEN", "")
         urls = server.split(",") if isinstance(server, str) else server
-        self._transport = Transport(urls, token.strip())
+        self._transport = Transport(urls, token.strip(), _scopes.resolve(scope))
         self._timeout = timeout
         self._shared: Deadline | None = None
 

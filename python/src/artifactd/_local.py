@@ -5,8 +5,9 @@
     CACHE/python/STORE/states/CODE        the state of a code, as it was last seen
     CACHE/python/STORE/unpublished/ID     a publication
 
-STORE is a hash of the servers and the token, so no job publishes what another token's job has
-compiled. Any file may be missing or damaged, and the folder may be read-only: that costs a compile.
+STORE is a hash of the servers, the token and the scopes, so no job uses or publishes what a job
+with others has compiled. Any file may be missing or damaged, and the folder may be read-only: that
+costs a compile.
 """
 
 from __future__ import annotations

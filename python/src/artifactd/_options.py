@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterable
 
+from artifactd import _scopes
 from artifactd._entry import MAX_NAME
 from artifactd._signing import Keys
 
@@ -26,6 +27,13 @@ class Options:
     wait: float = _DEFAULT_WAIT
     allow_stale: bool = False
     keys: Keys = dataclasses.field(default_factory=Keys.from_environment)
+    scope: str = ""
+
+    @property
+    def scope_key(self) -> str:
+        """What keeps the compilers' own folders apart from those of other scopes."""
+        token = os.environ.get("ARTIFACT_TOKEN", "") if self.token is None else self.token
+        return _scopes.key_of(self.scope, token)
 
     @classmethod
     def resolve(
@@ -34,6 +42,7 @@ class Options:
         depends: Iterable[str] | None = None,
         server: str | None = None,
         token: str | None = None,
+        scope: str | None = None,
         timeout: float | None = None,
         wait: float | None = None,
         allow_stale: bool | None = None,
@@ -50,7 +59,7 @@ class Options:
                 f"timeout must be above 0 and wait at least 0, not {timeout} and {wait}"
             )
         allow_stale = is_set("ARTIFACT_ALLOW_STALE") if allow_stale is None else allow_stale
-        return cls(names, server, token, timeout, wait, allow_stale)
+        return cls(names, server, token, timeout, wait, allow_stale, scope=_scopes.resolve(scope))
 
 
 def is_set(variable: str) -> bool:

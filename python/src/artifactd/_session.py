@@ -103,6 +103,7 @@ class Session:
         threads: How many threads compute a call. The default is one for each CPU.
         server: The cluster, as `URL[,URL]`, or "" for the embedded store. Default: ARTIFACT_SERVER.
         token: For a cluster that asks for one. Default: ARTIFACT_TOKEN.
+        scope: `OWN[,SHARED...]`: publish to the first, look in each. Default: ARTIFACT_SCOPE.
         run_only: Never compile. A call that no entry accepts raises `MissError`.
         ca: The PEM file of the cluster's certificate authority. Default: ARTIFACT_CA.
         data: The embedded store's folder. Default: ARTIFACT_DATA.
@@ -135,6 +136,7 @@ class Session:
         threads: int | None = None,
         server: str | None = None,
         token: str | None = None,
+        scope: str | None = None,
         run_only: bool = False,
         ca: str | os.PathLike[str] | None = None,
         data: str | os.PathLike[str] | None = None,
@@ -162,6 +164,7 @@ class Session:
             threads=threads,
             server=server,
             token=token,
+            scope=scope,
             run_only=bool(run_only),
             ca=ca,
             data=data,

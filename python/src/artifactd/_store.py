@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from artifactd import _local, _wrap
+from artifactd import _local, _scopes, _wrap
 from artifactd._client import Document, EntryClient
 from artifactd._entry import digest_of, digests_of
 from artifactd._options import Options
@@ -26,11 +26,14 @@ _RETRY_EVERY = 5.0
 class Store:
     """The client of a store, with what is known of its health. All compilers share one."""
 
-    def __init__(self, server: str, token: str, timeout: float, *, remote: bool = True) -> None:
-        self.client = EntryClient(server, token, timeout=timeout)
+    def __init__(
+        self, server: str, token: str, scope: str, timeout: float, *, remote: bool = True
+    ) -> None:
+        self.client = EntryClient(server, token, scope=scope, timeout=timeout)
         self.timeout = timeout
         servers = sorted(url.strip() for url in server.split(","))
-        self.local = _local.LocalCache(digest_of(servers, token)[:32]) if remote else None
+        scopes = [scope] if _scopes.key_of(scope, token) else []
+        self.local = _local.LocalCache(digest_of(servers, token, *scopes)[:32]) if remote else None
         self.writable = True
         self._revision = 0
         self._pause = _FIRST_PAUSE
@@ -50,8 +53,8 @@ class Store:
         if not isinstance(server, str):  # `Client` takes a list too
             server = ",".join(server)
         if not server.strip() and (wrap := _wrap.address()):
-            return _shared(*wrap, options.timeout, remote=False)
-        return _shared(server, token, options.timeout)
+            return _shared(*wrap, options.scope, options.timeout, remote=False)
+        return _shared(server, token, options.scope, options.timeout)
 
     @property
     def paused(self) -> bool:

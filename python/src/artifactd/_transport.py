@@ -16,6 +16,8 @@ import urllib.parse
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from artifactd import _scopes
+
 T = TypeVar("T")
 
 _RETRY_EVERY = 0.05
@@ -109,7 +111,7 @@ class _Reader(io.RawIOBase):
 class Node:
     """One server and the idle connections to it."""
 
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, scope: str) -> None:
         parts = urllib.parse.urlsplit(url if "://" in url else "http://" + url)
         if "@" in parts.netloc:  # messages name the servers
             raise ValueError("a server's URL has credentials in it; give a token instead")
@@ -124,6 +126,11 @@ class Node:
         self._prefix = parts.path.rstrip("/")
         self._tls = _tls_context() if parts.scheme == "https" else None
         self._headers = {"Authorization": "Bearer " + token} if token else {}
+        # A node of the first release refuses the prefix, and rightly ignores the header.
+        if scope == _scopes.DEFAULT:
+            self._headers["Artifactd-Scope"] = scope
+        elif scope:
+            self._prefix += "/scopes/" + scope
         self._idle: list[http.client.HTTPConnection] = []
         self._pid = os.getpid()
 
@@ -214,6 +221,8 @@ def _refusal(response: http.client.HTTPResponse, content: bytes) -> Error:
         missing = [str(blob["digest"]) for blob in refusal.get("missing", ())]
     except (ValueError, KeyError, TypeError):
         reason, message, missing = "", f"it answered {response.status}", []
+    if message.startswith("there is no route ") and ' "/scopes/' in message:
+        message = "only the default scope can be used; a node runs an earlier release"
     if response.status >= 500 and reason != "no_space":
         return UnavailableError(message)
     if not missing:
@@ -226,10 +235,10 @@ def _refusal(response: http.client.HTTPResponse, content: bytes) -> Error:
 class Transport:
     """The nodes of a cluster, tried starting with the one that answered last."""
 
-    def __init__(self, servers: Sequence[str], token: str) -> None:
+    def __init__(self, servers: Sequence[str], token: str, scope: str) -> None:
         if not (token.isascii() and token.isprintable()):
             raise ValueError("the token has characters that no token has")
-        self._nodes = [Node(url.strip(), token) for url in servers if url.strip()]
+        self._nodes = [Node(url.strip(), token, scope) for url in servers if url.strip()]
         if not self._nodes:
             raise ValueError("no server was given; set ARTIFACT_SERVER")
         self._preferred = 0

@@ -23,7 +23,7 @@ def run_id() -> str:
 
 @functools.cache
 def _client(url: str, token: str) -> EntryClient:
-    return EntryClient(url, token, timeout=2)
+    return EntryClient(url, token, scope="", timeout=2)
 
 
 def send(route: str, document: Document) -> bool:

@@ -32,6 +32,7 @@ def enable(
     depends: Iterable[str] | None = None,
     server: str | None = None,
     token: str | None = None,
+    scope: str | None = None,
     timeout: float | None = None,
     wait: float | None = None,
     allow_stale: bool | None = None,
@@ -43,6 +44,7 @@ def enable(
             are shared only between processes that give the same names.
         server: The cluster's URLs, separated by commas.
         token: For a cluster that asks for one.
+        scope: `OWN[,SHARED...]`: publish to the first scope, and look in each in turn.
         timeout: Seconds to wait for a cluster that makes no progress; 5 by default.
         wait: Seconds to wait for another worker's compile of the same thing; 0 never waits.
         allow_stale: While the cluster is unreachable, use the entries that this machine last saw.
@@ -55,6 +57,7 @@ def enable(
         depends=depends,
         server=server,
         token=token,
+        scope=scope,
         timeout=timeout,
         wait=wait,
         allow_stale=allow_stale,

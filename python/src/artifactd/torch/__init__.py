@@ -19,7 +19,7 @@ from collections.abc import Iterable
 
 import torch
 
-from artifactd import _cache, _options, _report
+from artifactd import _cache, _options, _report, _scopes
 from artifactd._report import Stats
 from artifactd.torch import _build
 from artifactd.torch._private import releases as _releases
@@ -35,6 +35,7 @@ def enable(
     depends: Iterable[str] | None = None,
     server: str | None = None,
     token: str | None = None,
+    scope: str | None = None,
     timeout: float | None = None,
     wait: float | None = None,
     verify: float | None = None,
@@ -48,6 +49,7 @@ def enable(
             are shared only between processes that give the same names.
         server: The cluster's URLs, separated by commas.
         token: For a cluster that asks for one.
+        scope: `OWN[,SHARED...]`: publish to the first scope, and look in each in turn.
         timeout: Seconds to wait for a cluster that makes no progress; 5 by default.
         wait: Seconds to wait for another worker's compile of the same thing; 0 never waits.
         verify: The share of hits, from 0 to 1, to compile again and compare with what is stored.
@@ -60,6 +62,7 @@ def enable(
         depends=depends,
         server=server,
         token=token,
+        scope=scope,
         timeout=timeout,
         wait=wait,
         allow_stale=allow_stale,
@@ -69,6 +72,7 @@ def enable(
         _check_share(verify)
     with report.tolerating("compiled code is not shared"):
         _sharing.cache = report.send = None
+        _move_folders(options.scope_key)
         share = os.environ.get("ARTIFACT_VERIFY") or 0 if verify is None else verify
         _sharing.verify = _check_share(share)
         wanted = _options.is_set("ARTIFACT_PRECOMPILE") if precompile is None else precompile
@@ -79,6 +83,15 @@ def enable(
         if not _sharing.installed:
             _sharing.installed = True
             _install()
+
+
+def _move_folders(key: str) -> None:
+    from artifactd.torch._private import libraries  # it imports Inductor
+
+    _scopes.move_folder(
+        "TORCHINDUCTOR_CACHE_DIR", key, str(libraries.cache_folder()) if key else ""
+    )
+    _scopes.move_folder("TRITON_CACHE_DIR", key)  # unset, Inductor keeps kernels in its own folder
 
 
 def _check_share(share: float | str) -> float:

@@ -18,10 +18,11 @@ TRITON_REMOTE_CACHE_BACKEND=artifactd.triton:Backend
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from artifactd import _options
+from artifactd import _options, _scopes
 from artifactd._report import Stats
 from artifactd.triton import _connection
 from artifactd.triton._connection import cache as _shared
@@ -37,6 +38,7 @@ def enable(
     depends: Iterable[str] | None = None,
     server: str | None = None,
     token: str | None = None,
+    scope: str | None = None,
     timeout: float | None = None,
     wait: float | None = None,
     allow_stale: bool | None = None,
@@ -48,6 +50,7 @@ def enable(
             are shared only between processes that give the same names.
         server: The cluster's URLs, separated by commas.
         token: For a cluster that asks for one.
+        scope: `OWN[,SHARED...]`: publish to the first scope, and look in each in turn.
         timeout: Seconds to wait for a cluster that makes no progress; 5 by default.
         wait: Seconds to wait for another worker's compile of the same thing; 0 never waits.
         allow_stale: While the cluster is unreachable, use the entries that this machine last saw.
@@ -60,6 +63,7 @@ def enable(
         depends=depends,
         server=server,
         token=token,
+        scope=scope,
         timeout=timeout,
         wait=wait,
         allow_stale=allow_stale,
@@ -67,6 +71,8 @@ def enable(
     # Not at the top: under ARTIFACT_ENABLE, importing Triton calls this function.
     import triton
 
+    home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
+    _scopes.move_folder("TRITON_CACHE_DIR", options.scope_key, home + "/.triton/cache")
     _connection.settings.options = options
     _shared.cache_clear()
     try:

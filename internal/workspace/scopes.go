@@ -1,0 +1,27 @@
+package workspace
+
+import (
+	"strings"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
+)
+
+// ScopeKey must be part of the key of all that this machine keeps to serve or publish later, apart from blobs, which
+// their digests vouch for. It is "" in the default scope. It covers a token that was made for some scopes,
+// since the token decides which are used if none is named, and whether its holder's work may be published there.
+func (o Options) ScopeKey() string {
+	key := strings.Join(strings.Fields(o.Scope), "")
+	if token := o.token(); len(o.Servers) > 0 && strings.HasPrefix(token, storeapi.ScopedSecretPrefix) {
+		return key + " " + artifact.Sum([]byte(token)).String()
+	}
+	if key == storeapi.DefaultScope.Name() {
+		return ""
+	}
+	return key
+}
+
+// ScopeKey is that of the workspace's options.
+func (w *Workspace) ScopeKey() string { return w.opts.ScopeKey() }
+
+func (o Options) token() string { return strings.TrimSpace(strings.TrimPrefix(o.Token, "\ufeff")) }
