@@ -43,7 +43,7 @@ func (tx *txn) dropCode(hash artifact.Digest, mode freeMode) {
 	tx.kv.Delete(hitsTable, hash[:])
 	tx.dropSignaturesOfNames(hash)
 	tx.releaseOwned(mode, sourceBlobs(&code)...)
-	tx.head.usage.Codes--
+	tx.countInCatalog(usageRecord{codes: -1})
 	tx.emitCode(artifact.EventDelete, hash)
 }
 

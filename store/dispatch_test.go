@@ -25,6 +25,7 @@ type world struct {
 	store  storeapi.Store
 	now    time.Time
 	scopes storeapi.Scopes
+	token  string
 }
 
 func newWorld(t interface {
@@ -45,6 +46,7 @@ func newWorld(t interface {
 
 func change[T any](w *world, payload storeapi.Payload, do func(storeapi.Tx) (T, error)) (result T, err error) {
 	c := storeapi.Change{Index: w.store.Index() + 1, Request: storeapi.NewID(), Time: w.now, Payload: payload, Scopes: w.scopes}
+	c.Actor.Token = w.token
 	outcome, err := w.store.Apply(c, func(tx storeapi.Tx) (any, error) { return do(tx) })
 	if err != nil {
 		w.Fatal(err)

@@ -21,6 +21,7 @@
 //   - names and their histories: names.go; deleting a code: remove.go
 //   - what jobs publish: jobs.go, origins.go (the index), hits.go
 //   - scopes: scopes.go (their rows), layers.go and mask.go (reading through several), owners.go (whose blobs)
+//   - sharing the space: usage.go (counters), quotas.go, space.go (for du); cleaning up after a token: purge.go
 //   - dependencies: edges.go, invalidate.go
 //   - other compilers' caches: objects.go, ttl.go, holds.go
 //   - what is dropped, and when: evict.go (LRU), collect.go

@@ -56,6 +56,9 @@ func (tx *txn) moveItem(table kv.Table, item storeapi.Item, from, to int64) {
 // setRecency moves an item from one stamp to another, which it returns. With stamp 0 it is never evicted.
 func (tx *txn) setRecency(item storeapi.Item, from, to int64) int64 {
 	tx.moveItem(recencyTable, item, from, to)
+	if from == 0 && to != 0 && to != writeStamp(tx.head.base+int64(tx.change.Index)) {
+		tx.rewindQuotas(item, to)
+	}
 	return to
 }
 
@@ -101,8 +104,13 @@ func (tx *txn) Evict(limit int64) (evicted int, err error) {
 	if tx.freeUnused(tx.now(), evictBatch) == evictBatch {
 		return 0, nil // more unused blobs may be left, and they go first
 	}
+	if tx.OverQuota() { // nobody else loses anything until that is over
+		if evicted, err = tx.EvictOverQuota(); err != nil || tx.OverQuota() {
+			return evicted, err
+		}
+	}
 	for key := range tx.kv.Scan(recencyTable, nil, nil) {
-		if tx.head.usage.Bytes <= limit || evicted == evictBatch {
+		if tx.head.usage.Bytes <= limit || evicted >= evictBatch {
 			break
 		}
 		tx.evictItem(itemAt(key))

@@ -33,7 +33,7 @@ func (tx *txn) Hold(h *storeapi.Hold) (bool, error) {
 		return false, err
 	}
 	var added int64
-	counted := map[storeapi.ObjectKey]bool{}
+	counted, charged := map[storeapi.ObjectKey]bool{}, map[account]int64{}
 	for _, key := range h.Keys {
 		o, found := tx.object(key)
 		if !found {
@@ -41,10 +41,11 @@ func (tx *txn) Hold(h *storeapi.Hold) (bool, error) {
 		}
 		if o.HeldUntil == 0 && !counted[key] {
 			added += tx.objectBytes(key, o)
+			charged[accountOf(key)] += chargeFor(key, o.Blob)
 			counted[key] = true
 		}
 	}
-	if added > 0 && tx.heldBytes()+added > h.Limit {
+	if added > 0 && tx.heldBytes()+added > h.Limit || !tx.holdsFitQuotas(charged) {
 		return false, nil
 	}
 	until := tx.head.clock + h.For
@@ -58,6 +59,7 @@ func (tx *txn) Hold(h *storeapi.Hold) (bool, error) {
 		bytes := tx.objectBytes(key, o)
 		tx.putNumber(holdsTable, holdKey(key, o), bytes)
 		tx.addHeldBytes(bytes)
+		tx.chargeHold(key, o.Blob, 1)
 		tx.writeObject(key, o)
 	}
 	return true, nil
@@ -69,6 +71,7 @@ func (tx *txn) dropHold(key storeapi.ObjectKey, o objectRecord) {
 		return
 	}
 	tx.addHeldBytes(-tx.number(holdsTable, holdKey(key, o)))
+	tx.chargeHold(key, o.Blob, -1)
 	tx.kv.Delete(holdsTable, holdKey(key, o))
 }
 

@@ -1,7 +1,9 @@
 package store
 
 import (
+	"bytes"
 	"slices"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
@@ -17,6 +19,11 @@ const objectCost = 128
 type objectRecord struct {
 	storeapi.Object
 	lastUsed int64 // its stamp in recencyTable; 0 while it is held
+
+	// These are zero in a row that was written at version 1.
+	stored     int64  // in Unix seconds
+	writerSize int64  // the bytes that follow the row's numbers
+	writer     []byte // the name of the token, where there are tokens
 }
 
 func keyCost(k storeapi.ObjectKey) int64 { return int64(len(k.Namespace)+len(k.Key)) + objectCost }
@@ -26,12 +33,42 @@ func keyCost(k storeapi.ObjectKey) int64 { return int64(len(k.Namespace)+len(k.K
 const objectFieldsV1 = 3
 
 func (o *objectRecord) fields() []*int64 {
-	return []*int64{&o.Blob.Size, &o.lastUsed, &o.Expires, &o.HeldUntil}
+	return []*int64{&o.Blob.Size, &o.lastUsed, &o.Expires, &o.HeldUntil, &o.stored, &o.writerSize}
 }
 
 func parseObjectRecord(row []byte) (o objectRecord) {
 	readFields(row[copy(o.Blob.Digest[:], row):], o.fields()...)
+	o.writer = row[len(row)-int(o.writerSize):]
 	return o
+}
+
+// parseObjectKey reads a key of objectsTable.
+func parseObjectKey(scope storeapi.Scope, name []byte) storeapi.ObjectKey {
+	namespace, key, _ := bytes.Cut(name, []byte("/"))
+	return storeapi.ObjectKey{Namespace: string(namespace), Key: string(key), Scope: scope}
+}
+
+func (o *objectRecord) describe(key storeapi.ObjectKey) artifact.Write {
+	w := artifact.Write{Kind: objectWrite, Scope: key.Scope.Name(), Token: string(o.writer), Namespace: key.Namespace, Key: key.Key, Blob: o.Blob}
+	if o.stored != 0 {
+		w.Time = time.Unix(o.stored, 0).UTC()
+	}
+	return w
+}
+
+func (v *view) Objects(prefix storeapi.ObjectKey, from string, limit int, now time.Time) *artifact.Writes {
+	page := &artifact.Writes{Writes: []artifact.Write{}}
+	for name, row := range v.kv.in(prefix.Scope).Scan(objectsTable, []byte(prefix.String()), []byte(prefix.Namespace+"/"+from)) {
+		key := parseObjectKey(prefix.Scope, name)
+		if limit--; limit < 0 {
+			page.Next = key.Key
+			break
+		}
+		if o := parseObjectRecord(row); !o.Expired(now) {
+			page.Writes = append(page.Writes, o.describe(key))
+		}
+	}
+	return page
 }
 
 func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
@@ -43,11 +80,13 @@ func (v *view) object(key storeapi.ObjectKey) (o objectRecord, found bool) {
 }
 
 func (tx *txn) writeObject(key storeapi.ObjectKey, o objectRecord) {
+	o.writerSize = int64(len(o.writer))
 	fields := o.fields()
 	for len(fields) > objectFieldsV1 && *fields[len(fields)-1] == 0 {
 		fields = fields[:len(fields)-1]
 	}
-	tx.kv.in(key.Scope).Put(objectsTable, []byte(key.String()), appendFields(slices.Clone(o.Blob.Digest[:]), fields...))
+	row := appendFields(slices.Clone(o.Blob.Digest[:]), fields...)
+	tx.kv.in(key.Scope).Put(objectsTable, []byte(key.String()), append(row, o.writer...))
 }
 
 func (v *view) FindObject(key storeapi.ObjectKey) (storeapi.Object, bool) {
@@ -67,19 +106,27 @@ func (tx *txn) PutObject(key storeapi.ObjectKey, blob artifact.Blob) error {
 	if err := tx.checkNotRestoring(); err != nil {
 		return err
 	}
+	if err := tx.CheckQuota(key.Scope, key.Namespace, chargeFor(key, blob)); err != nil {
+		return err
+	}
 	if err := tx.retain(blob); err != nil {
 		return err
 	}
+	tx.chargeObject(key, blob, 1)
 	item := storeapi.ObjectItem(key)
 	old, found := tx.object(key)
 	if found {
 		tx.release(freeNow, old.Blob)
+		tx.chargeObject(key, old.Blob, -1)
 		tx.moveItem(deadlinesTable, item, old.Expires, 0)
 	} else {
 		tx.head.usage.Objects++
 		tx.head.usage.Bytes += keyCost(key)
 	}
 	written, revision := objectRecord{Object: storeapi.Object{Blob: blob}}, tx.takeRevision()
+	if tx.Version() >= storeapi.Version2 {
+		written.stored, written.writer = tx.now().Unix(), []byte(tx.change.Actor.Token)
+	}
 	if old.HeldUntil != 0 && old.Blob == blob { // a build may upload the same content again, which keeps the hold
 		written.HeldUntil = old.HeldUntil
 	} else {
@@ -122,6 +169,7 @@ func (tx *txn) dropObject(key storeapi.ObjectKey, why artifact.EventKind) {
 	tx.moveItem(deadlinesTable, item, o.Expires, 0)
 	tx.dropHold(key, o)
 	tx.release(freeNow, o.Blob)
+	tx.chargeObject(key, o.Blob, -1)
 	tx.head.usage.Objects--
 	tx.head.usage.Bytes -= keyCost(key)
 	tx.emitObject(why, key)

@@ -27,9 +27,13 @@ func (v *view) isOwned(digest artifact.Digest, scopes storeapi.Scopes) bool {
 	return slices.ContainsFunc(scopes.All(), func(scope storeapi.Scope) bool { return v.kv.Get(ownersTable, ownerKey(digest, scope)) != nil })
 }
 
-func (tx *txn) addOwner(digest artifact.Digest, change int64) (count int64) {
-	key := ownerKey(digest, tx.kv.scope)
-	count = tx.number(ownersTable, key) + change
+func (tx *txn) addOwner(blob artifact.Blob, change int64) (count int64) {
+	key := ownerKey(blob.Digest, tx.kv.scope)
+	before := tx.number(ownersTable, key)
+	count = before + change
+	if before == 0 || count == 0 {
+		tx.chargeCodes(usageRecord{bytes: change * blob.Size})
+	}
 	tx.putNumber(ownersTable, key, count)
 	return count
 }
@@ -51,7 +55,7 @@ func (tx *txn) retainOwned(blobs ...artifact.Blob) error {
 		return err
 	}
 	for _, blob := range blobs {
-		tx.addOwner(blob.Digest, 1)
+		tx.addOwner(blob, 1)
 	}
 	return nil
 }
@@ -60,7 +64,7 @@ func (tx *txn) retainOwned(blobs ...artifact.Blob) error {
 func (tx *txn) releaseOwned(mode freeMode, blobs ...artifact.Blob) {
 	for _, blob := range blobs {
 		tx.release(mode, blob)
-		if tx.head.ownersCounted != 0 && tx.addOwner(blob.Digest, -1) == 0 {
+		if tx.head.ownersCounted != 0 && tx.addOwner(blob, -1) == 0 {
 			if record, found := tx.blob(blob.Digest); !found || record.refs > 0 {
 				tx.kv.Delete(ownersTable, ownerKey(blob.Digest, tx.kv.scope))
 			}
@@ -76,12 +80,13 @@ func (tx *txn) endUnused(digest artifact.Digest, record blobRecord) {
 	}
 }
 
-// countOwners fills the table from the codes and entries, once after an upgrade from version 1 or a restore.
+// countOwners fills this table and usageTable from the records, once after an upgrade from version 1 or a restore.
 func (tx *txn) countOwners() {
 	if tx.head.ownersCounted != 0 || tx.head.restoring != 0 || tx.Version() < storeapi.Version2 {
 		return
 	}
 	tx.head.ownersCounted = 1
+	tx.countUsage()
 	for key := range tx.kv.Scan(ownersTable, nil, nil) {
 		tx.kv.Delete(ownersTable, key)
 	}
@@ -89,9 +94,11 @@ func (tx *txn) countOwners() {
 		tx.within(scope, func() {
 			for _, blobs := range tx.codeBlobs() {
 				for _, blob := range blobs {
-					tx.addOwner(blob.Digest, 1)
+					tx.addOwner(blob, 1)
 				}
 			}
 		})
 	}
+	tx.writeCharges()
+	tx.addedToCodes = 0 // none of it is new
 }

@@ -45,7 +45,7 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 	var blobs []artifact.Blob
 	if !tx.HasCode(code) {
 		tx.kv.Put(codesTable, code[:], encode(&p.Code))
-		tx.head.usage.Codes++
+		tx.countNewCode(&p.Code)
 		blobs, changed = sourceBlobs(&p.Code), true
 	}
 	for _, entry := range added {
@@ -78,7 +78,7 @@ func (tx *txn) adoptCode(hash artifact.Digest) error {
 	}
 	code := tx.in(scope).code(hash)
 	tx.kv.Put(codesTable, hash[:], encode(&code))
-	tx.head.usage.Codes++
+	tx.countNewCode(&code)
 	tx.emitCode(artifact.EventPublish, hash)
 	return tx.retainOwned(sourceBlobs(&code)...)
 }
@@ -183,8 +183,8 @@ func (tx *txn) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {
 	tx.kv.Put(entriesTable, loc.key(), row)
 	tx.kv.Put(validTable, loc.key(), id[:])
 	tx.kv.Put(entryIDsTable, id[:], loc.row())
-	tx.head.usage.Entries++
-	tx.head.usage.Bytes += int64(len(row))
+	tx.countInCatalog(usageRecord{entries: 1, bytes: int64(len(row))})
+	tx.addedUnevictable = tx.addedUnevictable || loc.lastUsed == 0
 }
 
 func (tx *txn) Reset(code artifact.Digest, all bool) (dropped int, err error) {

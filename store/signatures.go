@@ -53,7 +53,7 @@ func (tx *txn) publishSignatures(p *artifact.Publication) (changed bool, err err
 			}
 			tx.releaseOwned(freeLater, sourceBlobs(&stored)...)
 			tx.kv.Put(codesTable, p.Code.Hash[:], encode(&p.Code))
-			changed = true
+			changed, tx.addedUnevictable = true, true
 		} else if bytes.Equal(offered, present) {
 			changed = tx.signCode(&stored, p.Code.Signatures)
 		}
@@ -128,7 +128,7 @@ func (tx *txn) signEntry(loc entryLocation, stored *artifact.Record, added []art
 		return false
 	}
 	row := encode(stored)
-	tx.head.usage.Bytes += int64(len(row) - len(tx.kv.Get(entriesTable, loc.key())))
+	tx.countInCatalog(usageRecord{bytes: int64(len(row) - len(tx.kv.Get(entriesTable, loc.key())))})
 	tx.kv.Put(entriesTable, loc.key(), row)
 	return true
 }

@@ -43,7 +43,7 @@ func (v *view) isClosed(serial int64) bool { return v.kv.Get(closedTable, ordere
 func (tx *txn) closeEntry(c closing) {
 	tx.kv.Put(closedTable, ordered(c.loc.serial), append(ordered(tx.takeRevision()), c.cause...))
 	tx.kv.Delete(validTable, c.loc.key())
-	tx.head.usage.Entries--
+	tx.countInCatalog(usageRecord{entries: -1})
 }
 
 // closeEntries closes valid entries, and has them dropped once their retention is over.
@@ -181,7 +181,7 @@ func (tx *txn) dropClosed(loc entryLocation, mode freeMode) bool {
 	tx.removeBackedges(&r, loc.serial)
 	tx.kv.Delete(entriesTable, loc.key())
 	tx.releaseOwned(mode, r.Blobs()...)
-	tx.head.usage.Bytes -= int64(len(row))
+	tx.countInCatalog(usageRecord{bytes: -int64(len(row))})
 	for _, key := range originKeys(r.Origin, loc.serial) {
 		tx.kv.Delete(originsTable, key)
 	}

@@ -22,7 +22,7 @@ type head struct {
 	usage     artifact.Usage
 	periods   periods
 
-	ownersCounted int64 // 1 once ownersTable is complete
+	ownersCounted int64 // 1 once ownersTable and usageTable are complete
 }
 
 func (h *head) fields() []*int64 {
@@ -118,6 +118,10 @@ type txn struct {
 	emitted   [len(feeds)]uint32 // events so far, by feed
 
 	firstSerial int64 // serials above it were given out by this change
+
+	charges          map[account]usageRecord // not yet in usageTable
+	addedToCodes     int64                   // bytes that its scope's codes have gained
+	addedUnevictable bool                    // some of those are in a source, or in an entry that is never evicted
 }
 
 // now returns the time of the change. It never goes backwards, so it stands still after a leader whose clock was ahead.
@@ -197,6 +201,10 @@ func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, e
 		err := tx.renewBlobs()
 		if err == nil {
 			value, err = do(tx)
+		}
+		if err == nil {
+			tx.writeCharges()
+			err = tx.checkCodesFit()
 		}
 		if err == nil {
 			err = tx.placeFiles()

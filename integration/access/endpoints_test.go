@@ -47,6 +47,7 @@ var endpoints = []endpoint{
 	{"GET /v2/health/ready", everybody},
 
 	{"GET /v1/status", holders},
+	{"GET /v1/space", holders},
 	{"GET /metrics", holders},
 	{"POST /v1/report", holders},
 	{"GET /v1/openapi.yaml", holders},
@@ -111,7 +112,10 @@ var endpoints = []endpoint{
 	{"GET /v1/tokens", admins},
 	{"DELETE /v1/tokens/new", admins},
 	{"GET /v1/audit", admins},
+	{`POST /v1/quotas < [{"scope":"limited","limit":1000}]`, admins},
+	{`POST /v1/purge < {"token":"team"}`, admins},
 
+	{"GET /v1/objects?namespace=team-a", readers},
 	{"GET /cache/team-a/k", readers},
 	{"HEAD /cache/team-a/k", readers},
 	{"PROPFIND /cache/team-a/", readers},

@@ -85,7 +85,7 @@ func TestOpenAPIListsExactlyTheFieldsOfEachType(t *testing.T) {
 		artifact.Refusal{}, artifact.Publication{}, artifact.State{}, artifact.Summary{}, artifact.Invalidation{}, artifact.Fallout{},
 		artifact.Claim{}, artifact.Lease{}, artifact.Event{}, artifact.Call{}, artifact.Answer{}, artifact.Tally{}, artifact.Status{},
 		artifact.Verification{}, artifact.Collection{}, artifact.Backup{}, artifact.TokenRequest{}, artifact.Token{}, artifact.AuditRecord{},
-		artifact.Binding{}, artifact.Move{}, artifact.RemoveOptions{}, artifact.Removal{}, artifact.SignatureSet{},
+		artifact.SpaceReport{}, artifact.Writes{}, artifact.Purge{}, artifact.Binding{}, artifact.Move{}, artifact.RemoveOptions{}, artifact.Removal{}, artifact.SignatureSet{},
 	} {
 		compare(reflect.TypeOf(value))
 	}
@@ -239,7 +239,9 @@ func TestEveryOperationKeepsToOpenAPI(t *testing.T) {
 		{"GET /v1/history?name=base"}, {"POST /v1/untag", `{"name":"base"}`}, {"POST /v1/codes/" + hash + "/remove", `{"dry_run":true}`},
 		{"POST /v1/invalidate", `{"roots":[{"kind":"name","to":"cudnn"}]}`},
 		{"GET /v1/timeline?ref=digits&at=0"}, {"GET /v1/timeline?ref=" + blob}, {"POST /v1/codes/" + hash + "/reset?all=true"},
-		{"PUT /cache/n/k", "value"}, {"GET /cache/n/k?consistency=linearizable"}, {"HEAD /cache/n/k"}, {"DELETE /cache/n/k"},
+		{"PUT /cache/n/k", "value"}, {"GET /cache/n/k?consistency=linearizable"}, {"HEAD /cache/n/k"},
+		{"POST /v1/quotas", `[{"namespace":"n","limit":1000}]`}, {"GET /v1/space"}, {"GET /v1/objects?namespace=n&prefix=k&from=k&limit=1"},
+		{"POST /v1/purge", `{"token":"(admin)","since":"2020-01-01T00:00:00Z","dry_run":true}`}, {"DELETE /cache/n/k"},
 		{"POST /v1/tokens", fmt.Sprintf(`{"name":"ci","roles":["write"],"namespaces":["n"],"lifetime":60,"sha256":%q}`, blob)},
 		{"GET /v1/tokens"}, {"DELETE /v1/tokens/ci"}, {"GET /v1/audit?after=0"},
 		{"POST /v1/expire?age=0s"}, {"POST /v1/verify"}, {"POST /v1/nodes/n3/promote"}, {"POST /v1/leader?id=n1"},

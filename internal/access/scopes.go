@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -24,6 +25,12 @@ func IsAdmin(ctx context.Context) bool { return isAdmin(callerOf(ctx).grant) }
 
 // IsScoped reports whether the token of ctx's request was made for some scopes. It may then see no totals of the whole store.
 func IsScoped(ctx context.Context) bool { return isScoped(callerOf(ctx).grant) }
+
+// MayRead reports whether the caller of ctx's request may read a namespace in a scope or, if that is empty, any.
+func MayRead(ctx context.Context, scope storeapi.Scope, namespace string) bool {
+	grant := callerOf(ctx).grant
+	return Require(ctx, artifact.RoleRead, cmp.Or(namespace, SomeNamespace)) == nil && (mayOwn(grant, scope) || anyMatches(grant.ReadScopes, scope))
+}
 
 func isAdmin(grant *artifact.Grant) bool {
 	return grant != nil && slices.Contains(grant.Roles, artifact.RoleAdmin)

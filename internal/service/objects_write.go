@@ -43,6 +43,9 @@ func (o ObjectWriter) Stage(body io.Reader, size int64) (staged Staged, err erro
 	if err := checkFits("object", size, limit); err != nil {
 		return staged, err
 	}
+	if err := o.checkQuota(size); err != nil {
+		return staged, err
+	}
 	if limit > 0 {
 		body = io.LimitReader(body, limit+1)
 	}

@@ -17,11 +17,11 @@ type Observer struct {
 	isScoped bool // so it gets no totals, which count what other scopes hold and do
 }
 
-// Status describes the cluster.
+// Status describes the cluster. For a token that is limited to some scopes, the usage is that of the request's own.
 func (o Observer) Status(ctx context.Context) (*artifact.Status, error) {
 	status, err := o.Health.Status(ctx)
 	if err == nil && o.isScoped {
-		status.Usage, status.Bucket, status.BucketLacks = artifact.Usage{}, "", 0
+		status.Usage, status.Bucket, status.BucketLacks = o.ownUsage(ctx), "", 0
 	}
 	return status, err
 }

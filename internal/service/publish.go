@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -61,6 +62,9 @@ func (c CodeWriter) PublishUpload(ctx context.Context, id storeapi.ID, p *artifa
 		return 0, storeapi.NotAppliedError{Err: err}
 	}
 	payload, err := c.backend.Blobs.Pack(ctx, id, p)
+	if refusal, refused := errors.AsType[*artifact.Refusal](err); refused && len(refusal.Missing) > 0 {
+		err = cmp.Or(c.checkQuota(ctx, refusal.Missing), err)
+	}
 	if err != nil {
 		return 0, storeapi.NotAppliedError{Err: err}
 	}

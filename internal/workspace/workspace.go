@@ -67,6 +67,9 @@ type Store interface {
 	RemoveCode(ctx context.Context, code artifact.Digest, opts artifact.RemoveOptions) (*artifact.Removal, error)
 	List(ctx context.Context) ([]artifact.Summary, error)
 	Status(ctx context.Context) (*artifact.Status, error)
+	Space(ctx context.Context) (*artifact.SpaceReport, error)
+	SetQuotas(ctx context.Context, quotas []artifact.Quota) error
+	Objects(ctx context.Context, namespace, prefix, from string, limit int) (*artifact.Writes, error)
 	Verify(ctx context.Context) ([]artifact.Verification, error)
 	Expire(ctx context.Context, age time.Duration) (int, error)
 	Collect(ctx context.Context, compact bool) (artifact.Collection, error)

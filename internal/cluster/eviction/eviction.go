@@ -1,4 +1,4 @@
-// Package eviction keeps a cluster within its --max-size. It decides when to evict, and
+// Package eviction keeps a cluster within its --max-size and its quotas. It decides when to evict, and
 // tells the store what has been used. What goes is picked in store/evict.go.
 package eviction
 
@@ -76,10 +76,10 @@ type Evictor struct {
 func New(group *tasks.Group, net *peer.Network, store storeapi.Store, raft Raft, writer Writer, config Config) *Evictor {
 	e := &Evictor{group: group, net: net, store: store, raft: raft, writer: writer, config: config}
 	e.collectUses = peer.NewCall(net, "reads", e.serveCollectUses)
-	var own holdPolicy
+	own := holdPolicy{Time: config.HoldTime}
 	if config.MaxSize > 0 || config.MaxDatabase > 0 {
 		size := cmp.Or(config.MaxSize, math.MaxInt64)
-		own = holdPolicy{Time: config.HoldTime, Limit: size - size/10} // the rest is for new uploads and other clients
+		own.Limit = size - size/10 // the rest is for new uploads and other clients
 	}
 	e.policy.Store(&knownPolicy{holdPolicy: own})
 	e.askPolicy = peer.NewCall(net, "hold-policy", func(context.Context, peer.None) (holdPolicy, error) { return own, nil })
@@ -121,9 +121,12 @@ func (e *Evictor) Run() {
 		e.repeat(&raftcmd.EndHolds{}, func(v storeapi.View) bool { return v.HoldsEnded(time.Now()) })
 		limit, _ := storeapi.Read(e.store, func(v storeapi.View) (int64, error) { return e.limit(v), nil })
 		evictable := func(v storeapi.View) bool { return limit > 0 && v.Evictable(limit) }
-		if limit > 0 && (storeapi.Satisfies(e.store, evictable) || time.Since(touched) > touchEvery) {
+		needed := func(v storeapi.View) bool { return evictable(v) || v.OverQuota() }
+		limited := limit > 0 || storeapi.Satisfies(e.store, storeapi.View.HasQuotas)
+		if limited && (storeapi.Satisfies(e.store, needed) || time.Since(touched) > touchEvery) {
 			e.touch() // always first, or what was read recently would be evicted as unused
 			touched = time.Now()
+			e.Evicted.Add(e.repeat(&raftcmd.EvictOverQuota{}, storeapi.View.OverQuota))
 			e.Evicted.Add(e.repeat(&raftcmd.Evict{Limit: limit}, evictable))
 		}
 		e.repeat(&raftcmd.Prune{}, func(v storeapi.View) bool { return v.Prunable(time.Now()) })

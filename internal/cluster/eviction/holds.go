@@ -1,8 +1,10 @@
 package eviction
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -19,7 +21,7 @@ import (
 // holdPolicy is how long, and up to how many bytes, a cluster holds objects. The zero value means that it holds none.
 type holdPolicy struct {
 	Time  time.Duration `json:"time"`
-	Limit int64         `json:"limit"`
+	Limit int64         `json:"limit"` // 0 if only quotas evict
 }
 
 type knownPolicy struct {
@@ -51,7 +53,8 @@ func (e *Evictor) Hold(ctx context.Context, keys []storeapi.ObjectKey) error {
 		return nil
 	}
 	policy := e.leadersPolicy(ctx)
-	if policy.Time == 0 {
+	hasQuota := func(v storeapi.View) bool { return slices.ContainsFunc(keys, v.HasQuota) }
+	if policy.Time == 0 || policy.Limit == 0 && !storeapi.Satisfies(e.store, hasQuota) {
 		return nil
 	}
 	until := time.Now().Add(policy.Time).UnixMilli()
@@ -60,7 +63,7 @@ func (e *Evictor) Hold(ctx context.Context, keys []storeapi.ObjectKey) error {
 		return nil
 	}
 	// Half as long again, so that the hits which follow need no write.
-	hold := storeapi.Hold{Keys: keys, For: (policy.Time + policy.Time/2).Milliseconds(), Limit: policy.Limit}
+	hold := storeapi.Hold{Keys: keys, For: (policy.Time + policy.Time/2).Milliseconds(), Limit: cmp.Or(policy.Limit, math.MaxInt64)}
 	var held bool
 	err := e.raft.CheckLeader()
 	if err == nil {
@@ -94,7 +97,7 @@ func (e *Evictor) whyNotHeld(keys []storeapi.ObjectKey) error {
 		return errors.New("one has just been evicted")
 	}
 	if now := time.Now().Unix() / 60; e.warned.Swap(now) != now {
-		e.group.Logger.Warn("action results are misses because held outputs fill the store; raise --max-size or lower --hold-outputs")
+		e.group.Logger.Warn("action results are misses because held outputs fill the store or a quota; raise --max-size or the quota, or lower --hold-outputs")
 	}
-	return errors.New("those that are held already fill the store's --max-size")
+	return errors.New("those that are held already fill the store's --max-size or a quota")
 }

@@ -66,6 +66,9 @@ func (a *api) table() map[string]routes.Route {
 		"DELETE /v1/tokens/{name}": routes.Document(s.Admin, revokeToken).WithLoad(limit.Uncounted),
 		"GET /v1/audit":            routes.Document(s.Admin, auditLog),
 
+		"POST /v1/quotas": routes.Document(s.Admin, setQuotas),
+		"POST /v1/purge":  routes.Document(s.Admin, purge),
+
 		"GET /metrics":         routes.Plain(s.Monitor, limit.Uncounted, a.Metrics.Serve),
 		"GET /v1/openapi.yaml": routes.Plain(s.Observer, limit.Document, describe),
 

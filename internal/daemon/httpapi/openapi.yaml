@@ -885,6 +885,66 @@ paths:
           description: Oldest first; empty at the end.
           content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/AuditRecord"}}}}
         default: {$ref: "#/components/responses/Refusal"}
+  /v1/purge:
+    post:
+      operationId: purge
+      tags: [access]
+      summary: Remove one page of what a token has written, in every scope
+      description: Repeat it with the answer's next as from, until there is none. The token need not exist any more.
+      x-role: admin
+      parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Purge"}}}
+      responses:
+        "200":
+          description: What was removed, or would be.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Writes"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/objects:
+    get:
+      operationId: listObjects
+      tags: [objects]
+      summary: List a page of a namespace's objects in the request's own scope, with who stored each and when
+      x-role: read
+      parameters:
+        - {name: namespace, in: query, required: true, schema: {type: string}}
+        - {name: prefix, in: query, allowEmptyValue: true, schema: {type: string}, description: "Only the keys that start with this."}
+        - {name: from, in: query, allowEmptyValue: true, schema: {type: string}, description: "Start at this key: the next of the page before."}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, default: 100}, description: "An answer never has more than 1,000."}
+      responses:
+        "200":
+          description: In the order of their keys.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Writes"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/space:
+    get:
+      operationId: space
+      tags: [cluster]
+      summary: Give the space by scope, namespace and code, with the quotas
+      x-role: read
+      responses:
+        "200":
+          description: What the token may read, whichever scopes the request names.
+          content: {application/json: {schema: {$ref: "#/components/schemas/SpaceReport"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /v1/quotas:
+    post:
+      operationId: setQuotas
+      tags: [cluster]
+      summary: Set quotas in one step, and remove those whose limit is 0
+      x-role: admin
+      parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Quota"}}}}
+      responses:
+        "200":
+          description: They are set. Eviction follows.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Written"}}}
+        default: {$ref: "#/components/responses/Refusal"}
 
 components:
   securitySchemes:
@@ -1508,6 +1568,74 @@ components:
         blobs: {type: integer, format: int64, minimum: 0}
         bytes: {type: integer, format: int64, minimum: 0}
         problems: {type: array, items: {type: string}, description: "Nodes that could not give the space back yet."}
+
+    Quota:
+      type: object
+      required: [limit]
+      properties:
+        scope: {type: string, description: "With a final *, all that start so, together. If empty, the request's own."}
+        namespace: {type: string, description: "If empty, the whole scope. codes stands for its codes and entries."}
+        limit: {type: integer, format: int64, minimum: 0}
+        used: {type: integer, format: int64, minimum: 0, description: "Only in an answer."}
+
+    SpaceUse:
+      type: object
+      description: What a scope, a namespace or a code names. Blobs count in full, whoever else has them.
+      required: [scope, entries, objects, bytes]
+      properties:
+        scope: {type: string}
+        namespace: {type: string}
+        code: {$ref: "#/components/schemas/Digest"}
+        names: {type: array, items: {type: string}, description: "Of the code, or else its label."}
+        entries: {type: integer, format: int64, minimum: 0}
+        objects: {type: integer, format: int64, minimum: 0}
+        bytes: {type: integer, format: int64, minimum: 0}
+        quota: {type: integer, format: int64, minimum: 0}
+
+    SpaceReport:
+      type: object
+      description: The last three fields describe the whole store, and are 0 for a token that is limited to some scopes.
+      required: [scopes, namespaces, codes, quotas, stored, collectable, retained]
+      properties:
+        scopes: {type: array, items: {$ref: "#/components/schemas/SpaceUse"}, description: "Largest first."}
+        namespaces: {type: array, items: {$ref: "#/components/schemas/SpaceUse"}, description: "Largest first."}
+        codes: {type: array, items: {$ref: "#/components/schemas/SpaceUse"}, description: "The largest 1,000."}
+        quotas: {type: array, items: {$ref: "#/components/schemas/Quota"}}
+        stored: {type: integer, format: int64, minimum: 0, description: "With shared blobs counted once."}
+        collectable: {type: integer, format: int64, minimum: 0, description: "What a collection would free now."}
+        retained: {type: integer, format: int64, minimum: 0, description: "What more it would free with no retention."}
+
+    Write:
+      type: object
+      required: [kind, scope]
+      properties:
+        kind: {type: string, enum: [object, entry, name]}
+        scope: {type: string}
+        token: {type: string, description: "The name of the token that wrote it."}
+        time: {type: string, format: date-time, description: "Absent if it was written at cluster version 1."}
+        namespace: {type: string}
+        key: {type: string}
+        blob: {$ref: "#/components/schemas/Blob"}
+        code: {$ref: "#/components/schemas/Digest"}
+        entry: {$ref: "#/components/schemas/Digest"}
+        name: {type: string}
+        after: {allOf: [{$ref: "#/components/schemas/Digest"}], description: "The code that a name points at after a purge; absent if it is gone then."}
+
+    Writes:
+      type: object
+      required: [writes]
+      properties:
+        writes: {type: array, items: {$ref: "#/components/schemas/Write"}, description: "It may be empty although more follow."}
+        next: {type: string, description: "Where the next page starts; absent on the last."}
+
+    Purge:
+      type: object
+      required: [token]
+      properties:
+        token: {type: string, description: "Its name."}
+        since: {type: string, format: date-time, description: "Rounded down to a second. If absent, for ever."}
+        dry_run: {type: boolean}
+        from: {type: string, description: "The next of the page before."}
 
     Backup:
       allOf:

@@ -1,9 +1,7 @@
 package routes
 
 import (
-	"cmp"
 	"net/http"
-	"strconv"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/format/wire"
@@ -26,9 +24,9 @@ type entryList struct {
 
 func entries(codes service.CodeReader, r *http.Request) (entryList, error) {
 	query := r.URL.Query()
-	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), defaultLimit))
+	limit, err := limitOf(r)
 	if err != nil {
-		return entryList{}, artifact.Refuse(artifact.Invalid, "limit must be a number, not %.40q", query.Get("limit"))
+		return entryList{}, err
 	}
 	records, err := codes.Entries(r.Context(), artifact.OriginFilter{Job: query.Get("job"), Label: query.Get("label")}, limit)
 	list := entryList{make([]listedEntry, len(records))}

@@ -46,6 +46,9 @@ func Shared(s *service.Service) map[string]Route {
 		"PUT /v1/codes/{code}/strategy": Document(s.CodeWriter, strategy),
 		"POST /v1/claim":                Document(s.CodeWriter, claim),
 
+		"GET /v1/space":   Direct(s.Observer, service.Observer.Space),
+		"GET /v1/objects": Document(s.Observer, h.objects), // and a reader of the namespace
+
 		"GET /v1/status":  Direct(s.Observer, service.Observer.Status),
 		"POST /v1/report": Document(s.Observer, report),
 	}

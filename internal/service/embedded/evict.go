@@ -96,6 +96,16 @@ func (e *evictor) evict(opened storeapi.Store) error {
 	return err
 }
 
+// evictOverQuota brings every scope and namespace within its quota.
+func (e *evictor) evictOverQuota(opened storeapi.Store) (err error) {
+	for err == nil && storeapi.Satisfies(opened, storeapi.View.OverQuota) {
+		if err = recordUses(opened, e.takeUses()); err == nil {
+			_, err = apply(opened, storeapi.NewID(), &raftcmd.EvictOverQuota{}, storeapi.Payload{}, nil)
+		}
+	}
+	return err
+}
+
 // MaxSize is 0, for no limit that the service must apply, since [folder.StageObject] applies its own.
 func (*evictor) MaxSize() int64 { return 0 }
 
@@ -139,7 +149,7 @@ func (f *folder) flushUses(uses map[storeapi.Item]artifact.Revision) {
 }
 
 // flushLastUses is for a handle that closes. A short command such as run would spend longer on this
-// write than on its work, so while the store is under half full it is not made for codes alone.
+// write than on its work, so while the store is under half full and has no quota, it is not made for codes alone.
 func (f *folder) flushLastUses() {
 	uses := f.takeUses()
 	for item := range uses {
@@ -153,7 +163,12 @@ func (f *folder) flushLastUses() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), usesWait)
 	defer cancel()
-	if status, _ := query(ctx, f, storeapi.Store.Status); status.Usage.Bytes > f.size/2 {
+	var mayEvict bool
+	_ = f.View(ctx, func(v storeapi.View) error { // a store that cannot be read records nothing
+		mayEvict = v.Usage().Bytes > f.size/2 || v.HasQuotas()
+		return nil
+	})
+	if mayEvict {
 		f.flushUses(uses)
 	}
 }

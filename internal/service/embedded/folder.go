@@ -76,8 +76,11 @@ func (f *folder) Write(ctx context.Context, request storeapi.ID, command raftcmd
 		revision, err = apply(opened, request, command, payload, result, storeapi.ScopesOf(ctx)...)
 		_, refused := errors.AsType[*artifact.Refusal](err)
 		mayBeApplied = !refused // a change whose write to the disk failed may have been
+		if err == nil {
+			_ = f.evictOverQuota(opened) // the write is done, and the next one tries again
+		}
 		if err == nil && fillsCache(command) {
-			_ = f.evict(opened) // the write is done, and the next one tries again
+			_ = f.evict(opened) // likewise
 		}
 		return err
 	})

@@ -20,10 +20,16 @@ func ApplyAudited(command Command, tx storeapi.Tx) (any, error) {
 	return value, err
 }
 
-// WithActor adds the caller to an encoded command, if the command is audited.
+// WithActor adds the caller to an encoded command, if the command is audited or stores an object.
 func WithActor(data []byte, command Command, actor artifact.Actor) []byte {
-	_, isNote := command.(*Note)
-	if _, isAudited := command.(audited); !isNote && !isAudited || actor == (artifact.Actor{}) {
+	switch command.(type) {
+	case audited, *Note:
+	case *PutObject, *SetObject:
+		actor.Address = "" // an object records only the token
+	default:
+		return data
+	}
+	if actor == (artifact.Actor{}) {
 		return data
 	}
 	text, _ := json.Marshal(actor) // strings always encode

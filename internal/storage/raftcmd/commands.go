@@ -62,6 +62,9 @@ var commands = [...][]Command{
 		&SetSuspect{},
 		&DropTombstones{},
 		&NextEpoch{},
+		&SetQuotas{},
+		&EvictOverQuota{},
+		&Purge{},
 	},
 }
 

@@ -135,7 +135,7 @@ func Decode(data []byte) (command Command, change storeapi.Change, err error) {
 			payload.Files = append(payload.Files, parseBlob(value))
 		case field == inlineField && len(value) >= blobLength:
 			payload.Inline = append(payload.Inline, storeapi.Inline{Blob: parseBlob(value), Stored: value[blobLength:]})
-		case field == actorField && decodeAll(value, &change.Actor) == nil:
+		case field == actorField && (parsePlainActor(value, &change.Actor) || decodeAll(value, &change.Actor) == nil):
 		case field == arrivedField && len(value) == 8:
 			change.Arrived = storeapi.Period(binary.BigEndian.Uint64(value))
 		case field == placedField && decodeAll(value, &payload.Placed) == nil:

@@ -3,6 +3,8 @@ package raftcmd
 import (
 	"bytes"
 	"strconv"
+
+	"github.com/artifactd/artifactd/artifact"
 )
 
 // Every node decodes every put, and encoding/json would take a fifth of the time that
@@ -26,6 +28,17 @@ func (c *PutObject) parsePlain(text []byte) bool {
 		return false
 	}
 	c.Namespace, c.Key, c.Blob.Size = string(values[0]), string(values[1]), size
+	return true
+}
+
+// parsePlainActor does the same for an actor that has only a token.
+func parsePlainActor(text []byte, actor *artifact.Actor) bool {
+	token, starts := bytes.CutPrefix(text, []byte(`{"token":"`))
+	token, ends := bytes.CutSuffix(token, []byte(`"}`))
+	if !starts || !ends || !isPlain(token) {
+		return false
+	}
+	actor.Token = string(token)
 	return true
 }
 

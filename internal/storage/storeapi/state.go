@@ -85,6 +85,25 @@ type View interface {
 	// LiveObject is like [View.Object], but an object that has expired by now is absent.
 	LiveObject(key ObjectKey, now time.Time) (Object, error)
 
+	// Objects lists up to limit objects of one scope, in order, whose keys start with that of prefix and are not below from.
+	Objects(prefix ObjectKey, from string, limit int, now time.Time) *artifact.Writes
+	// Written is a dry run of [Tx.Purge].
+	Written(p *Purge) *artifact.Writes
+
+	// Space describes what a reader may see, without the figures of the whole store.
+	Space(visible Visibility) *artifact.SpaceReport
+	// ScopeUsage sums up the visible namespaces of a scope. It counts no blobs.
+	ScopeUsage(scope Scope, visible Visibility) artifact.Usage
+	// Collectable returns what a collection would free at the given time, and what more with no retention.
+	Collectable(now time.Time) (collectable, retained int64)
+	// HasQuotas reports whether any quota is set, and HasQuota whether one covers an object.
+	HasQuotas() bool
+	HasQuota(key ObjectKey) bool
+	// CheckQuota refuses a write of so many bytes that it would evict all that a quota covers, and then itself.
+	CheckQuota(scope Scope, namespace string, size int64) error
+	// OverQuota reports whether [Tx.EvictOverQuota] has anything to do.
+	OverQuota() bool
+
 	// Tokens lists the tokens by name.
 	Tokens() ([]artifact.Token, error)
 	// AuditLog returns a page of the records whose serials are above after, oldest first.
@@ -162,8 +181,14 @@ type Tx interface {
 	// Evict works towards a usage of limit bytes: it frees unused blobs, and then
 	// the least recently used objects, jit entries and entries of jobs. It counts what it evicted.
 	Evict(limit int64) (evicted int, err error)
+	// SetQuotas sets quotas, and removes those whose limit is 0. They must have passed [CheckQuotas].
+	SetQuotas(quotas []artifact.Quota) error
+	// EvictOverQuota evicts a batch of the least recently used items that exceeded quotas cover. [Tx.Evict] does this first.
+	EvictOverQuota() (evicted int, err error)
+	// Purge removes one page of what a token has written, and returns it. p must come from [ParsePurge].
+	Purge(p *Purge) (*artifact.Writes, error)
 	// Hold keeps all the objects from eviction and returns true. It holds none if one is absent
-	// or they would exceed the limit. It never shortens a hold, and takes no revision.
+	// or they would exceed the limit, or nine tenths of a quota. It never shortens a hold, and takes no revision.
 	Hold(h *Hold) (bool, error)
 	// EndHolds makes a batch of the objects whose holds have expired evictable again.
 	EndHolds()

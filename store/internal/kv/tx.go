@@ -66,6 +66,16 @@ type undo struct{ written, replaced *row }
 // Head returns the view's position.
 func (tx *Tx) Head() Position { return tx.head }
 
+// Scratch returns a copy of the view that takes writes, which nobody else sees. It lasts as long as tx.
+func (tx *Tx) Scratch() *Tx {
+	scratch := &Tx{file: tx.file, tree: newTree(), head: tx.head, serial: 1}
+	tx.tree.Ascend(func(r *row) bool { // Clone would write to the tree, which other readers share
+		scratch.tree.ReplaceOrInsert(r)
+		return true
+	})
+	return scratch
+}
+
 // SetIndex sets the index of the update.
 func (tx *Tx) SetIndex(index uint64) { tx.head.Index = index }
 
