@@ -54,6 +54,7 @@ var endpoints = []endpoint{
 	{"GET /", holders},
 	{"GET /ui/assets/style.css", holders},
 	{"GET /ui/overview", holders},
+	{"GET /ui/space", holders},
 	{"GET /no/such/route", holders},
 	{"GET /v2", holders},
 
@@ -113,7 +114,7 @@ var endpoints = []endpoint{
 	{"DELETE /v1/tokens/new", admins},
 	{"GET /v1/audit", admins},
 	{`POST /v1/quotas < [{"scope":"limited","limit":1000}]`, admins},
-	{`POST /v1/purge < {"token":"team"}`, admins},
+	{`POST /v1/purge < {"token":"owner"}`, admins},
 
 	{"GET /v1/objects?namespace=team-a", readers},
 	{"GET /cache/team-a/k", readers},

@@ -32,6 +32,7 @@ func (o Observer) Survey(ctx context.Context) []stats.Vitals {
 	for i, v := range all {
 		if o.isScoped {
 			all[i] = stats.Vitals{Node: v.Node, Reachable: v.Reachable, Version: v.Version, Ready: v.Ready, HasLeader: v.HasLeader, Term: v.Term, Index: v.Index, Lag: v.Lag}
+			all[i].Usage = o.ownUsage(ctx)
 		}
 	}
 	return all

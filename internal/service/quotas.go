@@ -18,23 +18,28 @@ func visibleTo(ctx context.Context) storeapi.Visibility {
 
 // Space says what fills the scopes and namespaces that the caller may read.
 func (o Observer) Space(ctx context.Context) (*artifact.SpaceReport, error) {
-	return o.service.codes.space(ctx, visibleTo(ctx), !o.isScoped)
+	return read(ctx, o.service.node.Replica.View, reportSpace(visibleTo(ctx), !o.isScoped))
+}
+
+// LocalSpace is [Observer.Space] from this node's replica, which may be stale but needs no quorum.
+func (o Observer) LocalSpace(ctx context.Context) (*artifact.SpaceReport, error) {
+	return storeapi.Read(o.service.node.Store, reportSpace(visibleTo(ctx), !o.isScoped))
 }
 
 // Space says what fills the store, in every scope.
 func (c Codes) Space(ctx context.Context) (*artifact.SpaceReport, error) {
-	return c.space(ctx, func(storeapi.Scope, string) bool { return true }, true)
+	return read(ctx, c.backend.whole.Reader.View, reportSpace(func(storeapi.Scope, string) bool { return true }, true))
 }
 
-func (c Codes) space(ctx context.Context, visible storeapi.Visibility, withTotals bool) (*artifact.SpaceReport, error) {
-	return read(ctx, c.backend.whole.Reader.View, func(v storeapi.View) (*artifact.SpaceReport, error) {
+func reportSpace(visible storeapi.Visibility, withTotals bool) func(storeapi.View) (*artifact.SpaceReport, error) {
+	return func(v storeapi.View) (*artifact.SpaceReport, error) {
 		space := v.Space(visible)
 		if withTotals {
 			space.Stored = v.Usage().Bytes
 			space.Collectable, space.Retained = v.Collectable(time.Now())
 		}
 		return space, nil
-	})
+	}
 }
 
 // ownUsage is zero during a restore.

@@ -75,6 +75,7 @@ func (a *api) table() map[string]routes.Route {
 		"GET /{$}":                   routes.Plain(s.Observer, limit.Document, page.File),
 		"GET /ui/assets/{file}":      routes.Plain(s.Observer, limit.Document, page.File),
 		"GET /ui/overview":           routes.Document(s.Observer, page.Overview),
+		"GET /ui/space":              routes.Document(s.Observer, page.Space),
 		"GET /ui/codes":              routes.Document(s.Inspector, page.List),
 		"GET /ui/codes/{code}":       routes.Document(s.Inspector, page.Code),
 		"GET /ui/codes/{code}/graph": routes.Document(s.Inspector, page.Graph),

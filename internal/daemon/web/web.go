@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"embed"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -33,6 +34,12 @@ func New() *Page { return &Page{drawing: make(chan struct{}, 2)} }
 
 // File serves the file in the request's path, or else the page itself.
 func (*Page) File(w http.ResponseWriter, r *http.Request) error {
+	// The page's links are relative, so /scopes/NAME needs a slash at its end.
+	if path, _, _ := strings.Cut(r.RequestURI, "?"); r.PathValue("file") == "" && strings.HasPrefix(path, "/scopes/") && !strings.HasSuffix(path, "/") {
+		w.Header().Set("Location", "."+path[strings.LastIndexByte(path, '/'):]+"/")
+		w.WriteHeader(http.StatusFound)
+		return nil
+	}
 	name := cmp.Or(r.PathValue("file"), "index.html")
 	content, err := assets.ReadFile("assets/" + name)
 	if err != nil {

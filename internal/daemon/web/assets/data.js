@@ -5,7 +5,12 @@ import { problem, show } from "./dom.js";
 const requestTimeout = 20_000;
 
 // Not location.href, which may hold a token: fetch refuses such a URL, and it must not be shown.
-export const server = location.origin + location.pathname.replace(/\/$/, "");
+const base = location.origin + location.pathname.replace(/\/$/, "");
+const [, server, escapedScopes = ""] = base.match(/^(.*?)(?:\/scopes\/([^/]+))?$/);
+
+// scopes is OWN[,SHARED...] if the address names any. Otherwise the node goes by the token.
+export const scopes = decodeURIComponent(escapedScopes);
+export const inScope = (scope, fragment = "") => `${server}/scopes/${scope}/${fragment}`;
 
 function queryOf(values) {
   const text = String(new URLSearchParams(Object.entries(values).filter(([, value]) => value)));
@@ -13,7 +18,7 @@ function queryOf(values) {
 }
 
 export async function get(path, query = {}, signal = new AbortController().signal) {
-  const response = await fetch(`${server}/ui/${path}${queryOf(query)}`, {
+  const response = await fetch(`${base}/ui/${path}${queryOf(query)}`, {
     cache: "no-store",
     headers: { "X-Requested-With": "artifactd" }, // or a token that has ended would bring up a prompt at each poll
     signal: AbortSignal.any([signal, AbortSignal.timeout(requestTimeout)]),
@@ -54,7 +59,7 @@ export const here = (changes) => link({ ...place(), ...changes });
 export const codeLink = (code) => link({ path: `code/${code}` });
 export const dependencyLink = (name) => link({ path: `dependency/${encodeURIComponent(name)}` });
 
-const quoted = (word) => (/^[\w./:@+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const quoted = (word) => (/^[\w./:@+,-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 // command gives a line that acts on this node's cluster in any shell, whatever the words hold.
-export const command = (...words) => ["artifactctl", "--server", server, ...words].map(quoted).join(" ");
+export const command = (...words) => ["artifactctl", "--server", server, ...(scopes ? ["--scope", scopes] : []), ...words].map(quoted).join(" ");

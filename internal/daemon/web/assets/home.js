@@ -36,6 +36,7 @@ function tiles({ self, nodes }) {
     tile("compiled", "Compiled variants", count(usage.entries), detail(`of ${plural(usage.codes, "code")}, beside ${plural(usage.objects, "cache object")}`)),
     tile("stored", "Stored", bytes(usage.bytes),
       detail(limit ? `of ${bytes(limit)}, ${count(totals.evictions)} evicted` : "with no size limit"),
+      h("a", { href: "#/space" }, "What is using it"),
       limit > 0 && meter(usage.bytes / limit, "share of the size limit")),
   ];
 }

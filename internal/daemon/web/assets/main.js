@@ -1,11 +1,12 @@
 // Chooses the view for the address, and keeps it up to date.
 
 import { codeView } from "./code.js";
-import { get, place } from "./data.js";
+import { get, place, scopes } from "./data.js";
 import { count, h, name, note, sentence, show } from "./dom.js";
 import { health } from "./health.js";
 import { homeView } from "./home.js";
 import { dependencyView } from "./preview.js";
+import { spaceView } from "./space.js";
 import { record } from "./totals.js";
 
 // A view is made from the first group of its pattern, decoded. It has
@@ -17,6 +18,7 @@ const views = [
   [/^$/, homeView],
   [/^code\/(.+)$/s, codeView],
   [/^dependency\/(.+)$/s, dependencyView],
+  [/^space$/, spaceView],
   [/^(.*)$/s, unknownView],
 ];
 
@@ -68,7 +70,7 @@ function setStatus([tone, text], ...notice) {
 function showAnswer(self) {
   document.body.classList.remove("stale");
   setStatus(health(overview), !self.has_leader && "This node hears from no leader, so its codes and figures may be out of date.");
-  show(document.getElementById("whereabouts"), `${self.id} · revision ${count(self.revision)} · ${self.version}`);
+  show(document.getElementById("whereabouts"), scopes !== "" && `scope ${scopes} · `, `${self.id} · revision ${count(self.revision)} · ${self.version}`);
   view.showOverview?.(overview);
 }
 
@@ -77,7 +79,7 @@ function showSilence(error) {
   document.body.classList.add("stale");
   const age = Boolean(answeredAt) && ` What is shown is from ${answeredAt.toLocaleString()}. `;
   const others = overview?.nodes.filter((node) => node.id !== overview.self && node.reachable) ?? [];
-  const links = others.map((node, i) => [i > 0 ? ", " : "Try ", h("a", { href: `${location.protocol}//${node.address}/${location.hash}` }, name(node.id))]);
+  const links = others.map((node, i) => [i > 0 ? ", " : "Try ", h("a", { href: `${location.protocol}//${node.address}${location.pathname}${location.hash}` }, name(node.id))]);
   if (error.status === 401) {
     setStatus(["bad", "Signed out"], `${sentence(error.message)}.`, age, h("button.button", { id: "sign-in", onclick: () => location.reload() }, "Sign in"));
   } else {

@@ -1,0 +1,54 @@
+//go:build browser
+
+package ops_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/internal/testing/testcluster"
+)
+
+func TestPageShowsWhatUsesTheSpaceInEachScope(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, 1)
+	n := c.Nodes[0]
+	team, err := client.New([]string{n.URL() + "/scopes/vision"})
+	must(t, err)
+	defer team.Close()
+	publish(t, n.Client(), sketch(t, "plain", 1))
+	publish(t, team, sketch(t, "detector", 2, "cudnn"))
+	must(t, team.PutObject(t.Context(), "<b>bazel", "k", strings.NewReader(strings.Repeat("x", 3<<20)), 3<<20))
+	must(t, team.SetQuotas(t.Context(), []artifact.Quota{{Limit: 4 << 20}}))
+
+	b := openTab(t, n.URL())
+	b.click("#stored a")
+	b.sees("#scopes tbody tr", "vision", "4.0 MiB", "3.0 MiB")
+	b.sees("#namespaces tbody tr", "<b>bazel", "3.0 MiB")
+	b.sees("#largest-codes", "plain", "detector")
+	b.sees("#quotas", "vision", "75.")
+	b.sees("#collectable", "0 B")
+	b.picture("space")
+	if status, answer := askThrough(t, http.DefaultTransport, http.MethodPut, n.URL()+"/cache/later/k", "value"); status != http.StatusOK {
+		t.Fatalf("%d %s", status, answer)
+	}
+	b.sees("#namespaces", "later")
+
+	b.click(`#largest-codes a[href*="/scopes/vision/#/code/"]`)
+	b.sees("h1", "detector")
+	b.sees("#whereabouts", "scope vision")
+	b.visit("#/dependency/cudnn")
+	b.sees("#preview pre", "artifactctl --server "+n.URL()+" --scope vision invalidate cudnn")
+
+	b.do(chromedp.Navigate(n.URL() + "/scopes/vision#/code/detector")) // without its last slash
+	b.sees("h1", "detector")
+	b.visit("#/space")
+	b.click(`#scopes a[href$="/scopes/default/"]`)
+	b.sees("#whereabouts", "scope default")
+	b.sees("main", "plain")
+}
