@@ -110,7 +110,7 @@ func TestATeamPastItsQuotaEvictsOnlyItsOwn(t *testing.T) {
 	if quotas := ctlJSON[[]artifact.Quota](t, operator.env(), "quota", "namespace:busy", "none"); fmt.Sprint(quotas) != fmt.Sprint(want.Quotas) {
 		t.Errorf("the quotas left are %+v", quotas)
 	}
-	wantText(t, operator.env(), "audit", `set-quotas  [scope=busy namespace="" limit=350000`)
+	wantText(t, operator.env(), "audit", "set-quotas", `[scope=busy namespace="" limit=350000`)
 	wantText(t, operator.env(), "verify")
 }
 
@@ -156,6 +156,7 @@ func TestPurgeRemovesWhatARevokedTokenWrote(t *testing.T) {
 	good.put("/cache/bazel/c", 10)
 	bad.put("/scopes/pr/cache/bazel/d", 10)
 	bad.ask(nil, "SET k v", "")
+	bad.ask(nil, reapiV2+"ActionCache/UpdateActionResult team-a", "")
 
 	first := ctlJSON[artifact.Writes](t, good.env(), "objects", "bazel", "--limit", "1")
 	second := ctlJSON[artifact.Writes](t, good.env(), "objects", "bazel", "--limit", "1", "--from", first.Next)
@@ -164,9 +165,9 @@ func TestPurgeRemovesWhatARevokedTokenWrote(t *testing.T) {
 	}
 	must(t, admin.RevokeToken(t.Context(), "bad"))
 	wantText(t, operator.env(), "purge bad --since 2999-01-01", "removed objects: 0, entries: 0")
-	wantText(t, operator.env(), "purge bad --since 1h --dry-run", "bazel/d", "would remove objects: 3, entries: 1, moves of names: 1")
+	wantText(t, operator.env(), "purge bad --since 1h --dry-run", "bazel/d", "would remove objects: 4, entries: 1, moves of names: 1")
 	good.awaitKeys("bazel", "a", "b", "c")
-	wantText(t, operator.env(), "purge bad --since 1h", "afterwards it points at "+original.Short(), "removed objects: 3, entries: 1, moves of names: 1")
+	wantText(t, operator.env(), "purge bad --since 1h", "afterwards it points at "+original.Short(), "removed objects: 4, entries: 1, moves of names: 1")
 	good.awaitKeys("bazel", "a", "c")
 	if code, err := c.Nodes[0].Client(client.WithToken(good.secret)).Resolve(t.Context(), "model"); err != nil || code != original {
 		t.Errorf("the name points at %v: %v", code, err)

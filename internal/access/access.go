@@ -124,6 +124,14 @@ func (g *Gate) grantOf(ctx context.Context, secret string) (*artifact.Grant, err
 // Actor returns who made the request that ctx belongs to.
 func Actor(ctx context.Context) artifact.Actor { return callerOf(ctx).Actor }
 
+// WithActor has the writes that are made with the context recorded as an actor's. It grants nothing.
+func WithActor(ctx context.Context, actor artifact.Actor) context.Context {
+	if Actor(ctx) == actor {
+		return ctx
+	}
+	return withCaller(ctx, caller{Actor: actor})
+}
+
 // Require refuses unless the caller of ctx's request has a role in a namespace of its own scope.
 func Require(ctx context.Context, role artifact.Role, namespace string) error {
 	grant := callerOf(ctx).grant

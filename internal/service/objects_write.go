@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/storage/raftcmd"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
@@ -17,6 +18,7 @@ import (
 type ObjectWriter struct {
 	ObjectReader
 	backend *Backend
+	actor   artifact.Actor // kept here, so that it is recorded whatever context a protocol writes with
 }
 
 // A Staged is the content of an object that is yet to be written. Its owner must call Discard.
@@ -75,7 +77,7 @@ func (o ObjectWriter) Set(ctx context.Context, key string, content *Staged, opti
 }
 
 func (o ObjectWriter) writeStaged(ctx context.Context, command raftcmd.Command, content *Staged, result any) (artifact.Revision, error) {
-	revision, err := o.backend.writeWithBlobs(ctx, command, content.payload, result)
+	revision, err := o.backend.writeWithBlobs(access.WithActor(ctx, o.actor), command, content.payload, result)
 	if mayCommit(err) {
 		content.blobs = nil
 	}

@@ -89,7 +89,7 @@ func (s *Service) ObjectReader(ctx context.Context, namespace string) (ObjectRea
 
 // ObjectWriter needs the write role for the namespace.
 func (s *Service) ObjectWriter(ctx context.Context, namespace string) (ObjectWriter, error) {
-	objects, err := require(ctx, artifact.RoleWrite, namespace, ObjectWriter{ObjectReader{s, namespace, access.Scopes(ctx)}, s.codes.backend.whole})
+	objects, err := require(ctx, artifact.RoleWrite, namespace, ObjectWriter{ObjectReader{s, namespace, access.Scopes(ctx)}, s.codes.backend.whole, access.Actor(ctx)})
 	return objects, cmp.Or(err, checkNamespace(namespace))
 }
 
