@@ -143,6 +143,9 @@ func New(config Config) *Dispatcher {
 		host: artifact.Host(), functions: map[artifact.Digest]*Function{},
 		keys: signing.Keys{Private: config.SignKey, Trusted: config.TrustedKeys},
 	}
+	if d.keys.Checks() {
+		go prepareToVerify(config.TrustedKeys[0])
+	}
 	if config.Compiler != nil {
 		d.backend = config.Compiler.Backend()
 	}

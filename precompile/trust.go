@@ -25,6 +25,14 @@ func ParseTrustedKeys(list string) ([]ed25519.PublicKey, error) {
 	return signing.ParseTrustedKeys(list)
 }
 
+// prepareToVerify makes crypto/ed25519 build its table, while the store is
+// being asked. It ends by itself within a millisecond.
+func prepareToVerify(key ed25519.PublicKey) {
+	if len(key) == ed25519.PublicKeySize { // or Verify would panic
+		ed25519.Verify(key, nil, make([]byte, ed25519.SignatureSize))
+	}
+}
+
 // An untrustedError is a name or code that the worker treats as absent.
 type untrustedError struct{ error }
 

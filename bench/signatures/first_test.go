@@ -1,6 +1,6 @@
 // Package signatures_test measures what checking signatures adds to a first result:
 //
-//	go test ./bench/signatures -bench . -benchtime 300x
+//	go test ./bench/signatures -bench . -benchtime 150x
 package signatures_test
 
 import (
@@ -43,8 +43,9 @@ func BenchmarkFirstResult(b *testing.B) {
 		b.Run(model.name, func(b *testing.B) {
 			builder.Do("load", model.path, "--name", model.name, "--sign-key", keyFile)
 			env := []string{"ARTIFACT_SERVER=" + node.URL(), "ARTIFACT_CACHE=" + b.TempDir()}
+			binary := testcluster.Binary(b, "artifactctl")
 			run := func(more ...string) float64 {
-				command := exec.Command(testcluster.Binary(b, "artifactctl"), "run", model.name, "--input", model.input, "--run-only", "--json")
+				command := exec.Command(binary, "run", model.name, "--input", model.input, "--run-only", "--json")
 				command.Env = slices.Concat(env, more)
 				began := time.Now()
 				output, err := command.Output()
