@@ -130,22 +130,26 @@ func (tx *txn) retain(blobs ...artifact.Blob) error {
 func (tx *txn) addBlob(digest artifact.Digest, b payloadBlob) (blobRecord, error) {
 	blob, record := artifact.Blob{Digest: digest, Size: b.size}, blobRecord{size: b.size, cost: b.size}
 	list, err := tx.payloadList(blob)
+	hasSources := list != nil && len(list.Sources) > 0
 	switch {
 	case err != nil:
 		return record, err
-	case !b.inline && b.isFile == (list != nil && len(list.Sources) > 0):
-		return record, artifact.Refuse(artifact.Invalid, "blob %s must come with either a file or sources", digest.Short())
 	case b.inline:
 		record.serial, record.cost = tx.nextSerial(), int64(len(b.stored))
 		tx.kv.Put(kv.Bulk, ordered(record.serial), b.stored)
 	case b.isFile:
 		tx.fileAdded(record)
-	default:
+	case hasSources:
 		record.serial, record.cost = compositeSerial, 0
+	default:
+		return record, artifact.Refuse(artifact.Invalid, "blob %s must come with a file or sources", digest.Short())
 	}
 	tx.head.usage.Blobs++
 	tx.head.usage.Bytes += record.cost
-	return record, tx.setList(blob, list)
+	if list == nil || hasSources != record.isComposite() { // a composite comes as a file too if it is the new source of another
+		return record, nil
+	}
+	return record, tx.addList(blob, list)
 }
 
 func wrongSize(blob artifact.Blob, size int64) error {
@@ -196,8 +200,7 @@ func (tx *txn) dropBlob(digest artifact.Digest, record blobRecord) {
 		tx.dropped = append(tx.dropped, digest)
 		tx.fileDropped(digest, record)
 	}
-	blob := artifact.Blob{Digest: digest, Size: record.size}
-	tx.dropList(blob, tx.chunkSummary(blob))
+	tx.release(freeNow, tx.dropList(artifact.Blob{Digest: digest, Size: record.size})...)
 	tx.head.usage.Blobs--
 	tx.head.usage.Bytes -= record.cost
 }

@@ -146,17 +146,10 @@ func (tx *txn) payloadList(blob artifact.Blob) (*chunks.List, error) {
 	return list, err
 }
 
-// setList gives a blob a list, or none, in place of its old one.
-func (tx *txn) setList(blob artifact.Blob, list *chunks.List) error {
-	old := tx.chunkSummary(blob)
-	if list != nil {
-		if err := tx.retainSources(blob, list.Sources); err != nil { // first, since the old list may hold their last references
-			return err
-		}
-	}
-	tx.dropList(blob, old)
-	if list == nil {
-		return nil
+// addList gives a list to a blob that has none.
+func (tx *txn) addList(blob artifact.Blob, list *chunks.List) error {
+	if err := tx.retainSources(blob, list.Sources); err != nil {
+		return err
 	}
 	row := list.Encode()
 	summary := chunkSummary{Serial: tx.nextSerial(), Cost: int64(len(row)) + chunkRowsCost, Sample: list.Sample(), Sources: list.Sources}
@@ -174,18 +167,20 @@ func (tx *txn) retainSources(composite artifact.Blob, sources []artifact.Blob) e
 	if len(sources) == 0 {
 		return nil
 	}
+	payload := tx.payloadBlobs()
 	for _, source := range sources {
-		record, found := tx.blob(source.Digest)
-		if found && !record.isFile() || !found && !slices.Contains(tx.change.Payload.Files, source) {
+		if record, found := tx.blob(source.Digest); found && !record.isFile() || !found && !payload[source.Digest].isFile {
 			return missingBlobs([]artifact.Blob{composite})
 		}
 	}
 	return tx.retain(sources...)
 }
 
-func (tx *txn) dropList(blob artifact.Blob, summary chunkSummary) {
+// dropList deletes a blob's list, if it has one. The caller must release the sources that it returns.
+func (tx *txn) dropList(blob artifact.Blob) []artifact.Blob {
+	summary := tx.chunkSummary(blob)
 	if summary.Serial == 0 {
-		return
+		return nil
 	}
 	tx.kv.Delete(chunkListsTable, blob.Digest[:])
 	tx.kv.Delete(chunkSummariesTable, blob.Digest[:])
@@ -193,15 +188,19 @@ func (tx *txn) dropList(blob artifact.Blob, summary chunkSummary) {
 		tx.kv.Delete(chunkIndexTable, summary.indexKey(fingerprint))
 	}
 	tx.head.usage.Bytes -= summary.Cost
-	tx.release(freeNow, summary.Sources...)
+	return summary.Sources
 }
 
 // renewBlobs applies a payload to the blobs that the store has already. A composite takes the form
 // in which it comes now, which repairs it if a source is lost. A file without a list gains one.
-func (tx *txn) renewBlobs() error {
+//
+// The caller must release the old sources after the change's command. That may name one,
+// which its writer has not put in the bucket, since it was there.
+func (tx *txn) renewBlobs() (oldSources []artifact.Blob, _ error) {
 	payload := tx.change.Payload
-	if payload.Upload == (storeapi.ID{}) { // its files are no new copies
-		return nil
+	// Without an upload the files are no new copies. During a restore, a record may lack the rows that go with it.
+	if payload.Upload == (storeapi.ID{}) || tx.head.restoring != 0 {
+		return nil, nil
 	}
 	for _, blob := range payload.Files {
 		if record, _ := tx.blob(blob.Digest); record.isComposite() {
@@ -209,7 +208,7 @@ func (tx *txn) renewBlobs() error {
 			tx.putBlob(blob.Digest, record)
 			tx.fileAdded(record)
 			tx.head.usage.Bytes += record.cost
-			tx.dropList(blob, tx.chunkSummary(blob))
+			oldSources = append(oldSources, tx.dropList(blob)...)
 		}
 	}
 	for _, brought := range payload.Lists {
@@ -219,11 +218,12 @@ func (tx *txn) renewBlobs() error {
 		}
 		list, err := tx.payloadList(brought.Blob)
 		if err == nil && list != nil && record.isComposite() == (len(list.Sources) > 0) {
-			err = tx.setList(brought.Blob, list)
+			oldSources = append(oldSources, tx.dropList(brought.Blob)...)
+			err = tx.addList(brought.Blob, list)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return oldSources, nil
 }

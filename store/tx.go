@@ -198,11 +198,12 @@ func (tx *txn) run(rows *kv.Tx, do func(*txn) (any, error)) (storeapi.Outcome, e
 	if !answered {
 		tx.countOwners()
 		var value any
-		err := tx.renewBlobs()
+		oldSources, err := tx.renewBlobs()
 		if err == nil {
 			value, err = do(tx)
 		}
 		if err == nil {
+			tx.release(freeNow, oldSources...)
 			tx.writeCharges()
 			err = tx.checkCodesFit()
 		}
