@@ -2,6 +2,7 @@ package chunks_test
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -16,7 +17,9 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
+	"github.com/artifactd/artifactd/internal/service/embedded"
 	"github.com/artifactd/artifactd/internal/storage/chunks"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 	"github.com/artifactd/artifactd/internal/testing/testworker"
@@ -73,6 +76,30 @@ func TestAPatchThatArrivesWrongIsFollowedByTheWholeBlob(t *testing.T) {
 	}
 }
 
+func TestABusyStoreRefusesBothStepsOfAPatch(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, embedded.DefaultSize)
+	for range 32 {
+		reading := make(chan struct{})
+		stalled := readerFunc(func([]byte) (int, error) {
+			close(reading)
+			<-t.Context().Done()
+			return 0, io.ErrClosedPipe
+		})
+		go func() { _, _ = w.store.UploadPatch(t.Context(), storeapi.NewID(), artifact.Sum(second), stalled, nil) }()
+		<-reading
+	}
+	_, errLacking := w.store.LackingChunks(t.Context(), nil)
+	_, errPatch := w.store.UploadPatch(t.Context(), storeapi.NewID(), artifact.Sum(second), bytes.NewReader(nil), nil)
+	if !errors.Is(errLacking, artifact.Unavailable) || !errors.Is(errPatch, artifact.Unavailable) {
+		t.Errorf("got %v and %v, want the store to be busy", errLacking, errPatch)
+	}
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
 func TestABadPatchIsRefused(t *testing.T) {
 	t.Parallel()
 	n := testcluster.Start(t, 1, "--max-blob", "5MiB").Nodes[0]
@@ -106,6 +133,6 @@ func TestABadPatchIsRefused(t *testing.T) {
 	try("malformed", []byte{0, 0, 0, 1, 0})
 	try("--max-blob", patchOf(slices.Concat(first, first)))
 	try("which is not here", patchOf(second))
-	must(t, os.Remove(fileOf(n, first)))
+	must(t, os.Truncate(fileOf(n, first), 0)) // a deleted file could come back from its upload
 	try("cannot be read", good)
 }

@@ -18,7 +18,7 @@ import (
 const (
 	// patchMemory bounds what the patches in flight hold.
 	patchMemory = 512 << 20
-	// uploadMemory is reckoned for an upload, whose list has yet to arrive.
+	// uploadMemory is reckoned for each step of an upload. The size of the lists that it will read is not known.
 	uploadMemory = 16 << 20
 	maxBases     = 4
 )
@@ -40,6 +40,11 @@ func (b *Backend) locate(ctx context.Context, list *chunks.List) (*chunks.List, 
 
 // LackingChunks returns a bitmap of the chunks of an encoded list that a patch must bring.
 func (c CodeWriter) LackingChunks(ctx context.Context, encoded []byte) ([]byte, error) {
+	release, err := c.backend.admitPatch(uploadMemory)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	list, err := chunks.Parse(encoded)
 	if err == nil {
 		list, err = c.backend.locate(ctx, list)
