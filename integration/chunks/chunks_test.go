@@ -134,7 +134,7 @@ func TestBuildsShareTheirChunksOnEveryNodeAndInABackup(t *testing.T) {
 			var flags []string
 			if withBucket {
 				prefix = testbucket.New(t)
-				flags = prefix.Flags()
+				flags = prefix.Flags("--s3-save-interval", "300ms") // which shortens the wait for the old claim to fall silent
 			}
 			c := testcluster.Start(t, 3, flags...)
 			all := c.Client()

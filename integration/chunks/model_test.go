@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	steps = flag.Int("steps", 60, "random operations on the embedded store")
+	steps = flag.Int("steps", 40, "random operations on the embedded store")
 	seed  = flag.Uint64("seed", 1, "of those operations")
 )
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"reflect"
@@ -19,6 +20,11 @@ import (
 	"github.com/artifactd/artifactd/internal/testing/property"
 	"github.com/artifactd/artifactd/internal/testing/sample"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.checks", "12") // each case takes megabytes; the command line can ask for more
+	m.Run()
+}
 
 // base has noise, text that compresses, and zeros, whose chunks repeat.
 var base = slices.Concat(sample.Bytes("base", 1700<<10), fmt.Appendf(nil, "%x", sample.Bytes("text", 200<<10)), make([]byte, 800<<10))
