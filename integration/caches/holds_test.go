@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
@@ -108,6 +109,21 @@ func TestNoOutputOfAHitIsEvictedUnderLoad(t *testing.T) {
 	}
 	if t.Logf("%d actions hit", count); lost > 0 || count < 10 {
 		t.Errorf("%d actions hit, and have lost %d outputs", count, lost)
+	}
+}
+
+func TestOutputsAreHeldAgainstAQuotaWithoutASizeLimit(t *testing.T) {
+	t.Parallel()
+	const limit = 1 << 20
+	c := start(t, 1, "--hold-outputs", "1h")
+	testcluster.Must(t, c.Client().SetQuotas(t.Context(), []artifact.Quota{{Namespace: "bazel", Limit: limit}}))
+	cache, hit, idle := bazelCache(t, c.Nodes[0]), newAction(1, 200<<10), newAction(2, 100<<10)
+	cache.upload(hit)
+	cache.upload(idle)
+	cache.holds(hit.name, hit.result)
+	cache.flood("flood", limit)
+	if lost := [2]int{cache.lost(hit), cache.lost(idle)}; lost != [2]int{0, len(idle.outputs)} {
+		t.Errorf("the action that hit and the idle one have lost %v outputs", lost)
 	}
 }
 
