@@ -5,8 +5,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
 func TestOnlyObjectsThatWereReadLatelyStayInMemory(t *testing.T) {
