@@ -22,8 +22,14 @@ const (
 // it only if the code is a root, so invalidating one entry leaves the code's others valid.
 const ownedBy artifact.EdgeKind = "own"
 
-// maxTransferred bounds the edges that one transfer adds. Above this limit the
-// dependents are invalidated instead, which is safe and bounds the transaction.
+// labelled is the implicit edge from an entry to the label of its origin. An invalidation
+// follows it only if the name is a root, so moving the name leaves those entries valid.
+const labelled artifact.EdgeKind = "label"
+
+func onLabel(label string) artifact.Edge { return artifact.Edge{Kind: labelled, To: label} }
+
+// maxTransferred bounds the edges that one transfer adds in its own scope, and again in all others.
+// Above this limit the dependents are invalidated instead, which is safe and bounds the transaction.
 const maxTransferred = 1 << 18
 
 func edgeKey(e artifact.Edge) []byte {
@@ -81,10 +87,13 @@ func target(e artifact.Edge) artifact.Digest {
 	return digest
 }
 
-// public returns an edge as users see it. They know nothing of ownedBy.
+// public returns an edge as users see it. They know nothing of the implicit ones.
 func public(e artifact.Edge) artifact.Edge {
-	if e.Kind == ownedBy {
+	switch e.Kind {
+	case ownedBy:
 		e.Kind = artifact.OnCode
+	case labelled:
+		e.Kind = artifact.OnName
 	}
 	return e
 }
@@ -94,27 +103,35 @@ func edgesOf(r *artifact.Record) []artifact.Edge {
 }
 
 func (tx *txn) addBackedges(r *artifact.Record, id artifact.Digest, serial int64) {
-	d, edges := dependent{entryLocation{code: r.Code, serial: serial}, id, tx.kv.scope}, edgesOf(r)
-	for _, e := range edges {
+	d := dependent{entryLocation{code: r.Code, serial: serial}, id, tx.kv.scope}
+	for _, e := range edgesOf(r) {
 		tx.kv.Put(backedgesTable, backedgeKey(tx.here(e), serial), d.row())
 	}
-	shared := tx.change.Scopes.Shared()
-	if len(shared) == 0 {
-		return
+	for _, e := range tx.layers().layeredEdges(r) {
+		tx.giveEdge(d, e)
 	}
-	for _, e := range edges { // a shared scope may have the code that one of the writer's own names stands for
-		if code, named := tx.layers().codeNamed(e.To); named && e.Kind == artifact.OnName {
+}
+
+// layeredEdges returns the edges that a record has in each scope if it is published through shared ones, and otherwise none.
+func (l *layers) layeredEdges(r *artifact.Record) (all []scopedEdge) {
+	if len(l.scopes) == 1 {
+		return nil
+	}
+	edges := edgesOf(r)
+	for _, e := range edges { // one scope may have entries of the code that another's name stands for
+		if code, named := l.codeNamed(e.To); named && e.Kind == artifact.OnName {
 			edges = append(edges, onCode(code))
 		}
 	}
-	if r.Origin.Label != "" {
-		edges = append(edges, onName(r.Origin.Label))
-	}
-	for _, scope := range shared {
+	for i, scope := range l.scopes {
 		for _, e := range edges {
-			tx.giveEdge(d, scopedEdge{e, scope})
+			all = append(all, scopedEdge{e, scope})
+		}
+		if i > 0 && r.Origin.Label != "" { // in its own scope, originsTable finds it
+			all = append(all, scopedEdge{onLabel(r.Origin.Label), scope})
 		}
 	}
+	return all
 }
 
 // giveEdge adds an edge to those of an entry's record.
@@ -155,7 +172,8 @@ func (tx *txn) transferEdges(closed []closing) {
 		dependents.follow(edgeTo(artifact.OnEntry, r.ID()), isRoot)
 	}
 	maps.DeleteFunc(edges, func(e scopedEdge, _ bool) bool {
-		return e.Kind == artifact.OnEntry && !tx.in(e.Scope).hasEntry(target(e.Edge)) // it has gone too, and its edges are in the list
+		isGone := e.Kind == artifact.OnEntry && !tx.in(e.Scope).hasEntry(target(e.Edge)) // then its edges are in the list
+		return isGone || e.Kind == labelled
 	})
 	// The code's dependents do not need its ownedBy edges: they depend on the code already.
 	for e := range edges {
@@ -165,9 +183,18 @@ func (tx *txn) transferEdges(closed []closing) {
 			break
 		}
 	}
-	if len(edges)*len(dependents.found) > maxTransferred {
+	others := tx.newInvalidation() // counted apart, or another scope's writer could have this one's entries invalidated
+	for _, d := range dependents.found {
+		if d.scope != tx.kv.scope {
+			others.add(d)
+		}
+	}
+	if len(edges)*(len(dependents.found)-len(others.found)) > maxTransferred {
 		tx.applyInvalidation(dependents.propagate())
 		return
+	} else if len(edges)*len(others.found) > maxTransferred {
+		tx.applyInvalidation(others.propagate())
+		dependents.found = slices.DeleteFunc(dependents.found, func(d invalidated) bool { return tx.isClosed(d.loc.serial) })
 	}
 	for e := range edges { // in any order, since each writes only its own rows
 		for _, d := range dependents.found {

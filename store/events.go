@@ -52,34 +52,57 @@ type storedEvent struct {
 	Namespace string             `json:"namespace,omitempty"`
 	Key       string             `json:"key,omitempty"`
 	Scope     storeapi.Scope     `json:"scope,omitempty"`
+	Shared    storeapi.Scopes    `json:"shared,omitempty"` // for a name or eventMayHide: the scopes that its writer read through
+}
+
+// eventMayHide is stored for an invalidation, and never sent.
+const eventMayHide artifact.EventKind = "may-hide"
+
+// hidesUnreported reports whether an event's change may have hidden entries (mask.go) from a reader of some scopes, with no event
+// on their codes. A writer sends those only for what it can see: its own scope and those that it reads through.
+func (v *view) hidesUnreported(e *storedEvent, scopes storeapi.Scopes) bool {
+	position := slices.Index(scopes, e.Scope)
+	behind := scopes[position+1:]
+	if len(behind) == 0 || position == 0 && slices.Equal(behind, e.Shared) {
+		return false
+	}
+	return e.Kind == eventMayHide || e.Kind == artifact.EventName && slices.ContainsFunc(behind, func(scope storeapi.Scope) bool {
+		code, named := v.in(scope).codeNamed(e.Name)
+		return named && code != e.Code
+	})
 }
 
 // events returns a batch of the events after since, and never splits a revision.
-// The last is a progress or resync event, with the cursor to resume from.
-func (v *view) events(feed storeapi.Feed, since artifact.Cursor, scopes storeapi.Scopes) []artifact.Event {
+// The last is a progress or resync event, with the cursor to resume from. more is set if later ones are waiting.
+func (v *view) events(feed storeapi.Feed, since artifact.Cursor, scopes storeapi.Scopes) (events []artifact.Event, more bool) {
 	if v.checkNotRestoring() != nil { // a resync follows when the restore ends
-		return []artifact.Event{{Cursor: since, Kind: artifact.EventProgress}}
+		return []artifact.Event{{Cursor: since, Kind: artifact.EventProgress}}, false
 	}
 	now := v.Cursor()
 	pruned := artifact.Revision(v.number(prunedTable, []byte(feeds[feed].table)))
 	if since.History != now.History || since.Revision < pruned {
-		return []artifact.Event{{Cursor: now, Kind: artifact.EventResync}}
+		return []artifact.Event{{Cursor: now, Kind: artifact.EventResync}}, false
 	}
-	var events []artifact.Event
+	read := 0 // with those of other scopes, so that the transaction stays short
 	for key, row := range v.kv.Scan(feeds[feed].table, nil, ordered(since.Revision+1)) {
 		revision := artifact.Revision(numberAt(key))
-		if len(events) >= eventBatch && revision != since.Revision {
-			return append(events, artifact.Event{Cursor: since, Kind: artifact.EventProgress})
+		if read++; read > eventBatch && revision != since.Revision {
+			return append(events, artifact.Event{Cursor: since, Kind: artifact.EventProgress}), true
 		}
 		since.Revision = revision
-		event := decode[artifact.Event](row[8:])
-		event.Cursor = since
-		if slices.Contains(scopes.All(), storeapi.Scope(event.Scope)) {
-			events = append(events, event)
+		e := decode[storedEvent](row[8:])
+		if !slices.Contains(scopes, e.Scope) {
+			continue
+		}
+		if e.Kind != eventMayHide {
+			events = append(events, artifact.Event{Cursor: since, Kind: e.Kind, Code: e.Code, Name: e.Name, Namespace: e.Namespace, Key: e.Key, Scope: string(e.Scope)})
+		}
+		if v.hidesUnreported(&e, scopes) {
+			events = append(events, artifact.Event{Cursor: since, Kind: artifact.EventResync})
 		}
 	}
 	since.Revision = max(since.Revision, now.Revision)
-	return append(events, artifact.Event{Cursor: since, Kind: artifact.EventProgress})
+	return append(events, artifact.Event{Cursor: since, Kind: artifact.EventProgress}), false
 }
 
 func (s *replica) Watch(ctx context.Context, feed storeapi.Feed, since artifact.Cursor, send func([]artifact.Event) error, scopes ...storeapi.Scope) error {
@@ -87,16 +110,20 @@ func (s *replica) Watch(ctx context.Context, feed storeapi.Feed, since artifact.
 	defer ticker.Stop()
 	for progressDue := true; ; {
 		woken := s.feeds[feed].next()
-		events, err := query(s, func(v *view) []artifact.Event { return v.events(feed, since, scopes) })
+		var more bool
+		events, err := query(s, func(v *view) (events []artifact.Event) {
+			events, more = v.events(feed, since, storeapi.Scopes(scopes).All())
+			return events
+		})
 		// Progress that is sent at each change would show when other scopes are busy.
-		if err == nil && (progressDue || len(events) > 1 || events[0].Kind != artifact.EventProgress) {
+		if err == nil && (progressDue && !more || len(events) > 1 || events[0].Kind != artifact.EventProgress) {
 			err = send(events)
 		}
 		if err != nil {
 			return err
 		}
 		since = events[len(events)-1].Cursor
-		if len(events) > eventBatch && ctx.Err() == nil {
+		if more && ctx.Err() == nil {
 			continue
 		}
 		select {

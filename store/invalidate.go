@@ -10,7 +10,7 @@ import (
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
 
-const invalidatedTable kv.Table = "broken" // edge key → the revision that last invalidated its target; see also lastTransferKey and removalKey
+const invalidatedTable kv.Table = "broken" // edge key → the revision that last invalidated its target and, from version 2, the one before; see also lastTransferKey and removalKey
 
 const (
 	maxListed = 1000 // entries in the answer to an invalidation
@@ -31,12 +31,28 @@ func (v *view) invalidatedAt(e artifact.Edge) artifact.Revision {
 	return revision
 }
 
+// lastInvalidations reads a row of invalidatedTable.
+func (v *view) lastInvalidations(key []byte) (last, before artifact.Revision) {
+	var revisions [2]int64
+	readFields(v.kv.Get(invalidatedTable, key), &revisions[0], &revisions[1])
+	return artifact.Revision(revisions[0]), artifact.Revision(revisions[1])
+}
+
+// putInvalidation writes a row of invalidatedTable. Only a mask at a pinned revision needs the revision before.
+func (tx *txn) putInvalidation(key []byte, revision int64) {
+	if tx.Version() < storeapi.Version2 {
+		tx.putNumber(invalidatedTable, key, revision)
+	} else if last, _ := tx.lastInvalidations(key); int64(last) != revision {
+		tx.kv.Put(invalidatedTable, key, appendFields(nil, &revision, new(int64(last))))
+	}
+}
+
 // An invalidation is the set of valid entries found by following backedges from some roots.
 // Building one only reads, so it also serves a dry run; [txn.applyInvalidation] writes it.
 // It starts in its view's scope, and reaches the dependents in any other.
 type invalidation struct {
 	*view
-	edges    []scopedEdge // those followed, except edges on entries
+	edges    []scopedEdge // those followed, except edges on entries; and those that only a mask needs
 	followed map[scopedEdge]bool
 	found    []invalidated  // in the order found
 	includes map[int64]bool // by serial
@@ -84,6 +100,9 @@ func (inv *invalidation) propagate() *invalidation {
 			followEntry(next.dependent, inv.kv.scope, next.after)
 		} else {
 			followEntry(inv.found[i].dependent, inv.found[i].scope, i)
+			if inv.found[i].scope == inv.kv.scope { // or a shared copy would take its place
+				inv.hideEntry(inv.found[i].id, i)
+			}
 			i++
 		}
 	}
@@ -119,8 +138,10 @@ func (inv *invalidation) followIn(e scopedEdge, cause int) {
 func (inv *invalidation) hideDependents(e artifact.Edge, cause int) {
 	for _, scope := range inv.shared {
 		for d := range inv.dependents(scopedEdge{e, scope}) {
-			if serial := d.loc.serial; d.scope == scope && !inv.hides[serial] && !inv.isClosed(serial) {
-				inv.hides[serial], inv.hidden = true, append(inv.hidden, invalidated{dependent: d, after: cause})
+			if d.scope == inv.kv.scope { // the edge was transferred to it in the shared scope
+				inv.add(invalidated{d, inv.here(e), cause})
+			} else if slices.Contains(inv.shared, d.scope) {
+				inv.hide(d, cause)
 			}
 		}
 		if e.Kind == artifact.OnCode {
@@ -129,6 +150,22 @@ func (inv *invalidation) hideDependents(e artifact.Edge, cause int) {
 					inv.follow(onName(name), cause)
 				}
 			}
+		}
+	}
+}
+
+func (inv *invalidation) hide(d dependent, cause int) {
+	if serial := d.loc.serial; !inv.hides[serial] && !inv.isClosed(serial) {
+		inv.hides[serial], inv.hidden = true, append(inv.hidden, invalidated{dependent: d, after: cause})
+	}
+}
+
+// hideEntry hides the entries of the shared scopes that have an ID.
+func (inv *invalidation) hideEntry(id artifact.Digest, cause int) {
+	for _, scope := range inv.shared {
+		if loc, valid := inv.in(scope).locateValid(id); valid {
+			inv.edges = append(inv.edges, inv.here(edgeTo(artifact.OnEntry, id)))
+			inv.hide(dependent{loc, id, scope}, cause)
 		}
 	}
 }
@@ -175,6 +212,10 @@ func (v *layers) planInvalidation(roots []artifact.Edge) *invalidation {
 		switch root.Kind {
 		case artifact.OnEntry:
 			loc, exists = v.locateValid(digest)
+			if v.Version() >= storeapi.Version2 { // a reader may share a scope that has it, even if the writer does not
+				inv.edges = append(inv.edges, inv.here(root))
+				inv.hideEntry(digest, isRoot)
+			}
 		case artifact.OnName:
 			digest, exists = v.codeNamed(root.To)
 		}
@@ -201,6 +242,18 @@ func (inv *invalidation) addLabelled(root artifact.Edge) {
 	for loc := range inv.matching(artifact.OriginFilter{Label: root.To}) {
 		if id := inv.kv.Get(validTable, loc.key()); id != nil {
 			inv.addRoot(loc, digestAt(id), root)
+		}
+	}
+	if inv.Version() < storeapi.Version2 {
+		return
+	}
+	inv.follow(onLabel(root.To), isRoot)
+	for _, scope := range inv.shared {
+		v := inv.in(scope)
+		for loc := range v.matching(artifact.OriginFilter{Label: root.To}) {
+			if id := v.kv.Get(validTable, loc.key()); id != nil {
+				inv.hide(dependent{loc, digestAt(id), scope}, isRoot)
+			}
 		}
 	}
 }
@@ -245,7 +298,16 @@ func (tx *txn) applyInvalidation(inv *invalidation) {
 		closings[entry.scope] = append(closings[entry.scope], closing{entry.loc, "invalidated by " + cause})
 	}
 	for _, scope := range slices.Sorted(maps.Keys(edges)) { // propagate has followed an edge in the scope of each entry
-		tx.within(scope, func() { tx.invalidateInScope(edges[scope], closings[scope]) })
+		notice := storedEvent{Kind: eventMayHide}
+		if scope == inv.kv.scope {
+			notice.Shared = inv.shared
+		}
+		tx.within(scope, func() {
+			tx.invalidateInScope(edges[scope], closings[scope])
+			if tx.Version() >= storeapi.Version2 && len(edges[scope]) > 0 {
+				tx.emit(storeapi.CodeFeed, notice)
+			}
+		})
 	}
 }
 
@@ -273,7 +335,7 @@ func (tx *txn) invalidateInScope(edges []artifact.Edge, closings []closing) {
 	}
 	slices.SortFunc(keys, bytes.Compare) // writes in order touch each page once
 	for _, key := range keys {
-		tx.putNumber(invalidatedTable, key, revision)
+		tx.putInvalidation(key, revision)
 	}
 	tx.closeEntries(closings)
 	if len(codes) > maxEvents {

@@ -62,7 +62,7 @@ func (tx *txn) dropJobCode(code artifact.Digest) {
 		if tx.hasRows(backedgesTable, tx.here(onName(name)).key()) {
 			continue
 		}
-		tx.putNumber(invalidatedTable, edgeKey(onName(name)), tx.takeRevision()) // refuses a dependent that is being compiled
+		tx.putInvalidation(edgeKey(onName(name)), tx.takeRevision()) // refuses a dependent that is being compiled
 		tx.dropName(name, code)
 	}
 	tx.dropCodeIfUnused(code, freeNow)

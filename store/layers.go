@@ -75,7 +75,7 @@ func (l *layers) History(name string) ([]artifact.Binding, error) {
 }
 
 func (l *layers) State(code artifact.Digest) (*artifact.State, error) {
-	state := l.merged(code, false)
+	state := l.merged(code, false, 0)
 	if state.Code.Hash.IsZero() {
 		return nil, noSuchCode(code)
 	}
@@ -93,23 +93,29 @@ func (l *layers) Timeline(ref string, at artifact.Revision) (*artifact.State, er
 	if err != nil {
 		return nil, err
 	}
-	return l.merged(code, true), nil
+	return l.merged(code, true, at), nil
 }
 
 func (l *layers) resolveAt(ref string, at artifact.Revision) (artifact.Digest, error) {
+	var later []artifact.Digest // what the scopes that got the name only after the revision call by it
 	for _, scope := range l.scopes {
-		if code, named := l.in(scope).codeNamedAt(ref, at); named {
+		if code, since, named := l.in(scope).codeNamedAt(ref, at); named && (at == 0 || since <= at) {
 			return code, nil
+		} else if named {
+			later = append(later, code)
 		}
+	}
+	if len(later) > 0 {
+		return later[0], nil
 	}
 	return l.Resolve(ref)
 }
 
 // merged returns a code's state, with the entries of each scope in turn. If no scope has the code, its Code is zero.
-func (l *layers) merged(code artifact.Digest, withClosed bool) *artifact.State {
-	cursor := l.Cursor()
+func (l *layers) merged(code artifact.Digest, withClosed bool, pin artifact.Revision) *artifact.State {
+	cursor, mask := l.Cursor(), l.newMask(pin)
 	state, valid := &artifact.State{History: cursor.History, Revision: cursor.Revision}, map[artifact.Digest]int{}
-	for i, scope := range l.scopes {
+	for _, scope := range l.scopes {
 		v := l.in(scope)
 		part, absent := v.stateWithoutEntries(code)
 		if absent != nil {
@@ -117,9 +123,8 @@ func (l *layers) merged(code artifact.Digest, withClosed bool) *artifact.State {
 			continue
 		}
 		l.mergeSettings(state, part)
-		mask := l.newMask(i)
 		for serial, r := range v.records(code, withClosed) {
-			if r = mask.apply(serial, r); r.Closed == 0 && len(l.scopes) > 1 {
+			if r = mask.apply(scope, serial, r); mask.isCurrent(&r) && len(l.scopes) > 1 {
 				if at, listed := valid[r.ID()]; listed {
 					mergeEntry(&state.Entries[at], &r)
 					continue
@@ -131,6 +136,11 @@ func (l *layers) merged(code artifact.Digest, withClosed bool) *artifact.State {
 			} else {
 				state.Invalidated = max(state.Invalidated, r.Closed)
 			}
+		}
+	}
+	for i := 0; i < len(l.scopes) && len(l.scopes) > 1; i++ { // one scope may invalidate what another hands down
+		for _, e := range state.Depends {
+			state.Invalidated = max(state.Invalidated, l.in(l.scopes[i]).brokenAt(e))
 		}
 	}
 	return state
@@ -182,21 +192,21 @@ func (l *layers) List() ([]artifact.Summary, error) {
 }
 
 func (l *layers) Entries(filter artifact.OriginFilter, limit int) []artifact.Record {
-	records := []artifact.Record{}
-	for i, scope := range l.scopes {
-		v, mask, count := l.in(scope), l.newMask(i), 0
+	records, mask := []artifact.Record{}, l.newMask(0)
+	for _, scope := range l.scopes {
+		v, count := l.in(scope), 0
 		for loc := range v.matching(filter) {
 			if count++; count > limit {
 				break
 			}
-			records = append(records, mask.apply(loc.serial, v.withClosing(v.record(loc), loc.serial)))
+			records = append(records, mask.apply(scope, loc.serial, v.withClosing(v.record(loc), loc.serial)))
 		}
 	}
 	slices.SortStableFunc(records, func(a, b artifact.Record) int { return cmp.Compare(b.Published, a.Published) })
 	return records[:min(len(records), limit)]
 }
 
-// The next three pay no heed to the scope in key.
+// The methods for objects ignore the scope in their key.
 
 func (l *layers) FindObject(key storeapi.ObjectKey) (o storeapi.Object, found bool) {
 	for i := 0; i < len(l.scopes) && !found; i++ {

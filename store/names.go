@@ -166,7 +166,7 @@ func (tx *txn) moveName(name string, code artifact.Digest) *artifact.Move {
 	inv := tx.layers().newInvalidation()
 	if named && old != code {
 		inv.follow(onName(name), isRoot)
-		tx.retireName(name, old)
+		tx.retireName(name)
 		tx.applyInvalidation(inv.propagate())
 	}
 	tx.setName(name, code)
@@ -180,20 +180,28 @@ func (tx *txn) setName(name string, code artifact.Digest) {
 		}
 		tx.kv.Delete(codeNamesTable, codeNameKey(old, name))
 	} else {
-		tx.invalidateReadersOf(name)
+		tx.updateDependentsOf(name, code)
 	}
-	tx.kv.Put(namesTable, []byte(name), code[:])
+	row := code[:]
+	if tx.Version() >= storeapi.Version2 {
+		row = appendFields(row, new(tx.takeRevision()))
+	}
+	tx.kv.Put(namesTable, []byte(name), row)
 	tx.kv.Put(codeNamesTable, codeNameKey(code, name), nil)
-	tx.emit(storeapi.CodeFeed, storedEvent{Kind: artifact.EventName, Code: code, Name: name})
+	tx.emit(storeapi.CodeFeed, storedEvent{Kind: artifact.EventName, Code: code, Name: name, Shared: tx.change.Scopes.Shared()})
 }
 
-// invalidateReadersOf follows a name that is new in the scope. Entries of other scopes
-// that read through this one may have been built for what a later scope calls by it.
-func (tx *txn) invalidateReadersOf(name string) {
+// updateDependentsOf follows a name that is new in the scope. Entries of other scopes that read through this one may have been
+// built for what a later scope calls by it, and are invalidated. The scope's own now depend on the code in the shared scopes too.
+func (tx *txn) updateDependentsOf(name string, code artifact.Digest) {
 	inv, e := tx.newInvalidation(), tx.here(onName(name))
-	for d := range tx.dependents(e) {
+	for _, d := range slices.Collect(tx.dependents(e)) {
 		if d.scope != e.Scope {
 			inv.add(invalidated{d, e, isRoot})
+			continue
+		}
+		for _, scope := range tx.change.Scopes.Shared() {
+			tx.giveEdge(d, scopedEdge{onCode(code), scope})
 		}
 	}
 	if len(inv.found) > 0 {
@@ -209,7 +217,7 @@ func (tx *txn) deleteName(name string, code artifact.Digest) {
 
 // dropName deletes a name that points at code. Earlier revisions still resolve it.
 func (tx *txn) dropName(name string, code artifact.Digest) {
-	tx.retireName(name, code)
+	tx.retireName(name)
 	tx.kv.Delete(namesTable, []byte(name))
 	tx.kv.Delete(codeNamesTable, codeNameKey(code, name))
 }

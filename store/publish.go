@@ -30,13 +30,13 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 	if moves {
 		inv.follow(onName(p.Name), isRoot)
 	}
-	added, replaced, err := inv.propagate().entriesToAdd(p, s.Depends, tx.change.Scopes)
+	added, replaced, err := inv.propagate().entriesToAdd(p, s.Depends, tx.layers().newMask(0))
 	if err != nil {
 		return err
 	}
 
 	if moves {
-		tx.retireName(p.Name, old)
+		tx.retireName(p.Name)
 		tx.applyInvalidation(inv)
 	}
 	tx.closeEntries(replaced)
@@ -85,7 +85,7 @@ func (tx *txn) adoptCode(hash artifact.Digest) error {
 
 // entriesToAdd returns those of a publication's entries that the store will lack after
 // the invalidation, and the entries that they replace. It refuses a stale compile.
-func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artifact.Edge, scopes storeapi.Scopes) (added []*artifact.Entry, replaced []closing, err error) {
+func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artifact.Edge, m *mask) (added []*artifact.Entry, replaced []closing, err error) {
 	if now := inv.Cursor().Revision; p.Began > now {
 		return nil, nil, artifact.Refuse(artifact.Stale, "the compile began at revision %d, but this store is only at revision %d", p.Began, now)
 	}
@@ -93,13 +93,15 @@ func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artif
 	for i := range p.Entries {
 		entry := &p.Entries[i]
 		id := entry.ID()
-		loc, exists := inv.survivor(scopes.Own(), id)
+		loc, exists := inv.survivor(m.scopes.Own(), id)
 		if addedIDs[id] {
 			continue
 		}
 		if exists {
 			stored, cause := inv.record(loc), "replaced by a signed entry"
-			if !slices.Equal(stored.Inherited, inherited) { // a record's edges never change
+			if m.hides(m.scopes.Own(), loc) {
+				cause = "replaced by a new build, since it was hidden,"
+			} else if !slices.Equal(stored.Inherited, inherited) { // a record's edges never change
 				cause = "replaced by an entry with more dependencies"
 			} else if !replacesEntry(entry, &stored.Entry) {
 				continue
@@ -109,7 +111,7 @@ func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artif
 		if (len(added)+1)*len(inherited) > maxInherited {
 			return nil, nil, artifact.Refuse(artifact.TooLarge, "the new entries would inherit over %d edges in all; publish fewer at once", maxInherited)
 		}
-		if err := inv.checkFresh(&artifact.Record{Entry: *entry, Inherited: inherited}, p.Began, addedIDs, scopes); err != nil {
+		if err := inv.checkFresh(&artifact.Record{Entry: *entry, Inherited: inherited}, p.Began, addedIDs, m); err != nil {
 			return nil, nil, err
 		}
 		added, addedIDs[id] = append(added, entry), true
@@ -120,10 +122,10 @@ func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artif
 // checkFresh refuses a record if one of its dependencies has been invalidated, or has transferred
 // edges, in any of the scopes since its compile began. An entry that it depends on must
 // survive the invalidation, or come earlier in the same publication (addedIDs).
-func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision, addedIDs map[artifact.Digest]bool, scopes storeapi.Scopes) error {
+func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision, addedIDs map[artifact.Digest]bool, m *mask) error {
 	for _, e := range edgesOf(r) {
 		var invalidated, transfer artifact.Revision
-		for _, scope := range scopes.All() {
+		for _, scope := range m.scopes {
 			invalidated, transfer = max(invalidated, inv.in(scope).brokenAt(e)), max(transfer, inv.in(scope).lastTransfer(e))
 		}
 		if transfer > began && invalidated <= began {
@@ -133,7 +135,7 @@ func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision,
 			if addedIDs[target(e)] {
 				continue
 			}
-			last, survives := inv.republishedAfter(target(e), began, scopes)
+			last, survives := inv.republishedAfter(target(e), began, m)
 			if !survives {
 				return artifact.Refuse(artifact.Stale, "it depends on %v, which is invalidated or not in the store", e)
 			}
@@ -143,15 +145,18 @@ func (inv *invalidation) checkFresh(r *artifact.Record, began artifact.Revision,
 			return artifact.Refuse(artifact.Stale, "the compile began at revision %d, and %v was invalidated at revision %d", began, public(e), invalidated)
 		}
 	}
+	if hidden := m.hiddenSince(r, began); hidden != 0 {
+		return artifact.Refuse(artifact.Stale, "the compile began at revision %d, and a dependency in a shared scope was hidden at revision %d", began, hidden)
+	}
 	return nil
 }
 
 // republishedAfter finds an entry that survives, and is not hidden, in any of the scopes. If it was published again since a revision, a
 // compile may have used an invalidated entry with the same ID; it then returns the revision of that invalidation, and otherwise 0.
-func (inv *invalidation) republishedAfter(id artifact.Digest, since artifact.Revision, scopes storeapi.Scopes) (_ artifact.Revision, survives bool) {
-	for i, scope := range scopes.All() {
+func (inv *invalidation) republishedAfter(id artifact.Digest, since artifact.Revision, m *mask) (_ artifact.Revision, survives bool) {
+	for _, scope := range m.scopes {
 		if loc, survives := inv.survivor(scope, id); survives {
-			if inv.hides[loc.serial] || i > 0 && inv.through(scopes).newMask(i).apply(loc.serial, inv.in(scope).record(loc)).Closed != 0 {
+			if inv.hides[loc.serial] || m.hides(scope, loc) {
 				continue
 			}
 			if last := inv.in(scope).invalidatedAt(onCode(loc.code)); last > since && inv.in(scope).record(loc).Published > since {

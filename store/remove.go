@@ -109,7 +109,7 @@ func (tx *txn) keepInvalidations(code artifact.Digest) {
 		}
 	}
 	if last != 0 {
-		tx.putNumber(invalidatedTable, edgeKey(onCode(code)), int64(last))
+		tx.putInvalidation(edgeKey(onCode(code)), int64(last))
 	}
 }
 

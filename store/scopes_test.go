@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -168,9 +169,7 @@ func anyChange(t *rapid.T) func(*world) {
 		func(w *world) { _, _ = w.untag(name) },
 		func(w *world) { _, _ = w.rollback(name) },
 		func(w *world) { _, _ = w.remove(code, true) },
-		func(w *world) {
-			_, _ = change(w, storeapi.Payload{}, func(tx storeapi.Tx) (int, error) { return tx.Reset(codeOf(code), true) })
-		},
+		func(w *world) { w.reset(code) },
 	}).Draw(t, "change")
 }
 
@@ -204,5 +203,193 @@ func TestAScopeIsAsGoodAsAStoreOfItsOwn(t *testing.T) {
 		}
 		w.equal(w.collectAll(), artifact.Usage{})
 		w.equal([]bool{main.canFetch("a"), w.canFetch("b")}, []bool{false, false})
+	})
+}
+
+// told reports whether a watch from a revision has the worker of a code read it again.
+func (w *world) told(code string, since artifact.Revision) (told bool) {
+	from := artifact.Cursor{History: w.status().History, Revision: since}
+	_ = w.store.Watch(context.Background(), storeapi.CodeFeed, from, func(events []artifact.Event) error {
+		told = slices.ContainsFunc(events, func(e artifact.Event) bool { return e.Code == codeOf(code) || e.Kind == artifact.EventResync })
+		return context.Canceled
+	}, w.scopes...)
+	return told
+}
+
+func (w *world) reset(code string) {
+	_, _ = change(w, storeapi.Payload{}, func(tx storeapi.Tx) (int, error) { return tx.Reset(codeOf(code), true) })
+}
+
+func TestWhatAChangeHidesIsReportedAndCanBeBuiltAgain(t *testing.T) {
+	changes := map[string]func(writer *world, lib *artifact.Publication){
+		"its edge":  func(w *world, _ *artifact.Publication) { w.invalidate(onName("header")) },
+		"its ID":    func(w *world, lib *artifact.Publication) { w.invalidate(onEntry(lib)) },
+		"its label": func(w *world, _ *artifact.Publication) { w.invalidate(onName("label")) },
+		"its name":  func(w *world, _ *artifact.Publication) { w.add("base", w.compile("fork", "v")) },
+	}
+	for name, change := range changes {
+		for _, writer := range []string{"pr,team,main", "pr", "team,main", "team"} {
+			t.Run(name+" in "+writer, func(t *testing.T) {
+				w := newWorld(t).upgrade()
+				main, team, pr := w.in("main"), w.in("team,main"), w.in("pr,team,main")
+				build := func(by *world) *artifact.Publication {
+					return by.add("", fromJob(by.compile("lib", "v", onName("header"), onName("base")), "job", "label"))
+				}
+				main.add("base", main.compile("base", "v"))
+				lib := build(main)
+				app := team.add("", team.compile("app", "v", onEntry(lib)))
+				pr.add("", pr.compile("test", "v", onEntry(app)))
+				before, late := w.status().Revision, pr.compile("late", "v", onCode("app"))
+				change(w.in(writer), lib)
+				for _, code := range []string{"lib", "app", "test"} {
+					w.equal([]any{code, pr.valid(code, 0), pr.told(code, before), pr.valid(code, before)}, []any{code, "[]", true, "[v]"})
+				}
+				w.equal([]any{pr.isStale(late), main.valid("lib", 0), main.told("lib", before)}, "[true [v] false]")
+
+				build(pr)
+				pr.add("", pr.compile("app", "v", onEntry(lib)))
+				pr.add("", pr.compile("test", "v", onEntry(app)))
+				w.equal([][]string{pr.valid("lib", 0), pr.valid("app", 0), pr.valid("test", 0)}, "[[v] [v] [v]]")
+			})
+		}
+	}
+}
+
+func TestAPinSeesTheScopesAsTheyWere(t *testing.T) {
+	w := newWorld(t).upgrade()
+	main, pr := w.in("main"), w.in("pr,main")
+	main.add("model", main.compile("first", "v", onName("header")))
+	main.add("", main.compile("kept", "v"))
+	pr.invalidate(onName("header"))
+	pin := w.status().Revision
+	for _, later := range []func(){
+		func() { pr.invalidate(onName("header")) },
+		func() { pr.invalidate(onName("header")) },
+		func() { main.reset("first") },
+		func() { pr.add("", pr.compile("kept", "v")) },
+		func() { main.add("model", main.compile("second", "v")) },
+		func() { pr.add("model", pr.compile("third", "v")) },
+		func() { pr.add("model", pr.compile("fourth", "v")) },
+	} {
+		later()
+		state, err := pr.timeline("model", pin)
+		w.equal([]any{err, state.Code.Language, pr.valid("first", pin), pr.valid("kept", pin)}, "[<nil> first [] [v]]")
+	}
+}
+
+func TestASharedCopyDoesNotTakeThePlaceOfAnInvalidatedEntry(t *testing.T) {
+	w := newWorld(t).upgrade()
+	main, pr := w.in("main"), w.in("pr,main")
+	p := main.add("", main.compile("m", "v"))
+	p.Depends = []artifact.Edge{onName("cudnn")}
+	pr.add("", p).Depends = nil
+	pr.invalidate(onName("cudnn"))
+	w.equal([][]string{pr.valid("m", 0), main.valid("m", 0)}, "[[] [v]]")
+}
+
+func TestMovingANameLeavesTheEntriesWithThatLabelInEveryScope(t *testing.T) {
+	w := newWorld(t).upgrade()
+	main, pr := w.in("main"), w.in("pr,main")
+	main.add("f", fromJob(main.compile("a", "v"), "job", "f"))
+	pr.add("f", fromJob(pr.compile("b", "v"), "job", "f"))
+	main.add("f", fromJob(main.compile("c", "v"), "job", "f"))
+	w.equal([][]string{pr.valid("a", 0), pr.valid("b", 0)}, "[[v] [v]]")
+	main.invalidate(onName("f"))
+	w.equal([][]string{pr.valid("a", 0), pr.valid("b", 0)}, "[[] []]")
+}
+
+func TestANameThatIsGivenToASharedCodeLinksItsEarlierDependents(t *testing.T) {
+	w := newWorld(t).upgrade()
+	main, pr := w.in("main"), w.in("pr,main")
+	main.add("", main.compile("lib", "v"))
+	pr.add("", pr.compile("app", "v", onName("lib")))
+	_, err := pr.tag("lib", "lib")
+	main.invalidate(onCode("lib"))
+	w.equal([]any{err, pr.valid("app", 0)}, "[<nil> []]")
+}
+
+func TestAnotherScopesDependentsDoNotCountTowardsTheLimitOnTransfers(t *testing.T) {
+	w := newWorld(t).upgrade()
+	main, pr := w.in("main"), w.in("pr,main")
+	main.add("", main.compile("lib", "v", manyEdges(4096)...))
+	main.add("", main.compile("app", "v", onCode("lib")))
+	for i := range 64 {
+		pr.add("", pr.compile("top", fmt.Sprint(i), onCode("lib")))
+	}
+	main.reset("lib")
+	w.equal([][]string{main.valid("app", 0), pr.valid("top", 0)}, "[[v] []]")
+}
+
+// The model is one store to which all three scopes' changes are made. Layers may serve less than it, but never more.
+func TestLayersServeNothingThatOneStoreWouldHaveInvalidated(t *testing.T) {
+	codes := []string{"a", "b", "c", "d"}
+	property.Check(t, func(t *rapid.T) {
+		model, w := newWorld(t).upgrade(), newWorld(t).upgrade()
+		main, pr := w.in("main"), w.in("pr,team,main")
+		edges := []artifact.Edge{onName("x"), onName("y")}
+		for _, code := range codes {
+			main.add(code, main.compile(code, "first"))
+			edges = append(edges, onName(code), onCode(code), onEntry(model.add(code, model.compile(code, "first"))))
+		}
+		built := 0
+		build := func(by *world) {
+			built++
+			code, edge := rapid.SampledFrom(codes).Draw(t, "code"), rapid.SampledFrom(edges).Draw(t, "edge")
+			if p := by.compile(code, fmt.Sprint(built), edge); by.publish(p) == nil {
+				edges = append(edges, onEntry(model.add("", model.compile(code, fmt.Sprint(built), edge))))
+			}
+		}
+		writers := []*world{main, w.in("team,main"), pr}
+		for _, by := range writers {
+			for range rapid.IntRange(0, 4).Draw(t, "entries") {
+				build(by)
+			}
+		}
+		served := func(at artifact.Revision) map[string][]string {
+			byCode := map[string][]string{}
+			for _, code := range codes {
+				byCode[code] = pr.valid(code, at)
+			}
+			return byCode
+		}
+		lacks := func(all, some []string) bool {
+			return slices.ContainsFunc(some, func(variant string) bool { return !slices.Contains(all, variant) })
+		}
+		pins, worker := map[artifact.Revision]map[string][]string{}, served(0) // which reads again only when it is told
+		for range rapid.IntRange(1, 6).Draw(t, "changes") {
+			revision := w.status().Revision
+			pins[revision] = served(0)
+			switch kind := rapid.IntRange(0, 4).Draw(t, "kind"); kind {
+			case 0:
+				build(pr)
+			case 1:
+				code := rapid.SampledFrom(codes).Draw(t, "reset")
+				for _, by := range append(writers, model) {
+					by.reset(code)
+				}
+			default:
+				root, by := rapid.SampledFrom(edges).Draw(t, "root"), rapid.SampledFrom([]string{"pr,team,main", "team,main", "main", "pr"}).Draw(t, "by")
+				if by == "pr" || root.Kind != artifact.OnName && by != "pr,team,main" { // it may not know the entry, or the name
+					root = edges[kind%2]
+				}
+				w.in(by).invalidate(root)
+				model.invalidate(root)
+			}
+			for code, now := range served(0) {
+				if pr.told(code, revision) {
+					worker[code] = now
+				}
+				if valid := model.valid(code, 0); lacks(valid, now) || lacks(valid, worker[code]) {
+					t.Fatalf("code %s has %v, and its worker %v; the model has %v", code, now, worker[code], valid)
+				}
+			}
+		}
+		for pin, then := range pins {
+			for code, now := range served(pin) {
+				if lacks(then[code], now) {
+					t.Fatalf("code %s had %v at revision %d, but a pin gets %v", code, then[code], pin, now)
+				}
+			}
+		}
 	})
 }

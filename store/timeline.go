@@ -14,7 +14,7 @@ import (
 // blobs for [artifact.Retention], so that a job pinned to a revision still sees it.
 const (
 	closedTable      kv.Table = "closed"    // an entry's serial → revision, cause
-	oldNamesTable    kv.Table = "old-names" // name, 0, the revision that moved it → the code before
+	oldNamesTable    kv.Table = "old-names" // name, 0, the revision that moved it → its row in namesTable before
 	retirementsTable kv.Table = "expiry"    // serial → retirement
 	horizonTable     kv.Table = "horizon"   // the oldest revision that can still be pinned; see also skippedKey
 )
@@ -68,9 +68,13 @@ func oldNameKey(name string, revision int64) []byte {
 }
 
 // retireName records the code that a name pointed at until now, for reads at an earlier revision.
-func (tx *txn) retireName(name string, old artifact.Digest) {
+func (tx *txn) retireName(name string) {
+	old := slices.Clone(tx.kv.Get(namesTable, []byte(name)))
+	if old == nil { // only a shared scope has had it
+		return
+	}
 	key := oldNameKey(name, tx.takeRevision())
-	tx.kv.Put(oldNamesTable, key, old[:])
+	tx.kv.Put(oldNamesTable, key, old)
 	tx.retire(retirement{Name: key})
 }
 
@@ -121,14 +125,19 @@ func (v *view) checkPin(at artifact.Revision) error {
 	return nil
 }
 
-// codeNamedAt is [view.codeNamed] as of a revision, or now if that is 0.
-func (v *view) codeNamedAt(name string, at artifact.Revision) (artifact.Digest, bool) {
+// codeNamedAt is [view.codeNamed] as of a revision, or now if that is 0. since is when the name got that code, or 0 at
+// version 1. If the scope lacked the name at the revision, the code is the first that it had afterwards.
+func (v *view) codeNamedAt(name string, at artifact.Revision) (code artifact.Digest, since artifact.Revision, named bool) {
+	row := v.kv.Get(namesTable, []byte(name))
 	if at != 0 {
-		for _, row := range v.kv.Scan(oldNamesTable, []byte(name+"\x00"), oldNameKey(name, int64(at)+1)) {
-			return digestAt(row), true
+		for _, old := range v.kv.Scan(oldNamesTable, []byte(name+"\x00"), oldNameKey(name, int64(at)+1)) {
+			row = old
+			break
 		}
 	}
-	return v.codeNamed(name)
+	var revision int64
+	readFields(row[copy(code[:], row):], &revision)
+	return code, artifact.Revision(revision), row != nil
 }
 
 // retiredBy reports whether anything was retired at or before a time.

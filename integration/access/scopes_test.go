@@ -284,3 +284,20 @@ func TestATokenIsRefusedAScopeThatIsNotItsOwn(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIdempotencyKeyCountsOnlyInItsScope(t *testing.T) {
+	t.Parallel()
+	c, _ := guarded(t, 1)
+	for _, scope := range []string{"pr", "main", "default"} {
+		r, err := http.NewRequestWithContext(t.Context(), http.MethodPut, c.Nodes[0].URL()+"/scopes/"+scope+"/cache/n/k", strings.NewReader("of "+scope))
+		must(t, err)
+		r.Header.Set("Authorization", "Bearer "+root)
+		r.Header.Set("Idempotency-Key", "build-7")
+		response, err := http.DefaultTransport.RoundTrip(r)
+		must(t, err)
+		must(t, response.Body.Close())
+		if answer := (visitor{t, c.Nodes[0], root, scope}).ask(&team{}, "GET /cache/n/k", ""); !strings.HasSuffix(answer, "of "+scope) {
+			t.Errorf("the write to %s left %q", scope, answer)
+		}
+	}
+}

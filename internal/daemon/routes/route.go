@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/access"
 	"github.com/artifactd/artifactd/internal/access/limit"
 	"github.com/artifactd/artifactd/internal/format/wire"
 	"github.com/artifactd/artifactd/internal/service"
@@ -52,7 +53,11 @@ func WithRequestID(r *http.Request) *http.Request {
 	if key == "" {
 		return r
 	}
-	digest := artifact.Sum([]byte(r.Method + " " + r.URL.RequestURI() + "\n" + key))
+	uri := r.URL.RequestURI()
+	if scopes := access.Scopes(r.Context()); !scopes.IsDefault() { // or one scope's write would answer for another's
+		uri = scopesPrefix + scopes.String() + uri
+	}
+	digest := artifact.Sum([]byte(r.Method + " " + uri + "\n" + key))
 	id := storeapi.ID(digest[:len(storeapi.ID{})])
 	if ordered, err := storeapi.ParseID(key); err == nil {
 		copy(id[:6], ordered[:]) // keeps the timestamp prefix, so that the index stays compact
