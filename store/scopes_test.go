@@ -320,74 +320,109 @@ func TestAnotherScopesDependentsDoNotCountTowardsTheLimitOnTransfers(t *testing.
 	w.equal([][]string{main.valid("app", 0), pr.valid("top", 0)}, "[[v] []]")
 }
 
-// The model is one store to which all three scopes' changes are made. Layers may serve less than it, but never more.
-func TestLayersServeNothingThatOneStoreWouldHaveInvalidated(t *testing.T) {
-	codes := []string{"a", "b", "c", "d"}
+// A layeredEntry is an entry in the model of a reader who has the scopes pr, team and main.
+type layeredEntry struct {
+	layer, serial int
+	code          string
+	self, edge    artifact.Edge
+	resetBefore   int // the next serial when it was reset, or 0
+	stale         bool
+}
+
+// markStale marks the entries that reach a root. An entry is built on those of its own layer and of later ones.
+func markStale(entries []*layeredEntry, root artifact.Edge) {
+	isOn := func(edge artifact.Edge, e *layeredEntry) bool {
+		return edge == e.self || edge == onCode(e.code) || edge == onName(e.code)
+	}
+	var reached []*layeredEntry
+	for _, e := range entries {
+		if !e.stale && (e.edge == root || isOn(root, e) && e.resetBefore == 0) {
+			e.stale, reached = true, append(reached, e)
+		}
+	}
+	for i := 0; i < len(reached); i++ {
+		for _, e := range entries {
+			if base := reached[i]; !e.stale && isOn(e.edge, base) && e.layer <= base.layer && (base.resetBefore == 0 || e.serial < base.resetBefore) {
+				e.stale, reached = true, append(reached, e)
+			}
+		}
+	}
+}
+
+// Layers may hide more than the model does, which costs only a miss.
+func TestNoStaleEntryIsServedThroughLayers(t *testing.T) {
+	codes, lists := []string{"a", "b", "c", "d"}, []string{"pr,team,main", "team,main", "main"}
 	property.Check(t, func(t *rapid.T) {
-		model, w := newWorld(t).upgrade(), newWorld(t).upgrade()
-		main, pr := w.in("main"), w.in("pr,team,main")
-		edges := []artifact.Edge{onName("x"), onName("y")}
+		w := newWorld(t).upgrade()
+		pr, edges := w.in(lists[0]), []artifact.Edge{onName("x"), onName("y")}
+		var entries []*layeredEntry
+		build := func(layer int, code, name string, edge artifact.Edge) {
+			by := w.in(lists[layer])
+			p := by.compile(code, fmt.Sprint(len(entries)), edge)
+			if p.Name = name; by.publish(p) == nil {
+				entries = append(entries, &layeredEntry{layer: layer, serial: len(entries), code: code, self: onEntry(p), edge: edge})
+				edges = append(edges, onEntry(p), onCode(code), onName(code))
+			}
+		}
+		buildAny := func(layer int) {
+			build(layer, rapid.SampledFrom(codes).Draw(t, "code"), "", rapid.SampledFrom(edges).Draw(t, "edge"))
+		}
 		for _, code := range codes {
-			main.add(code, main.compile(code, "first"))
-			edges = append(edges, onName(code), onCode(code), onEntry(model.add(code, model.compile(code, "first"))))
+			build(2, code, code, onName("unchanged"))
 		}
-		built := 0
-		build := func(by *world) {
-			built++
-			code, edge := rapid.SampledFrom(codes).Draw(t, "code"), rapid.SampledFrom(edges).Draw(t, "edge")
-			if p := by.compile(code, fmt.Sprint(built), edge); by.publish(p) == nil {
-				edges = append(edges, onEntry(model.add("", model.compile(code, fmt.Sprint(built), edge))))
-			}
-		}
-		writers := []*world{main, w.in("team,main"), pr}
-		for _, by := range writers {
+		for layer := range slices.Backward(lists) {
 			for range rapid.IntRange(0, 4).Draw(t, "entries") {
-				build(by)
+				buildAny(layer)
 			}
 		}
-		served := func(at artifact.Revision) map[string][]string {
-			byCode := map[string][]string{}
-			for _, code := range codes {
-				byCode[code] = pr.valid(code, at)
-			}
-			return byCode
+		// A worker reads a code again only when its watch tells it to.
+		worker, stalePinned := map[string][]string{}, map[artifact.Revision][]layeredEntry{}
+		for _, code := range codes {
+			worker[code] = pr.valid(code, 0)
 		}
-		lacks := func(all, some []string) bool {
-			return slices.ContainsFunc(some, func(variant string) bool { return !slices.Contains(all, variant) })
-		}
-		pins, worker := map[artifact.Revision]map[string][]string{}, served(0) // which reads again only when it is told
 		for range rapid.IntRange(1, 6).Draw(t, "changes") {
-			revision := w.status().Revision
-			pins[revision] = served(0)
-			switch kind := rapid.IntRange(0, 4).Draw(t, "kind"); kind {
+			before, layer := w.status().Revision, rapid.IntRange(0, 2).Draw(t, "layer")
+			switch rapid.IntRange(0, 3).Draw(t, "change") {
 			case 0:
-				build(pr)
+				buildAny(0)
 			case 1:
 				code := rapid.SampledFrom(codes).Draw(t, "reset")
-				for _, by := range append(writers, model) {
-					by.reset(code)
+				w.in(lists[layer]).reset(code)
+				for _, e := range entries {
+					if e.code == code && e.layer == layer && e.resetBefore == 0 {
+						e.resetBefore = len(entries)
+					}
 				}
 			default:
-				root, by := rapid.SampledFrom(edges).Draw(t, "root"), rapid.SampledFrom([]string{"pr,team,main", "team,main", "main", "pr"}).Draw(t, "by")
-				if by == "pr" || root.Kind != artifact.OnName && by != "pr,team,main" { // it may not know the entry, or the name
-					root = edges[kind%2]
+				root, list := rapid.SampledFrom(edges).Draw(t, "root"), lists[layer]
+				if root.Kind == artifact.OnEntry { // which a later layer may not know
+					list = lists[0]
+				} else if (root.Kind == artifact.OnCode || !slices.Contains(codes, root.To)) && rapid.Bool().Draw(t, "alone") {
+					list, _, _ = strings.Cut(list, ",")
 				}
-				w.in(by).invalidate(root)
-				model.invalidate(root)
+				w.in(list).invalidate(root)
+				markStale(entries, root)
 			}
-			for code, now := range served(0) {
-				if pr.told(code, revision) {
-					worker[code] = now
+			for _, code := range codes {
+				if pr.told(code, before) {
+					worker[code] = pr.valid(code, 0)
 				}
-				if valid := model.valid(code, 0); lacks(valid, now) || lacks(valid, worker[code]) {
-					t.Fatalf("code %s has %v, and its worker %v; the model has %v", code, now, worker[code], valid)
+			}
+			now := w.status().Revision
+			for _, e := range entries {
+				if !e.stale {
+					continue
+				}
+				stalePinned[now] = append(stalePinned[now], *e)
+				if read, variant := pr.valid(e.code, 0), fmt.Sprint(e.serial); slices.Contains(read, variant) || slices.Contains(worker[e.code], variant) {
+					t.Fatalf("entry %s is stale, but a read gets %v and the worker has %v", variant, read, worker[e.code])
 				}
 			}
 		}
-		for pin, then := range pins {
-			for code, now := range served(pin) {
-				if lacks(then[code], now) {
-					t.Fatalf("code %s had %v at revision %d, but a pin gets %v", code, then[code], pin, now)
+		for pin, stale := range stalePinned {
+			for _, e := range stale {
+				if slices.Contains(pr.valid(e.code, pin), fmt.Sprint(e.serial)) {
+					t.Fatalf("entry %d was stale at revision %d, but that pin gets it", e.serial, pin)
 				}
 			}
 		}

@@ -55,7 +55,7 @@ func WithRequestID(r *http.Request) *http.Request {
 	}
 	uri := r.URL.RequestURI()
 	if scopes := access.Scopes(r.Context()); !scopes.IsDefault() { // or one scope's write would answer for another's
-		uri = scopesPrefix + scopes.String() + uri
+		uri = scopes.String() + " " + uri
 	}
 	digest := artifact.Sum([]byte(r.Method + " " + uri + "\n" + key))
 	id := storeapi.ID(digest[:len(storeapi.ID{})])
