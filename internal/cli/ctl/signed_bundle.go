@@ -87,6 +87,6 @@ func (s *Session) stateToExport(ctx context.Context, text string) (*artifact.Sta
 		}
 		cached = append(cached, r)
 	}
-	state.Entries = append(precompiled, cached...)
+	state.Entries = slices.Concat(precompiled, cached)
 	return state, nil
 }
