@@ -204,20 +204,20 @@ func (inv *invalidation) entries() []artifact.Fallen { return inv.describe(artif
 
 // planInvalidation starts from a user's roots. Besides its dependents, a root
 // invalidates its own entries: the entry that it names, or all those of its code or label.
-func (v *layers) planInvalidation(roots []artifact.Edge) *invalidation {
-	inv := v.newInvalidation()
+func (l *layers) planInvalidation(roots []artifact.Edge) *invalidation {
+	inv := l.newInvalidation()
 	for _, root := range roots {
 		digest, exists := target(root), true
 		var loc entryLocation
 		switch root.Kind {
 		case artifact.OnEntry:
-			loc, exists = v.locateValid(digest)
-			if v.Version() >= storeapi.Version2 { // a reader may share a scope that has it, even if the writer does not
+			loc, exists = l.locateValid(digest)
+			if l.Version() >= storeapi.Version2 { // a reader may share a scope that has it, even if the writer does not
 				inv.edges = append(inv.edges, inv.here(root))
 				inv.hideEntry(digest, isRoot)
 			}
 		case artifact.OnName:
-			digest, exists = v.codeNamed(root.To)
+			digest, exists = l.codeNamed(root.To)
 		}
 		switch {
 		case !exists: // it can still have dependents
@@ -262,9 +262,9 @@ func (v *view) Fallout(roots []artifact.Edge) (*artifact.Fallout, error) {
 	return v.alone().Fallout(roots)
 }
 
-func (v *layers) Fallout(roots []artifact.Edge) (*artifact.Fallout, error) {
-	entries := v.planInvalidation(roots).entries()
-	return &artifact.Fallout{Revision: v.Cursor().Revision, Count: len(entries), Fallen: entries}, nil
+func (l *layers) Fallout(roots []artifact.Edge) (*artifact.Fallout, error) {
+	entries := l.planInvalidation(roots).entries()
+	return &artifact.Fallout{Revision: l.Cursor().Revision, Count: len(entries), Fallen: entries}, nil
 }
 
 func (tx *txn) Invalidate(roots []artifact.Edge) (*artifact.Fallout, error) {

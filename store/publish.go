@@ -99,11 +99,12 @@ func (inv *invalidation) entriesToAdd(p *artifact.Publication, inherited []artif
 		}
 		if exists {
 			stored, cause := inv.record(loc), "replaced by a signed entry"
-			if m.hides(m.scopes.Own(), loc) {
+			switch {
+			case m.hides(m.scopes.Own(), loc):
 				cause = "replaced by a new build, since it was hidden,"
-			} else if !slices.Equal(stored.Inherited, inherited) { // a record's edges never change
+			case !slices.Equal(stored.Inherited, inherited): // a record's edges never change
 				cause = "replaced by an entry with more dependencies"
-			} else if !replacesEntry(entry, &stored.Entry) {
+			case !replacesEntry(entry, &stored.Entry):
 				continue
 			}
 			entry, replaced = keepingSignatures(entry, &stored.Entry), append(replaced, closing{loc, cause})

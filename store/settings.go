@@ -33,14 +33,14 @@ func (tx *txn) putSettings(code artifact.Digest, s settings) bool {
 }
 
 // mergedSettings returns a code's settings with a publication's shapes and edges added, and the edges of the shared scopes.
-func (v *layers) mergedSettings(p *artifact.Publication) (settings, error) {
-	s := v.settings(p.Code.Hash)
+func (l *layers) mergedSettings(p *artifact.Publication) (settings, error) {
+	s := l.settings(p.Code.Hash)
 	if frame := s.Frame.Merge(p.Frame); len(frame) <= storeapi.MaxFrameInputs { // it is only a hint
 		s.Frame = frame
 	}
 	s.Depends = artifact.JoinEdges(s.Depends, p.Depends)
-	for _, scope := range v.scopes.Shared() {
-		s.Depends = artifact.JoinEdges(s.Depends, v.in(scope).settings(p.Code.Hash).Depends)
+	for _, scope := range l.scopes.Shared() {
+		s.Depends = artifact.JoinEdges(s.Depends, l.in(scope).settings(p.Code.Hash).Depends)
 	}
 	if len(s.Depends) > storeapi.MaxEdges {
 		return s, artifact.Refuse(artifact.Conflict, "the code would hand down more than %d edges", storeapi.MaxEdges)
