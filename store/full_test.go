@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"runtime"
+	"runtime/debug"
 	"testing"
 	"time"
 
@@ -15,6 +17,10 @@ import (
 
 // A change can commit and then find no room for its blob's name, so that the only copy is in its upload.
 func TestABlobIsReadableIfTheDiskFillsAsItsChangeIsApplied(t *testing.T) {
+	// The database is mapped from a disk that this process serves. A goroutine in a page fault
+	// keeps its processor and cannot be stopped, so the server needs another, and no collection may start.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.NumCPU() + 4))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	disk := crashfs.Mount(t)
 	disk.SetFree(64 << 20)
 	s, err := store.Open(disk.Dir, store.Options{HasLog: true, MinFree: 1})

@@ -23,6 +23,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/testing/onnxtest"
 	"github.com/artifactd/artifactd/internal/testing/reapitest"
+	"github.com/artifactd/artifactd/internal/testing/testbucket"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 	"github.com/artifactd/artifactd/internal/testing/testworker"
 )
@@ -203,7 +204,11 @@ func TestMetricsShowEvictionsRepairsAndLostPeers(t *testing.T) {
 	follower = c.Followers()[0]
 	peer := `{peer="` + follower.ID + `"}`
 	expect(t, c.Leader(), map[string]float64{"is_leader": 1, "peer_up" + peer: 1, "replication_lag_entries" + peer: 0})
-	checkAlerts(t, checkManual(t, c.Leader()))
+	testbucket.UseStaticCredentials()
+	tiered := testcluster.New(t).Add("--s3", "s3://bucket", "--s3-endpoint", "http://"+testcluster.FreeAddress(t)) // which is down
+	tiered.Start()
+	tiered.WaitLog("export ARTIFACT_SERVER")
+	checkAlerts(t, append(checkManual(t, c.Leader()), checkManual(t, tiered)...))
 	follower.Kill()
 	expect(t, c.Leader(), map[string]float64{"peer_up" + peer: 0})
 	leader = c.Leader()
