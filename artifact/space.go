@@ -19,7 +19,7 @@ type SpaceReport struct {
 	Codes      []SpaceUse `json:"codes"` // the largest 1,000
 	Quotas     []Quota    `json:"quotas"`
 
-	// These describe the whole store, and are 0 for a token that is limited to some scopes.
+	// These describe the whole store, and are 0 for a token that is not an admin.
 	Stored      int64 `json:"stored"`      // as in [Usage], with shared blobs counted once
 	Collectable int64 `json:"collectable"` // what a collection would free now
 	Retained    int64 `json:"retained"`    // what more it would free with no retention

@@ -59,7 +59,7 @@ func du(inv *invocation, s *ctl.Session) error {
 			p.line("the store takes %s, with shared blobs counted once", byteSize(space.Stored))
 			p.line("gc would free %s, or %s with --retention 0", byteSize(space.Collectable), byteSize(space.Collectable+space.Retained))
 		case len(space.Scopes) == 0:
-			p.line("nothing is stored")
+			p.line("nothing is stored that you may read")
 		}
 	})
 }

@@ -102,7 +102,7 @@ func TestATeamPastItsQuotaEvictsOnlyItsOwn(t *testing.T) {
 		t.Errorf("the team's status has %+v", usage)
 	}
 	limited := visitor{t: t, node: c.Nodes[0], secret: issue(t, admin, "limited", artifact.RoleRead, "bazel")}
-	if output := wantText(t, limited.env(), "du"); strings.Contains(output, "ccache") || strings.Contains(output, "busy") {
+	if output := wantText(t, limited.env(), "du"); strings.Contains(output, "ccache") || strings.Contains(output, "busy") || strings.Contains(output, "gc would") {
 		t.Errorf("a token for another namespace sees:\n%s", output)
 	}
 	wantText(t, operator.env(), "du", "quiet", "busy", "ccache", "gc would free")

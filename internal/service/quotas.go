@@ -16,14 +16,15 @@ func visibleTo(ctx context.Context) storeapi.Visibility {
 	return func(scope storeapi.Scope, namespace string) bool { return access.MayRead(ctx, scope, namespace) }
 }
 
-// Space says what fills the scopes and namespaces that the caller may read.
+// Space says what fills the scopes and namespaces that the caller may read. Only an
+// admin learns what a collection would free, since finding that out costs as much as one.
 func (o Observer) Space(ctx context.Context) (*artifact.SpaceReport, error) {
-	return read(ctx, o.service.node.Replica.View, reportSpace(visibleTo(ctx), !o.isScoped))
+	return read(ctx, o.service.node.Replica.View, reportSpace(visibleTo(ctx), access.IsAdmin(ctx)))
 }
 
 // LocalSpace is [Observer.Space] from this node's replica, which may be stale but needs no quorum.
 func (o Observer) LocalSpace(ctx context.Context) (*artifact.SpaceReport, error) {
-	return storeapi.Read(o.service.node.Store, reportSpace(visibleTo(ctx), !o.isScoped))
+	return storeapi.Read(o.service.node.Store, reportSpace(visibleTo(ctx), access.IsAdmin(ctx)))
 }
 
 // Space says what fills the store, in every scope.

@@ -1594,7 +1594,7 @@ components:
 
     SpaceReport:
       type: object
-      description: The last three fields describe the whole store, and are 0 for a token that is limited to some scopes.
+      description: The last three fields describe the whole store, and are 0 for a token that is not an admin.
       required: [scopes, namespaces, codes, quotas, stored, collectable, retained]
       properties:
         scopes: {type: array, items: {$ref: "#/components/schemas/SpaceUse"}, description: "Largest first."}
