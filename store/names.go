@@ -107,6 +107,7 @@ func (tx *txn) Tag(name string, code artifact.Digest) (*artifact.Move, error) {
 	if err := tx.adoptCode(code); err != nil {
 		return nil, err
 	}
+	tx.countNaming(code)
 	if old, _ := tx.codeNamed(name); old != code {
 		tx.addBinding(name, tx.bindings(name), code, byTag)
 	}

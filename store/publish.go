@@ -60,6 +60,7 @@ func (tx *txn) Publish(p *artifact.Publication) error {
 		tx.emitCode(artifact.EventPublish, code)
 	}
 	if p.Name != "" {
+		tx.countNaming(code)
 		if tx.startsOrAddsToHistory(p) {
 			tx.addBinding(p.Name, tx.bindings(p.Name), code, byLoad)
 		}
@@ -190,7 +191,7 @@ func (tx *txn) addEntry(entry *artifact.Entry, inherited []artifact.Edge) {
 	tx.kv.Put(validTable, loc.key(), id[:])
 	tx.kv.Put(entryIDsTable, id[:], loc.row())
 	tx.countInCatalog(usageRecord{entries: 1, bytes: int64(len(row))})
-	tx.addedUnevictable = tx.addedUnevictable || loc.lastUsed == 0
+	tx.addedUnevictable = tx.addedUnevictable || loc.lastUsed == 0 || earlier.lastUsed != 0 // which now stays for its retention
 }
 
 func (tx *txn) Reset(code artifact.Digest, all bool) (dropped int, err error) {

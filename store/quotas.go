@@ -19,6 +19,9 @@ import (
 // moves an item later, a write goes to the end, and [txn.rewindQuotas] deals with the rest.
 const quotasTable kv.Table = "quotas" // patternMark if it has a pattern, scope, 0, namespace → limit, key in recencyTable
 
+// A writer can make up any number of namespaces and scopes, so checking a quota must not add up their accounts.
+const quotaUsageTable kv.Table = "quota-usage" // key in quotasTable → the sum of the usageRecords that it covers
+
 // patternMark keeps the quotas on patterns together, since each write must try them all.
 const patternMark = "*"
 
@@ -99,11 +102,8 @@ func (v *view) covered(q *quota) iter.Seq2[account, usageRecord] {
 	}
 }
 
-func (v *view) used(q *quota) (sum usageRecord) {
-	for _, u := range v.covered(q) {
-		sum.add(u, 1)
-	}
-	return sum
+func (v *view) used(q *quota) usageRecord {
+	return parseUsageRecord(v.kv.Get(quotaUsageTable, q.key()))
 }
 
 func (tx *txn) SetQuotas(quotas []artifact.Quota) error {
@@ -112,7 +112,13 @@ func (tx *txn) SetQuotas(quotas []artifact.Quota) error {
 	}
 	for _, given := range quotas {
 		q := quota{Quota: given}
+		tx.kv.Delete(quotaUsageTable, q.key())
 		if q.Limit > 0 {
+			var sum usageRecord
+			for _, u := range tx.covered(&q) {
+				sum.add(u, 1)
+			}
+			tx.addUsage(quotaUsageTable, q.key(), sum)
 			tx.putQuota(q)
 			tx.takeRevision()
 		} else if tx.kv.Get(quotasTable, q.key()) != nil {
@@ -142,7 +148,8 @@ func (v *view) CheckQuota(scope storeapi.Scope, namespace string, size int64) er
 // checkCodesFit refuses a change that has added more to its scope's codes than eviction can make room for.
 // The charges must have been written.
 func (tx *txn) checkCodesFit() error {
-	if tx.addedToCodes == 0 {
+	added := max(tx.addedToCodes, tx.namedSource)
+	if added == 0 {
 		return nil
 	}
 	if err := tx.CheckQuota(tx.kv.scope, artifact.CodesNamespace, tx.addedToCodes); err != nil || !tx.addedUnevictable {
@@ -160,8 +167,8 @@ func (tx *txn) checkCodesFit() error {
 		}
 		if needed > q.Limit { // the sum is not given, since it may count other scopes
 			return artifact.Refuse(artifact.TooLarge,
-				"another %s does not fit in the quota of %s on %s, since loaded models are never evicted; see du, then rm one or have the quota raised",
-				humanize.IBytes(uint64(tx.addedToCodes)), humanize.IBytes(uint64(q.Limit)), storeapi.DescribeQuota(q.Quota))
+				"another %s does not fit in the quota of %s on %s, since loaded models and replaced entries are not evicted; see du, then rm one or have the quota raised",
+				humanize.IBytes(uint64(added)), humanize.IBytes(uint64(q.Limit)), storeapi.DescribeQuota(q.Quota))
 		}
 	}
 	return nil
@@ -169,9 +176,10 @@ func (tx *txn) checkCodesFit() error {
 
 // unevictableBytes is what the scope's codes would be charged for once all had been evicted that can be.
 func (v *view) unevictableBytes() int64 {
-	blobs, total := v.permanent()
+	evictable := v.evictableSerials()
+	blobs, total := v.permanent(evictable)
 	for key, row := range v.kv.Scan(codesTable, nil, nil) {
-		if !v.hasOnlyEvictableEntries(digestAt(key)) {
+		if !v.hasOnlyEntriesIn(evictable, digestAt(key)) { // otherwise, unless it has a name, it goes with the last
 			blobs = append(blobs, sourceBlobs(new(decode[artifact.Code](row)))...)
 		}
 	}
@@ -181,15 +189,26 @@ func (v *view) unevictableBytes() int64 {
 	return total
 }
 
-// hasOnlyEvictableEntries reports whether a code has valid entries, all of which can be evicted. Unless it has a name, it goes with the last.
-func (v *view) hasOnlyEvictableEntries(code artifact.Digest) (has bool) {
-	for _, id := range v.validEntries(code) {
-		if loc, _ := v.locate(id); loc.lastUsed == 0 {
+// hasOnlyEntriesIn reports whether a code has entries, valid or closed, and all their serials are in a set.
+func (v *view) hasOnlyEntriesIn(serials map[int64]bool, code artifact.Digest) (has bool) {
+	for key := range v.kv.Scan(entriesTable, code[:], nil) {
+		if !serials[locationAt(key).serial] {
 			return false
 		}
 		has = true
 	}
 	return has
+}
+
+// countNaming must come before a code gets a name or a binding. The first keeps its source from being evicted.
+func (tx *txn) countNaming(hash artifact.Digest) {
+	if !tx.HasQuotas() || tx.hasRows(codeNamesTable, hash[:]) || tx.isInHistory(hash) {
+		return
+	}
+	for blob := range distinct(sourceBlobs(new(tx.code(hash)))) {
+		tx.namedSource += blob.Size
+		tx.addedUnevictable = true
+	}
 }
 
 // holdsFitQuotas reports whether so many more bytes can be held. As in the whole store, a tenth stays for new uploads.

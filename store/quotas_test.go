@@ -251,3 +251,71 @@ func TestAnUpgradeCountsWhatVersionOneStored(t *testing.T) {
 	w.equal([]any{before.Codes[0].Names, before.Codes[0].Bytes}, []any{[]string{"m"}, before.Namespaces[1].Bytes})
 	w.equal(w.upgrade().space(), before)
 }
+
+// withSource gives a publication a source, which is its program too, and makes its entry evictable.
+func withSource(p *artifact.Publication) *artifact.Publication {
+	p.Code.Source, p.Entries[0].Kind = []artifact.File{{Path: "model", Blob: p.Entries[0].Program}}, artifact.JIT
+	return p
+}
+
+func TestAWriterThatOutrunsEvictionCannotKeepMoreThanItsQuota(t *testing.T) {
+	reset := func(w *world, code string, all bool) {
+		succeed(w, func(tx storeapi.Tx) (int, error) { return tx.Reset(codeOf(code), all) })
+	}
+	for way, keep := range map[string]func(w *world, code string) error{
+		"tag": func(w *world, code string) error {
+			w.add("", withSource(w.compile(code, "v")))
+			_, err := w.tag(code, code[:1])
+			return err
+		},
+		"publish a name": func(w *world, code string) error {
+			p := w.add("", withSource(w.compile(code, "v")))
+			p.Name = code[:1]
+			return w.publish(p)
+		},
+		"reset a small entry": func(w *world, code string) error {
+			p := w.add("", withSource(w.compile(code, "v")))
+			p.Entries[0].Kind, p.Entries[0].Backend, p.Entries[0].Program = artifact.Precompiled, "small", artifact.BlobOf([]byte("small"))
+			p.Code.Language = "small"
+			defer reset(w, code, false)
+			return w.publish(p)
+		},
+		"publish again": func(w *world, program string) error {
+			p := fromJob(w.compile("one", "v"), "job", "label")
+			p.Code.Language, p.Entries[0].Program = program, artifact.BlobOf([]byte(program))
+			defer reset(w, "one", true)
+			return w.publish(p)
+		},
+	} {
+		t.Run(way, func(t *testing.T) {
+			w := newWorld(t).upgrade().in("team")
+			w.setQuota("team", "", 10_000)
+			var err error
+			for _, letter := range "abcdef" {
+				err = keep(w, strings.Repeat(string(letter), 4000))
+			}
+			w.enforceQuotas()
+			w.equal([]bool{errors.Is(err, artifact.TooLarge), w.space().Quotas[0].Used <= 10_000}, []bool{true, true})
+		})
+	}
+}
+
+func TestAQuotaKnowsItsUsageWheneverItWasSet(t *testing.T) {
+	w := newWorld(t).upgrade()
+	const each = 1000 + 2 + 128
+	put := func(scope, name string) { w.equal(w.in(scope).putSized(name, 1000), nil) }
+	over := func(w *world) bool { return storeapi.Satisfies(w.store, storeapi.View.OverQuota) }
+	put("pr-1", "a/k")
+	w.setQuota("pr-*", "", 3*each)
+	put("pr-2", "a/k")
+	w.setQuota("pr-*", "", 0)
+	put("pr-2", "b/k")
+	w.setQuota("pr-*", "", 3*each)
+	w.setQuota("pr-*", "", 3*each)
+	put("other", "a/k")
+	w.equal([]bool{over(w), over(w.restored(t))}, []bool{false, false})
+	put("pr-3", "a/k")
+	w.equal([]bool{over(w), over(w.restored(t))}, []bool{true, true})
+	w.enforceQuotas()
+	w.equal(w.space().Quotas[0].Used, int64(3*each))
+}

@@ -68,19 +68,14 @@ func wholeSeconds(millis int64) time.Time { return time.Unix(millis/1000, 0).UTC
 func (v *view) PermanentBytes() (total int64) {
 	var all []artifact.Blob
 	for _, scope := range v.scopesWith(codesTable) {
-		blobs, rows := v.in(scope).permanent()
+		blobs, rows := v.in(scope).permanent(v.in(scope).evictableSerials())
 		all, total = append(all, blobs...), total+rows
 	}
 	return total + v.footprint(all...)
 }
 
 // permanent returns the blobs that eviction cannot free in the scope, and the bytes of their entries' rows.
-func (v *view) permanent() (blobs []artifact.Blob, total int64) {
-	evictable := map[int64]bool{} // by serial
-	for _, row := range v.kv.Scan(entryIDsTable, nil, nil) {
-		loc := parseLocation(row)
-		evictable[loc.serial] = loc.lastUsed != 0
-	}
+func (v *view) permanent(evictable map[int64]bool) (blobs []artifact.Blob, total int64) {
 	for key, row := range v.kv.Scan(entriesTable, nil, nil) {
 		if !evictable[locationAt(key).serial] {
 			r := decode[artifact.Record](row)
@@ -94,4 +89,14 @@ func (v *view) permanent() (blobs []artifact.Blob, total int64) {
 		}
 	}
 	return blobs, total
+}
+
+// evictableSerials is the set of the scope's entries that recencyTable lists.
+func (v *view) evictableSerials() map[int64]bool {
+	evictable := map[int64]bool{}
+	for _, row := range v.kv.Scan(entryIDsTable, nil, nil) {
+		loc := parseLocation(row)
+		evictable[loc.serial] = loc.lastUsed != 0
+	}
+	return evictable
 }

@@ -122,6 +122,7 @@ type txn struct {
 	charges          map[account]usageRecord // not yet in usageTable
 	addedToCodes     int64                   // bytes that its scope's codes have gained
 	addedUnevictable bool                    // some of those are in a source, or in an entry that is never evicted
+	namedSource      int64                   // bytes of the source of a code that has got its first name
 }
 
 // now returns the time of the change. It never goes backwards, so it stands still after a leader whose clock was ahead.

@@ -82,20 +82,26 @@ func (tx *txn) charge(a account, change usageRecord, sign int64) {
 }
 
 func (tx *txn) writeCharges() {
-	for a, change := range tx.charges { // in any order, since each has its own row
+	for a, change := range tx.charges { // in any order, since the sums come out the same
 		if change == (usageRecord{}) {
 			continue
 		}
-		key := a.key()
-		u := parseUsageRecord(tx.kv.Get(usageTable, key))
-		u.add(change, 1)
-		if u == (usageRecord{}) {
-			tx.kv.Delete(usageTable, key)
-		} else {
-			tx.kv.Put(usageTable, key, appendFields(nil, u.fields()...))
+		tx.addUsage(usageTable, a.key(), change)
+		for _, q := range tx.quotasOn(a) {
+			tx.addUsage(quotaUsageTable, q.key(), change)
 		}
 	}
 	clear(tx.charges)
+}
+
+func (tx *txn) addUsage(table kv.Table, key []byte, change usageRecord) {
+	u := parseUsageRecord(tx.kv.Get(table, key))
+	u.add(change, 1)
+	if u == (usageRecord{}) {
+		tx.kv.Delete(table, key)
+	} else {
+		tx.kv.Put(table, key, appendFields(nil, u.fields()...))
+	}
 }
 
 func chargeFor(key storeapi.ObjectKey, blob artifact.Blob) int64 { return keyCost(key) + blob.Size }
@@ -129,11 +135,13 @@ func (tx *txn) countNewCode(code *artifact.Code) {
 	tx.addedUnevictable = tx.addedUnevictable || len(code.Source) > 0
 }
 
-// countUsage starts the table afresh from the records. Its caller then adds the owners of blobs, which charges for those.
+// countUsage starts the tables afresh from the records. Its caller then adds the owners of blobs, which charges for those.
 func (tx *txn) countUsage() {
 	clear(tx.charges)
-	for key := range tx.kv.Scan(usageTable, nil, nil) {
-		tx.kv.Delete(usageTable, key)
+	for _, table := range []kv.Table{usageTable, quotaUsageTable} {
+		for key := range tx.kv.Scan(table, nil, nil) {
+			tx.kv.Delete(table, key)
+		}
 	}
 	for _, scope := range tx.scopesWith(objectsTable) {
 		for name, row := range tx.in(scope).kv.Scan(objectsTable, nil, nil) {

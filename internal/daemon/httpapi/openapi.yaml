@@ -1362,7 +1362,7 @@ components:
         after: {type: integer, format: int64, description: "The index of the entry whose invalidation broke that edge, or -1."}
 
     Binding:
-      description: One that was made at cluster version 1, or by a job, has no revision, time or action.
+      description: One that was made at cluster version 1, has no revision, time or action. That of a job has no revision or action.
       type: object
       required: [code]
       properties:
