@@ -6,7 +6,7 @@ import "time"
 type Binding struct {
 	Code Digest `json:"code"`
 
-	// These are zero for a binding that was made at cluster version 1, or by a job.
+	// These are zero for a binding that was made at cluster version 1. A job's has only a time and a token, where there are tokens.
 	Revision Revision  `json:"revision,omitempty"`
 	Time     time.Time `json:"time,omitzero"`
 	Action   string    `json:"action,omitempty"` // "load", "tag" or "rollback"

@@ -13,7 +13,7 @@ import (
 
 const (
 	codesTable     kv.Table = "codes"      // code hash → artifact.Code
-	namesTable     kv.Table = "names"      // name → code hash and, from version 2, the revision since which
+	namesTable     kv.Table = "names"      // name → code hash and, from version 2, the revision since which; see also parseNameRow
 	codeNamesTable kv.Table = "code-names" // code hash, name → nothing
 	entriesTable   kv.Table = "entries"    // code hash, serial → artifact.Record
 	validTable     kv.Table = "valid"      // code hash, serial → entry ID, until the entry is closed

@@ -32,13 +32,23 @@ func codeNameKey(code artifact.Digest, name string) []byte {
 	return slices.Concat(code[:], []byte(name))
 }
 
-// bindings returns a name's history. Earlier releases record none, so a code that one of them has named comes first, undated.
+// bindings returns a name's history. Earlier releases and jobs record none, so a code that one of them has named comes first, with no revision.
 func (v *view) bindings(name string) []artifact.Binding {
 	history, _ := lookup[[]artifact.Binding](v, bindingsTable, []byte(name))
 	if code, named := v.codeNamed(name); named && (len(history) == 0 || history[0].Code != code) {
-		return slices.Insert(history, 0, artifact.Binding{Code: code})
+		return slices.Insert(history, 0, parseNameRow(v.kv.Get(namesTable, []byte(name))))
 	}
 	return history
+}
+
+// parseNameRow reads what a row of namesTable says of its writer, which it does only for a job's name.
+func parseNameRow(row []byte) artifact.Binding {
+	var revision, seconds, tokenSize int64
+	b := artifact.Binding{Code: digestAt(row)}
+	if readFields(row[len(b.Code):], &revision, &seconds, &tokenSize); tokenSize > 0 {
+		b.Time, b.Token = wholeSeconds(seconds*1000), string(row[len(row)-int(tokenSize):])
+	}
+	return b
 }
 
 // putBindings replaces a name's history. With none, it deletes the row.
@@ -186,6 +196,9 @@ func (tx *txn) setName(name string, code artifact.Digest) {
 	row := code[:]
 	if tx.Version() >= storeapi.Version2 {
 		row = appendFields(row, new(tx.takeRevision()))
+		if token := tx.change.Actor.Token; token != "" && tx.kv.Get(bindingsTable, []byte(name)) == nil { // for a purge
+			row = append(appendFields(row, new(tx.now().Unix()), new(int64(len(token)))), token...)
+		}
 	}
 	tx.kv.Put(namesTable, []byte(name), row)
 	tx.kv.Put(codeNamesTable, codeNameKey(code, name), nil)

@@ -32,7 +32,7 @@ type purgeStep struct {
 	match func(v *view, p *storeapi.Purge, key, row []byte) (artifact.Write, bool)
 }
 
-// Names come first, since a job's name is known by its entries.
+// Names come first, since a job's name goes with its last entry, and a dry run would list what a purge does not.
 var purgeSteps = [...]purgeStep{
 	{bindingsTable, (*view).matchBinding},
 	{namesTable, (*view).matchJobName},
@@ -115,18 +115,12 @@ func (v *view) matchBinding(p *storeapi.Purge, key, _ []byte) (artifact.Write, b
 	return w, true
 }
 
-// matchJobName finds a name without a history, which says nothing of its writer. It is the token's if all its code's entries are.
-func (v *view) matchJobName(p *storeapi.Purge, key, row []byte) (w artifact.Write, matches bool) {
+// matchJobName is matchBinding for a name without a history.
+func (v *view) matchJobName(p *storeapi.Purge, key, row []byte) (artifact.Write, bool) {
 	if v.kv.Get(bindingsTable, key) != nil {
-		return w, false
+		return artifact.Write{}, false
 	}
-	for _, r := range v.records(digestAt(row), true) {
-		if !selects(p, r.Publisher, r.Time) || !v.isFromJob(&r.Entry) {
-			return w, false
-		}
-		w, matches = artifact.Write{Kind: nameWrite, Name: string(key), Time: r.Time, Code: r.Code}, true
-	}
-	return w, matches
+	return v.matchBinding(p, key, row)
 }
 
 func withoutBindingsOf(p *storeapi.Purge, history []artifact.Binding) []artifact.Binding {
@@ -168,7 +162,7 @@ func (tx *txn) purgeName(p *storeapi.Purge, name string, after artifact.Digest) 
 	history := withoutBindingsOf(p, tx.bindings(name))
 	if after.IsZero() {
 		_, _ = tx.Untag(name) // the name or its history exists
-		// As after a removal, the history stays while it lists a stored code. A job's name has only an undated binding.
+		// As after a removal, the history stays while it lists a stored code. A job's binding has no revision, and keeps none.
 		if slices.ContainsFunc(history, func(b artifact.Binding) bool { return b.Revision != 0 && tx.HasCode(b.Code) }) {
 			tx.putBindings(name, history)
 		}

@@ -103,3 +103,19 @@ func TestAPurgeGoesInBoundedSteps(t *testing.T) {
 	removed, pages := w.purge("bad", time.Time{})
 	w.equal([]any{len(removed), pages, w.status().Usage.Objects}, []any{1200, 4, 17_000})
 }
+
+func TestAPurgeKnowsWhoMovedANameThatHasNoHistory(t *testing.T) {
+	w := newWorld(t)
+	w.add("old", w.compile("honest", "v"))
+	w.upgrade()
+	good, bad := w.as("good"), w.as("bad")
+	good.add("theirs", fromJob(good.compile("honest", "v"), "j", "l"))
+	for _, name := range []string{"old", "new", "twice"} {
+		bad.add(name, fromJob(bad.compile("evil", "v"), "j", "l"))
+	}
+	bad.add("twice", bad.compile("worse", "v"))                // which starts a history with the job's binding
+	good.add("", fromJob(good.compile("evil", "w"), "j", "l")) // a miss on the token's code
+	w.purge("bad", w.now)
+	none := artifact.Digest{}
+	w.equal([]artifact.Digest{w.resolve("old"), w.resolve("new"), w.resolve("twice"), w.resolve("theirs")}, []artifact.Digest{none, none, none, codeOf("honest")})
+}
