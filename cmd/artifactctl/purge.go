@@ -28,6 +28,9 @@ func purge(inv *invocation, c *client.Client) (err error) {
 		if request.Since, err = parseSince(inv.String("since"), time.Now()); err != nil {
 			return err
 		}
+		if request.Since.After(time.Now()) {
+			inv.printer.Say("--since is %s, which is in the future; check its time zone", request.Since.UTC().Format(time.RFC3339))
+		}
 	}
 	tokens, err := c.Tokens(inv.ctx)
 	if err != nil {

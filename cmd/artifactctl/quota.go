@@ -71,7 +71,7 @@ func quotasNamed(name string, limit int64) (quotas []artifact.Quota, err error) 
 			quotas = append(quotas, q)
 		}
 	}
-	if !onlyScope {
+	if onlyNamespace || !onlyScope && !strings.HasSuffix(name, "*") {
 		if err = storeapi.CheckQuotas([]artifact.Quota{{Scope: "any", Namespace: namespace}}); err == nil {
 			quotas = append(quotas, artifact.Quota{Namespace: namespace, Limit: limit})
 		}

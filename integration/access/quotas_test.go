@@ -119,7 +119,7 @@ func TestQuotasAndDuInTheEmbeddedStore(t *testing.T) {
 	const model = "../../examples/digits/digits.onnx"
 	env := []string{"ARTIFACT_DATA=" + t.TempDir(), "ARTIFACT_SCOPE=team"}
 	wantText(t, env, "du", "nothing is stored")
-	for args, words := range map[string]string{"team 0": "above 0", "team 1,5GiB": "above 0", "a/b 1GiB": "slash", "scope: 1GiB": "needs the name", "team": "usage", "team none": "no such quota"} {
+	for args, words := range map[string]string{"team 0": "above 0", "team 1,5GiB": "above 0", "a/b 1GiB": "slash", "scope: 1GiB": "needs the name", "team": "usage", "* 1GiB": "needs a prefix", "team none": "no such quota"} {
 		_, err := ctl(t, env, strings.Fields("quota "+args)...)
 		wantError(t, err, words)
 	}

@@ -19,6 +19,9 @@ func CheckQuotas(quotas []artifact.Quota) error {
 		return artifact.Refuse(artifact.Invalid, "a request sets 1 to %d quotas, not %d", MaxQuotas, len(quotas))
 	}
 	for _, q := range quotas {
+		if q.Scope == "*" {
+			return artifact.Refuse(artifact.Invalid, "a pattern needs a prefix, as in pr-*; the daemon's --max-size limits all scopes together")
+		}
 		if _, err := ParseScope(strings.TrimSuffix(q.Scope, "*")); err != nil {
 			return err
 		}
