@@ -1,7 +1,6 @@
 package precompile
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,7 +69,7 @@ func (f *Function) openSource(ctx context.Context) (_ Source, local bool, _ erro
 			source, err = nil, fmt.Errorf("the source of code %s has changed since it was opened", f.hash.Short())
 		}
 		// A long-lived process may outlast its file, and then needs the store's copy.
-		if err == nil || len(f.lastState().Code.Source) == 0 {
+		if err == nil || len(f.lastState().Code.Source) == 0 || f.code.Load() == nil {
 			return source, true, err
 		}
 	}
@@ -82,7 +81,7 @@ func (f *Function) openStoredSource(ctx context.Context) (Source, error) {
 	if f.d.config.Compiler == nil {
 		return nil, errors.New("there is no compiler to read the source")
 	}
-	code := *cmp.Or(f.code.Load(), &f.lastState().Code) // unsigned or not, the compiler checks its hash
+	code := f.Code()
 	blobs := make([]artifact.Blob, len(code.Source))
 	for i, file := range code.Source {
 		blobs[i] = file.Blob

@@ -41,7 +41,7 @@ func (c *call) miss(ctx context.Context) (choice, error) {
 }
 
 func (c *call) canPublish() bool {
-	return c.d.config.Revision == 0 && c.offline() == nil && c.d.keys.SharesCompiles() && c.trustsCode()
+	return c.d.config.Revision == 0 && c.offline() == nil && c.d.keys.SharesCompiles()
 }
 
 // lookUpLatest reads the store and looks up again. It misses only if the call should compile.

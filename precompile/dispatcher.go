@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"maps"
@@ -178,11 +177,9 @@ func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 			return nil, err
 		}
 	}
-	if f.code.Load() == nil { // its description is not signed, but a source with its hash can still be compiled
-		if err := f.readCode(ctx); err != nil {
-			f.Close()
-			return nil, cmp.Or(context.Cause(ctx), untrusted(fmt.Errorf("%w, and %w", cmp.Or(d.keys.CheckCode(&state.Code), ErrMiss), err)))
-		}
+	if f.code.Load() == nil {
+		f.Close()
+		return nil, untrusted(cmp.Or(d.keys.CheckCode(&state.Code), ErrMiss))
 	}
 	d.remember(f.hash, f.lastState())
 	d.rememberRef(ref, f.hash)

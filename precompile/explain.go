@@ -67,7 +67,7 @@ func (f *Function) Explain(ctx context.Context, inputs []artifact.Tensor, opts R
 			because("%s at revision %d", r.Cause, r.Closed)
 		}
 		v.SignedBy = signing.EntryMessage(&r.Entry).Signers(r.Signatures)
-		if err := f.distrust(timeline, &r.Entry); err != nil {
+		if err := f.d.keys.CheckEntry(&r.Entry, f.hash); err != nil {
 			because("signature: %v", err)
 		}
 		if timeline.Strategy.Own == artifact.Skip {

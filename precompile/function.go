@@ -49,7 +49,6 @@ type Function struct {
 
 	code        atomic.Pointer[artifact.Code]
 	local       atomic.Pointer[func() (Source, error)]
-	codeSigned  atomic.Bool // the store has given a description that passed its check
 	closed      atomic.Bool
 	used        atomic.Bool // it is queued in the dispatcher's tally.used
 	interpreter *resource[Source]

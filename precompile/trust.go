@@ -12,7 +12,10 @@ import (
 // This file decides what a dispatcher with trusted keys believes of a store. The invariant is:
 //
 //	A function is opened only for the code that its ref stands for. Its description is signed, or read
-//	from a source that has its hash. A stored entry is loaded only once its signature has passed.
+//	from this machine's own source. A stored entry is loaded only once its signature has passed.
+//
+// A stored source is read only by such a description. Having the code's hash would not be enough, since
+// that leaves out which inputs have defaults, and since the hash may be a remote caller's choice.
 //
 // An entry is verified when a look-up first finds it, so the cost does not grow with a code's entries.
 // The notes in the local cache hold what the store said, and pass the same checks.
@@ -47,24 +50,15 @@ func untrusted(cause error) error {
 
 // acceptCode takes the function's description from the store, if it is signed.
 func (f *Function) acceptCode(code *artifact.Code) {
-	if !f.codeSigned.Load() && f.d.keys.CheckCode(code) == nil {
+	if f.code.Load() == nil && f.d.keys.CheckCode(code) == nil {
 		f.code.CompareAndSwap(nil, code)
-		f.codeSigned.Store(true)
 	}
-}
-
-// trustsCode reports whether the function uses and publishes stored entries at all.
-func (f *Function) trustsCode() bool {
-	return !f.d.keys.Checks() || f.codeSigned.Load() || f.local.Load() != nil
 }
 
 // candidates returns the stored entries that may yet pass their check. The caller holds f.mu.
 func (f *Function) candidates() []artifact.Record {
-	switch {
-	case !f.d.keys.Checks():
+	if !f.d.keys.Checks() {
 		return f.stored.Entries
-	case !f.trustsCode():
-		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(f.stored.Entries), func(r artifact.Record) bool {
 		return !f.d.keys.MayAccept(r.Signatures) || len(f.rejected) > 0 && f.rejected[r.ID()]
@@ -119,19 +113,11 @@ func (f *Function) reconsider() {
 }
 
 // signCompile signs what a miss has compiled. It signs the code only if the source is this
-// machine's: a stored one has the right hash, but that leaves out a model's metadata.
+// machine's: a stored one is signed already, or has not been checked.
 func (d *Dispatcher) signCompile(p artifact.Publication, localSource bool) artifact.Publication {
 	if localSource {
 		return d.keys.SignPublication(p)
 	}
 	p.Entries = d.keys.SignEntries(p.Entries...)
 	return p
-}
-
-// distrust returns why the function would not use an entry of a state, or nil.
-func (f *Function) distrust(state *artifact.State, e *artifact.Entry) error {
-	if err := f.d.keys.CheckEntry(e, f.hash); err != nil || f.trustsCode() {
-		return err
-	}
-	return f.d.keys.CheckCode(&state.Code)
 }

@@ -30,6 +30,8 @@ import (
 var (
 	must  = testcluster.Must
 	three = []artifact.Tensor{artifact.NewTensor(artifact.Float32, []int64{2}, []float32{3, 3})}
+
+	stranger = signing.Keys{Private: ed25519.NewKeyFromSeed(sample.Bytes("stranger", ed25519.SeedSize))}
 )
 
 // times writes a model that multiplies by a factor.
@@ -198,7 +200,6 @@ func TestEveryWorkerMissesOnceASignedPartOfAnEntryChanges(t *testing.T) {
 	workers := f.jobWorkers()
 	maps.Copy(workers, f.modelWorkers())
 	expect(t, true, workers)
-	stranger := signing.Keys{Private: ed25519.NewKeyFromSeed(sample.Bytes("stranger", ed25519.SeedSize))}
 	lastBlob := func(r *artifact.Record) *artifact.Blob {
 		if len(r.Constants) > 0 {
 			return &r.Constants[0]
@@ -310,9 +311,9 @@ func TestAnotherModelsProgramOrSourceNeverRuns(t *testing.T) {
 	f.overwritten = nil
 
 	f.tamper(eachRow("codes", func(c *artifact.Code) { c.Signatures = nil }))
-	compiles(f.double.String())
+	careful.StartRun(three, f.double.String()).Expect(3, "it is not signed")
 	f.tamper(eachRow("codes", func(c *artifact.Code) { c.Source = state.Code.Source }))
-	careful.StartRun(three, "double").Expect(3, "does not have the code's hash")
+	careful.StartRun(three, "double").Expect(3, "has been changed")
 	careful.StartRun(three, f.double.Short()).Expect(3, "is not trusted")
 
 	f.node.Stop()
@@ -363,6 +364,65 @@ func TestWhatAWriterPublishesFirstBlocksNoBuilder(t *testing.T) {
 	f.builder.Do("rollback", "triple")
 	if f.infers(t, "triple/versions/"+f.double.Short()) || !f.infers(t, "double/versions/"+f.double.Short()) {
 		t.Error("/v2/ does not check the name of a version")
+	}
+}
+
+func TestANodeCompilesNoModelOfAWriterWithoutAKey(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	testworker.New(t, f.node.URL()).StartRun(three, times(t, 5), "--remote").Expect(3, "it is not signed")
+	c, code := f.node.Client(), f.unsigned(times(t, 7))
+	if _, err := c.Run(t.Context(), artifact.Call{Code: code.Hash.String(), Inputs: three}); !errors.Is(err, artifact.Miss) {
+		t.Errorf("a call by its hash gave %v", err)
+	}
+}
+
+// unsigned loads a model without a key.
+func (f *fleet) unsigned(path string) artifact.Code {
+	testworker.New(f.t, f.node.URL()).Do("load", path, "--name", "unsigned")
+	state, err := f.node.Client().Timeline(f.t.Context(), "unsigned", 0)
+	must(f.t, err)
+	return state.Code
+}
+
+func TestAWriterCannotSwapTheInputsOfARemoteCall(t *testing.T) {
+	t.Parallel()
+	f, ctx, m := newFleet(t), t.Context(), onnxtest.New()
+	m.Output(m.Op("Sub", m.Input("a", artifact.Float32, 2), m.Input("b", artifact.Float32, 2)), artifact.Float32)
+	f.builder.Do("load", m.Save(t), "--name", "minus")
+	c, nine := f.node.Client(), artifact.NewTensor(artifact.Float32, []int64{2}, []float32{9, 9})
+	call := artifact.Call{Code: "minus", Inputs: []artifact.Tensor{nine, three[0]}, InputNames: []string{"a", "b"}}
+	answer, err := c.Run(ctx, call) // the node now has the code open
+	must(t, err)
+	isSix(t, answer.Outputs, nil)
+
+	state, err := c.State(ctx, answer.Code)
+	must(t, err)
+	slices.Reverse(state.Code.Inputs)
+	state.Code.Signatures = nil
+	_, err = c.Publish(ctx, stranger.SignPublication(artifact.Publication{Code: state.Code}), nil)
+	must(t, err)
+	if answer, err := c.Run(ctx, call); !errors.Is(err, artifact.Miss) {
+		t.Errorf("the call gave %v and %v", answer, err)
+	}
+}
+
+func TestSigningALabelSignsNoModelThatBearsIt(t *testing.T) {
+	t.Parallel()
+	f, ctx := newFleet(t), t.Context()
+	f.python(t, f.trusting(), "ARTIFACT_SIGN_KEY="+f.keyFile)
+	c, code := f.node.Client(), f.unsigned(times(t, 5))
+	state, err := c.State(ctx, code.Hash)
+	must(t, err)
+	entry := state.Entries[0].Entry
+	entry.Backend, entry.Origin = "other", artifact.Origin{Job: "job", Label: "test/job"}
+	_, err = c.Publish(ctx, artifact.Publication{Code: code, Entries: []artifact.Entry{entry}, Began: state.Revision}, nil)
+	must(t, err)
+
+	f.builder.Do("sign", "test/job")
+	state, err = c.State(ctx, code.Hash)
+	if must(t, err); len(state.Code.Signatures) > 0 {
+		t.Error("the writer's model is now signed")
 	}
 }
 

@@ -80,8 +80,11 @@ func (s *Session) loadIfBundle(ctx context.Context, arg *workspace.CodeArg, call
 	if _, err := s.Store.Resolve(ctx, arg.Ref); !errors.Is(err, artifact.ErrNotFound) {
 		return nil // the run meets any other error itself, and may not need the store
 	}
+	if s.Keys.Checks() && !arg.Bundle.IsExport() { // a run does not vouch for it, so not even the linker gets its files
+		return fmt.Errorf("%w: bundle %s is not signed; load it with --sign-key", precompile.ErrMiss, arg.Text)
+	}
 	arg.Bundle.Name = ""
-	_, err := s.publishBundle(ctx, arg.Text, arg.Bundle, bundleLoad{implicit: true})
+	_, err := s.publishBundle(ctx, arg.Text, arg.Bundle, bundleLoad{})
 	if errors.As(err, new(revivalError)) || errors.As(err, new(untrustedError)) {
 		return fmt.Errorf("%w: %w", precompile.ErrMiss, err)
 	}

@@ -55,7 +55,10 @@ const untrustedAdvice = "once you know where it came from, sign it with --untrus
 
 // statesToSign also returns ref if that is a model's name. Jobs look nothing up by name.
 func (s *Session) statesToSign(ctx context.Context, ref string, keys signing.Keys) (states []*artifact.State, name string, err error) {
-	if states, err = s.JobCodes(ctx, ref, 0); err != nil || len(states) > 0 {
+	states, err = s.JobCodes(ctx, ref, 0)
+	// Any writer can give a model's entry a job's label, and must not get the model signed that way.
+	states = slices.DeleteFunc(states, func(state *artifact.State) bool { return !IsJobLanguage(state.Code.Language) })
+	if err != nil || len(states) > 0 {
 		return states, "", err
 	}
 	state, storeRef, err := s.stateOfArg(ctx, ref)

@@ -2,7 +2,6 @@ package ctl
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -16,21 +15,16 @@ type untrustedError struct{ error }
 
 // A bundleLoad says how a bundle comes to be published.
 type bundleLoad struct {
-	revive   bool // even if it has been invalidated
-	named    bool // the user gave its name
-	implicit bool // for a run, by which the user does not vouch for it
+	revive bool // even if it has been invalidated
+	named  bool // the user gave its name
 }
 
 // signBundle signs a bundle's publication. With trusted keys, it first checks an export as it would a store.
 func (s *Session) signBundle(b *bundle.Bundle, p artifact.Publication, how bundleLoad) (artifact.Publication, error) {
-	switch {
-	case !s.Keys.Checks():
-	case b.IsExport():
+	if s.Keys.Checks() && b.IsExport() {
 		if err := s.checkExport(&p, how); err != nil {
 			return p, untrustedError{err}
 		}
-	case how.implicit:
-		return p, untrustedError{errors.New("it is not signed; load it with --sign-key")}
 	}
 	return s.Keys.SignPublication(p), nil
 }

@@ -11,18 +11,23 @@ import (
 // checkResolved refuses a call whose client has taken the store's word for a name, unless the name
 // stands for the call's code, or for the model whose defaults that code overrides.
 func (s *Service) checkResolved(ctx context.Context, call *artifact.Call) error {
-	if !s.config.Keys.Checks() || call.ResolvedFrom == "" || call.ResolvedFrom == call.Code {
+	if !s.config.Keys.Checks() || call.ResolvedFrom == "" {
 		return nil
 	}
 	model, err := s.describe(ctx, call.ResolvedFrom, call.Revision)
-	if err != nil || model.Hash.String() == call.Code {
+	if err != nil {
 		return err
 	}
 	called, err := s.describe(ctx, call.Code, call.Revision)
-	if err == nil && called.Hash != binding.OverriddenHash(model.Hash, binding.Overrides(model.Inputs, binding.Names(called.Inputs))) {
+	if err != nil {
+		return err
+	}
+	overrides := binding.Overrides(model.Inputs, binding.Names(called.Inputs))
+	if called.Hash != model.Hash && called.Hash != binding.OverriddenHash(model.Hash, overrides) {
 		return artifact.Refuse(artifact.Miss, "%.300q stands for code %s, not %s", call.ResolvedFrom, model.Hash.Short(), called.Hash.Short())
 	}
-	return err
+	// The client has put the inputs in the order of the stored description, which may have been replaced since the code was opened here.
+	return s.CheckRef(ctx, called.Hash.String(), called.Hash)
 }
 
 func (s *Service) describe(ctx context.Context, ref string, at artifact.Revision) (artifact.Code, error) {
@@ -34,7 +39,7 @@ func (s *Service) describe(ctx context.Context, ref string, at artifact.Revision
 	return f.Code(), nil
 }
 
-// CheckRef refuses a code that ref may not stand for, if the node has trusted keys. It is for a code in a name's history.
+// CheckRef refuses a code that ref may not stand for, if the node has trusted keys.
 func (s *Service) CheckRef(ctx context.Context, ref string, code artifact.Digest) error {
 	if !s.config.Keys.Checks() {
 		return nil
