@@ -175,4 +175,6 @@ func TestPurgeRemovesWhatARevokedTokenWrote(t *testing.T) {
 	wantText(t, operator.env(), "audit", "bad since=")
 	_, err := ctl(t, operator.env(), "purge", good.secret)
 	wantError(t, err, "secret")
+	_, err = ctl(t, good.env(), "purge", "bad", "--since", "2999-01-01T02:00:00+02:00") // it fails, so ctl returns the warning too
+	wantError(t, err, "2999-01-01T00:00:00Z, which is in the future")
 }
