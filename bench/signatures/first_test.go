@@ -1,6 +1,8 @@
 // Package signatures_test measures what checking signatures adds to a first result:
 //
 //	go test ./bench/signatures -bench . -benchtime 150x
+//
+// If ARTIFACT_TEST_MODELS names a folder that bench/models/export.py filled, it also runs two real models.
 package signatures_test
 
 import (
@@ -36,16 +38,32 @@ func BenchmarkFirstResult(b *testing.B) {
 	must(b, npy.Encode(file, artifact.NewTensor(artifact.Float32, []int64{1, width}, make([]float32, width))))
 	must(b, file.Close())
 
-	for _, model := range []struct{ name, path, input string }{
-		{"digits", "../../examples/digits/digits.onnx", "../../examples/digits/seven.npy"},
-		{"layers-64MiB", onnxtest.Layers(width, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16).Save(b), zeros},
-	} {
+	type model struct {
+		name, path string
+		inputs     []string
+	}
+	models := []model{
+		{"digits", "../../examples/digits/digits.onnx", []string{"../../examples/digits/seven.npy"}},
+		{"layers-64MiB", onnxtest.Layers(width, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16).Save(b), []string{zeros}},
+	}
+	if exported := os.Getenv("ARTIFACT_TEST_MODELS"); exported != "" {
+		for _, name := range []string{"minilm", "resnet18"} {
+			inputs, err := filepath.Glob(filepath.Join(exported, name, "input_*.npy"))
+			must(b, err)
+			models = append(models, model{name, filepath.Join(exported, name, "model.onnx"), inputs})
+		}
+	}
+	for _, model := range models {
 		b.Run(model.name, func(b *testing.B) {
 			builder.Do("load", model.path, "--name", model.name, "--sign-key", keyFile)
 			env := []string{"ARTIFACT_SERVER=" + node.URL(), "ARTIFACT_CACHE=" + b.TempDir()}
 			binary := testcluster.Binary(b, "artifactctl")
+			args := []string{"run", model.name, "--run-only", "--json"}
+			for _, input := range model.inputs {
+				args = append(args, "--input", input)
+			}
 			run := func(more ...string) float64 {
-				command := exec.Command(binary, "run", model.name, "--input", model.input, "--run-only", "--json")
+				command := exec.Command(binary, args...)
 				command.Env = slices.Concat(env, more)
 				began := time.Now()
 				output, err := command.Output()
