@@ -22,10 +22,10 @@
 //   - what jobs publish: jobs.go, origins.go (the index), hits.go
 //   - scopes: scopes.go (their rows), layers.go and mask.go (reading through several), owners.go (whose blobs)
 //   - sharing the space: usage.go (counters), quotas.go, space.go (for du); cleaning up after a token: purge.go
-//   - dependencies: edges.go, invalidate.go
+//   - dependencies: edges.go, propagate.go (what an invalidation reaches), invalidate.go
 //   - other compilers' caches: objects.go, ttl.go, holds.go
 //   - what is dropped, and when: evict.go (LRU), collect.go
-//   - blobs: blobs.go (records), files.go (their files), uploads.go, repair.go, sweep.go
+//   - blobs: blobs.go (records), files.go (their files), chunks.go, uploads.go, repair.go, sweep.go
 //   - the S3 tier: bucket.go (what is there), cache.go (the disk as its cache), savedindex.go
 //
 // CONTRIBUTING.md says how to add a replicated field.
