@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
@@ -53,7 +54,7 @@ func (f folder) flood(name string, limit int) {
 	f.t.Helper()
 	const pieces = 8
 	for i := range pieces + 2 {
-		f.want(http.StatusOK, "PUT", fmt.Sprint(name, i), fmt.Sprint(name, i, noise(3, limit/pieces)))
+		f.want(http.StatusOK, "PUT", fmt.Sprint(name, i), string(sample.Bytes(fmt.Sprint(name, i), limit/pieces))) // with no chunk in common
 	}
 	testcluster.Eventually(f.t, func() error {
 		// A read would count as a use.

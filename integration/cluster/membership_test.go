@@ -286,7 +286,8 @@ func diverge(t *testing.T, failpoints string) (*testcluster.Cluster, *testcluste
 	network := c.NewNetwork()
 	c.Plan(3)
 	for _, n := range c.Nodes {
-		n.Env = []string{"ARTIFACTD_FAILPOINTS=" + failpoints}
+		// In batches, only the first of the doomed writes would reach the log.
+		n.Env = []string{"ARTIFACTD_FAILPOINTS=shared-batches=remove," + failpoints}
 	}
 	c.StartAll()
 	old, rest := c.Leader(), c.Followers()

@@ -52,10 +52,11 @@ func (s *Service) Observer(ctx context.Context) (Observer, error) {
 
 // Monitor needs a token that was not made for some scopes, since metrics count what all of them do.
 func (s *Service) Monitor(ctx context.Context) (Observer, error) {
-	if access.IsScoped(ctx) {
+	observer, err := s.Observer(ctx)
+	if observer.isScoped {
 		return Observer{}, artifact.Refuse(artifact.Forbidden, "token %s is limited to some scopes, and metrics cover them all", access.Actor(ctx).Token)
 	}
-	return s.Observer(ctx)
+	return observer, err
 }
 
 // CodeReader needs a token that reaches the codes.

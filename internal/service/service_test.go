@@ -16,9 +16,10 @@ func refusalOf[H any](role func(context.Context) (H, error)) func(context.Contex
 }
 
 func TestAProtocolThatForgetsToAuthenticateGetsNoHandle(t *testing.T) {
-	var s Service
+	s := Service{codes: NewCodes(Backend{})}
 	for name, ask := range map[string]func(context.Context) error{
 		"Observer":     refusalOf(s.Observer),
+		"Monitor":      refusalOf(s.Monitor),
 		"CodeReader":   refusalOf(s.CodeReader),
 		"Inspector":    refusalOf(s.Inspector),
 		"CodeWriter":   refusalOf(s.CodeWriter),

@@ -15,6 +15,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cluster/peer"
 	"github.com/artifactd/artifactd/internal/storage/raftcmd"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/system/failpoint"
 )
 
 const (
@@ -66,7 +67,7 @@ func (n *Node) Commit(ctx context.Context, entry []byte, holders []string) (Appl
 	var all []Applied
 	var mine int
 	var err error
-	if _, known := n.Leader(); known && len(holders) == 0 && len(entry) <= maxShared {
+	if _, known := n.Leader(); known && len(holders) == 0 && len(entry) <= maxShared && !failpoint.Disabled("shared-batches") {
 		all, mine, err = n.sharing.do(ctx, entry)
 	} else {
 		all, err = n.submit(ctx, proposal{holders, [][]byte{entry}})
