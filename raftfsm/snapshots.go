@@ -11,6 +11,7 @@ import (
 
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/disk"
+	"github.com/artifactd/artifactd/internal/system/failpoint"
 )
 
 const snapshotFormat = 1
@@ -85,6 +86,9 @@ func (s *Snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 		return rewound(&received.meta, received.file)
 	}
 	meta := s.Latest()
+	if err := failpoint.Hit("snapshot.dump"); err != nil {
+		return nil, nil, err
+	}
 	file, err := s.store.Scratch()
 	if err != nil {
 		return nil, nil, err

@@ -7,7 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/testing/sample"
@@ -143,4 +145,31 @@ func TestACrashAtAnyStepOfCatchingUpLosesNothing(t *testing.T) {
 	}
 	stored.check(t, replica)
 	verify(t, to)
+}
+
+func TestALeaderKeepsItsLogWhileItDumpsASnapshot(t *testing.T) {
+	t.Parallel()
+	c := withFailpoints(t)
+	leader := c.Add()
+	leader.Env = []string{"ARTIFACTD_FAILPOINTS=snapshot.dump=pause"}
+	c.StartAll()
+	var stored content
+	write := func(name string) { // several times --log-size
+		for i := range 6 {
+			stored.put(t, leader.Client(), fmt.Sprint(name, i), 20<<10)
+		}
+	}
+	write("before")
+	waitTrimmed(t, leader)
+	replica := c.Add("--replica", "--join", leader.Address)
+	replica.Start()
+	leader.WaitLog("failpoint snapshot.dump")
+	write("during")
+	time.Sleep(500 * time.Millisecond) // in which the log's size is checked five times
+	leader.Signal(syscall.SIGUSR1)
+	replica.WaitReady()
+	stored.check(t, replica)
+	if count := strings.Count(replica.Log(), "loaded a snapshot"); count != 1 {
+		t.Errorf("the replica needed %d snapshots", count)
+	}
 }

@@ -3,8 +3,10 @@
 package failpoint
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,13 +15,14 @@ import (
 )
 
 type point struct {
-	action string
-	from   int64
-	hits   atomic.Int64
+	action  string
+	from    int64
+	hits    atomic.Int64
+	resumed context.Context // of a pause
 }
 
-// points reads ARTIFACTD_FAILPOINTS: NAME=ACTION[@N],... An action is crash,
-// full or remove, and applies from the Nth hit on.
+// points reads ARTIFACTD_FAILPOINTS: NAME=ACTION[@N],... An action is crash, full,
+// remove or pause, and applies from the Nth hit on. A pause lasts until the first SIGUSR1.
 var points = sync.OnceValue(func() map[string]*point {
 	table := map[string]*point{}
 	for spec := range strings.SplitSeq(os.Getenv("ARTIFACTD_FAILPOINTS"), ",") {
@@ -27,6 +30,9 @@ var points = sync.OnceValue(func() map[string]*point {
 		action, count, _ := strings.Cut(action, "@")
 		from, _ := strconv.ParseInt(count, 10, 64)
 		table[name] = &point{action: action, from: from}
+		if action == "pause" {
+			table[name].resumed, _ = signal.NotifyContext(context.Background(), syscall.SIGUSR1)
+		}
 	}
 	return table
 })
@@ -38,6 +44,10 @@ func Hit(name string) error {
 		return nil
 	}
 	fmt.Fprintf(os.Stderr, "failpoint %s: %s\n", name, p.action)
+	if p.action == "pause" {
+		<-p.resumed.Done()
+		return nil
+	}
 	if p.action == "crash" {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		select {}
