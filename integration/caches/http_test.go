@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -194,4 +196,27 @@ func TestWebDAVDescribesFilesAndFolders(t *testing.T) {
 			t.Errorf("%q is described as %s", name, answer)
 		}
 	}
+}
+
+func TestEveryProtocolMissesAnObjectThatIsKnownToBeLost(t *testing.T) {
+	t.Parallel()
+	n := start(t, 1).Nodes[0]
+	f, redis, content := folder{t, n.URL() + "/cache/redis/"}, dial(t, n), noise(1, 100<<10)
+	output, action := "cas/"+hash(content), "ac/"+hash("action")
+	f.want(http.StatusOK, "PUT", output, content)
+	f.want(http.StatusOK, "PUT", action, digest(6, content))
+	redis.want(":1", "EXISTS", output)
+	must(t, os.Truncate(filepath.Join(n.Dir, "blobs", hash(content)), 100))
+	f.want(http.StatusNotFound, "GET", output, "")
+
+	redis.want(":0", "EXISTS", output)
+	redis.want(":0", "STRLEN", output)
+	redis.want(":-2", "TTL", output)
+	f.want(http.StatusNotFound, "HEAD", output, "")
+	f.want(http.StatusNotFound, "PROPFIND", output, "")
+	f.want(http.StatusNotFound, "GET", action, "")
+
+	redis.want("+OK", "SET", output, content)
+	redis.want(":1", "EXISTS", output)
+	f.holds(action, digest(6, content))
 }

@@ -111,7 +111,7 @@ func (b BazelReader) ReadEach(ctx context.Context, blobs []artifact.Blob, use fu
 		for i, blob := range batch {
 			keys[i] = b.ContentKey(blob.Digest)
 		}
-		objects, statErr := b.objects.Stat(ctx, keys...)
+		objects, statErr := b.objects.statObjects(ctx, b.objects.keys(keys))
 		for i, blob := range batch {
 			var data []byte
 			var err error

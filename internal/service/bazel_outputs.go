@@ -112,8 +112,8 @@ func (c *outputCheck) flush() error {
 	objects, err := c.statObjects(c.ctx, append(keys, c.result))
 	for i := 0; err == nil && i < len(keys); i++ {
 		keys[i].Scope = objects[i].Scope
-		if objects[i].Blob != c.pending[i] || !c.service.node.Blobs.Readable(c.pending[i]) {
-			err = lacks(c.pending[i])
+		if blob := c.pending[i]; objects[i].Blob != blob || !c.service.node.Blobs.Readable(blob) || c.service.isKnownLost(c.ctx, blob) {
+			err = lacks(blob)
 		}
 	}
 	c.pending = c.pending[:0]

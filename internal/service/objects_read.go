@@ -60,8 +60,27 @@ func (o ObjectReader) Open(ctx context.Context, key string, options ReadOptions)
 
 // Stat returns the object under each key, or the zero Object, all as of one moment. It needs no quorum,
 // and counts as a use. With an error, the objects are those of this replica, if it can be read.
+// An object that is known to be lost is a miss, so that its writer stores it again.
 func (o ObjectReader) Stat(ctx context.Context, keys ...string) ([]storeapi.Object, error) {
-	return o.statObjects(ctx, o.keys(keys))
+	objects, err := o.statObjects(ctx, o.keys(keys))
+	for i, object := range objects {
+		if !object.Blob.Digest.IsZero() && o.service.isKnownLost(ctx, object.Blob) {
+			objects[i] = storeapi.Object{}
+		}
+	}
+	return objects, err
+}
+
+// isKnownLost reports whether this node has found that it lacks a blob, and cannot get it from a peer.
+func (s *Service) isKnownLost(ctx context.Context, blob artifact.Blob) bool {
+	if !s.node.Store.KnownMissing(blob) {
+		return false
+	}
+	content, err := s.node.Blobs.Open(ctx, blob)
+	if err == nil {
+		_ = content.Close()
+	}
+	return err != nil
 }
 
 func (o ObjectReader) openObject(ctx context.Context, key storeapi.ObjectKey, options ReadOptions) (artifact.Blob, io.ReadSeekCloser, error) {
