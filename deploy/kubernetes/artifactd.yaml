@@ -50,7 +50,7 @@ spec:
       # Service links would set ARTIFACTD_* variables, which are the daemon's own.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 30
+      terminationGracePeriodSeconds: 120 # with --s3, a node saves its index first
       securityContext:
         runAsNonRoot: true
         runAsUser: 7420

@@ -1,12 +1,15 @@
 package cluster_test
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
@@ -147,4 +150,28 @@ func TestANewNodeWaitsForABucketThatIsDown(t *testing.T) {
 	wantError(t, tryPut(t, n.Client(client.WithPatience(0)), "key", nil), prefix.URL()+" cannot be reached")
 	prefix.SetFault(nil)
 	n.WaitReady()
+}
+
+func TestAStoppingNodeTakesTheTimeToSaveItsIndex(t *testing.T) {
+	t.Parallel()
+	prefix := testbucket.New(t)
+	c := testcluster.Start(t, 1, prefix.Flags("--s3-save-interval", "1h")...)
+	testcluster.Eventually(t, func() error {
+		if newest(prefix, "index/") == "" {
+			return errors.New("the first index has not been saved")
+		}
+		return nil
+	})
+	first := newest(prefix, "index/")
+	fill(t, c.Client())
+	prefix.SetFault(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/index/") {
+			time.Sleep(5500 * time.Millisecond) // longer than requests get at a stop
+		}
+		server.ServeHTTP(w, r)
+	})
+	c.Nodes[0].Stop()
+	if newest(prefix, "index/") == first || strings.Contains(c.Nodes[0].Log(), "was not saved") {
+		t.Error("the index was not saved")
+	}
 }

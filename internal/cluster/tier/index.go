@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/raftcmd"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/disk"
 )
-
-// stopWait is how long a node that is stopping may take to save the index.
-const stopWait = 5 * time.Second
 
 // savedIndexes lists the keys of the saved indexes, oldest first.
 func (t *Tier) savedIndexes(ctx context.Context) ([]string, error) {
@@ -60,15 +56,15 @@ func (w *countingWriter) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// SaveAtStop saves the index, if that is quick, so that a cluster that was stopped loses nothing with its disks.
+// SaveAtStop saves the index, so that a cluster that was stopped loses nothing with its disks. That takes as long as
+// the index is large, so it has no deadline: a request that stalls fails by itself, and killing the node meanwhile is safe.
 func (t *Tier) SaveAtStop(ctx context.Context) {
 	if t.client == nil || !t.holdsClaim() || t.available() != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, stopWait)
-	defer cancel()
 	saved, err := t.savedIndexes(ctx)
 	if own := indexKey(t.Store.Bucket().Generation, t.Store.Index()); err == nil && (len(saved) == 0 || saved[len(saved)-1] < own) {
+		t.Group.Logger.Info("saving the index in the bucket before stopping; a second signal skips that")
 		_, err = t.saveIndex(ctx, saved)
 	}
 	if err != nil {
