@@ -13,7 +13,7 @@ import (
 // setRecency) and with what stamp. The table is replicated, so it outlives a leader and takes
 // no memory; for the same reason, a change of policy needs a new [storeapi.Version].
 // An upgrade rewrites no rows, so a new kind of stamp needs a table of its own.
-const recencyTable kv.Table = "recency" // stamp, item → nothing
+const recencyTable kv.Table = "recency" // stamp, item → nothing, or its bytes in the database if it is spared (see spare.go)
 
 // evictBatch bounds the items that one change evicts.
 const evictBatch = 512
@@ -55,6 +55,7 @@ func (tx *txn) moveItem(table kv.Table, item storeapi.Item, from, to int64) {
 
 // setRecency moves an item from one stamp to another, which it returns. With stamp 0 it is never evicted.
 func (tx *txn) setRecency(item storeapi.Item, from, to int64) int64 {
+	tx.endSparing(item, from)
 	tx.moveItem(recencyTable, item, from, to)
 	if from == 0 && to != 0 && to != writeStamp(tx.head.base+int64(tx.change.Index)) {
 		tx.rewindQuotas(item, to)
@@ -91,32 +92,49 @@ func (tx *txn) stampEntry(id artifact.Digest, loc entryLocation, stamp int64) {
 }
 
 func (v *view) Evictable(limit int64) bool {
-	return v.head.usage.Bytes > limit && (v.hasRows(unusedTable, nil) || v.hasRows(recencyTable, nil) || v.framesNeedStamps())
+	return v.head.usage.Bytes > limit && v.hasEvictable()
+}
+
+func (v *view) hasEvictable() bool {
+	return v.hasRows(unusedTable, nil) || v.hasRows(recencyTable, nil) || v.framesNeedStamps()
 }
 
 func (tx *txn) Evict(limit int64) (evicted int, err error) {
 	if err := tx.checkNotRestoring(); err != nil || tx.head.usage.Bytes <= limit {
 		return 0, err
 	}
+	evicted, more, err := tx.evictUnwanted()
+	if err != nil || more {
+		return evicted, err
+	}
+	return evicted + tx.evictOldest(evictBatch-evicted, func() bool { return tx.head.usage.Bytes > limit }), nil
+}
+
+// evictUnwanted frees unused blobs, and what is over a quota. While there may be more, nobody else loses anything.
+func (tx *txn) evictUnwanted() (evicted int, more bool, err error) {
 	if tx.framesNeedStamps() {
 		tx.stampFrames()
 	}
 	if tx.freeUnused(tx.now(), evictBatch) == evictBatch {
-		return 0, nil // more unused blobs may be left, and they go first
+		return 0, true, nil
 	}
-	if tx.OverQuota() { // nobody else loses anything until that is over
-		if evicted, err = tx.EvictOverQuota(); err != nil || tx.OverQuota() {
-			return evicted, err
-		}
+	if !tx.OverQuota() {
+		return 0, false, nil
 	}
+	evicted, err = tx.EvictOverQuota()
+	return evicted, tx.OverQuota(), err
+}
+
+// evictOldest evicts up to batch of the least recently used items, for as long as that is needed.
+func (tx *txn) evictOldest(batch int, needed func() bool) (evicted int) {
 	for key := range tx.kv.Scan(recencyTable, nil, nil) {
-		if tx.head.usage.Bytes <= limit || evicted >= evictBatch {
+		if evicted >= batch || !needed() {
 			break
 		}
 		tx.evictItem(itemAt(key))
 		evicted++
 	}
-	return evicted, nil
+	return evicted
 }
 
 func (tx *txn) evictItem(item storeapi.Item) {

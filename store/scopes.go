@@ -23,7 +23,7 @@ var commonTables = map[kv.Table]bool{
 	bucketTable: true, placementsTable: true, tombstonesTable: true,
 
 	closedTable: true, retirementsTable: true, backedgesTable: true, transferredTable: true, leasesTable: true,
-	recencyTable: true, deadlinesTable: true, holdsTable: true, heldBytesTable: true, usageTable: true, quotasTable: true, quotaUsageTable: true,
+	recencyTable: true, sparedTable: true, deadlinesTable: true, holdsTable: true, heldBytesTable: true, usageTable: true, quotasTable: true, quotaUsageTable: true,
 	feeds[storeapi.CodeFeed].table: true, feeds[storeapi.ObjectFeed].table: true, prunedTable: true,
 }
 

@@ -308,10 +308,10 @@ func TestSmallObjectsAreEvictedToKeepTheDatabaseWithinTheDisk(t *testing.T) {
 	c, _ := startWithBucket(t, 1, "--max-size", "1MiB")
 	var stored content
 	to := c.Client()
+	stored.put(t, to, "large", 2<<20) // the oldest, but its eviction would free next to nothing
 	for i := range 40 {
 		stored.put(t, to, fmt.Sprint(i), 30<<10)
 	}
-	stored.put(t, to, "large", 2<<20)
 	testcluster.Eventually(t, func() error {
 		status, err := to.Status(t.Context())
 		if err == nil && (status.Usage.Objects > 18 || status.Usage.Objects < 14) {

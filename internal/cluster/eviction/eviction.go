@@ -25,9 +25,6 @@ const (
 
 	maxUses    = 1 << 15 // that a node remembers until the leader asks
 	touchBatch = 1024
-
-	// rowOverhead is about what an object takes in the database beyond its share of the usage.
-	rowOverhead = 768
 )
 
 // Raft is what an Evictor needs of the replicated log.
@@ -119,28 +116,20 @@ func (e *Evictor) Run() {
 			continue
 		}
 		e.repeat(&raftcmd.EndHolds{}, func(v storeapi.View) bool { return v.HoldsEnded(time.Now()) })
-		limit, _ := storeapi.Read(e.store, func(v storeapi.View) (int64, error) { return e.limit(v), nil })
+		limit, databaseLimit := e.config.MaxSize, e.config.MaxDatabase
 		evictable := func(v storeapi.View) bool { return limit > 0 && v.Evictable(limit) }
-		needed := func(v storeapi.View) bool { return evictable(v) || v.OverQuota() }
-		limited := limit > 0 || storeapi.Satisfies(e.store, storeapi.View.HasQuotas)
+		databaseEvictable := func(v storeapi.View) bool { return databaseLimit > 0 && v.DatabaseEvictable(databaseLimit) }
+		needed := func(v storeapi.View) bool { return evictable(v) || databaseEvictable(v) || v.OverQuota() }
+		limited := limit > 0 || databaseLimit > 0 || storeapi.Satisfies(e.store, storeapi.View.HasQuotas)
 		if limited && (storeapi.Satisfies(e.store, needed) || time.Since(touched) > touchEvery) {
 			e.touch() // always first, or what was read recently would be evicted as unused
 			touched = time.Now()
 			e.Evicted.Add(e.repeat(&raftcmd.EvictOverQuota{}, storeapi.View.OverQuota))
 			e.Evicted.Add(e.repeat(&raftcmd.Evict{Limit: limit}, evictable))
+			e.Evicted.Add(e.repeat(&raftcmd.EvictFromDatabase{Limit: databaseLimit}, databaseEvictable))
 		}
 		e.repeat(&raftcmd.Prune{}, func(v storeapi.View) bool { return v.Prunable(time.Now()) })
 	}
-}
-
-// limit returns the usage to evict down to, or 0.
-func (e *Evictor) limit(v storeapi.View) int64 {
-	bucket := v.Bucket()
-	if !bucket.Attached() || e.config.MaxDatabase == 0 {
-		return e.config.MaxSize
-	}
-	limit := max(bucket.FileBytes+e.config.MaxDatabase-v.Usage().Objects*rowOverhead, 1)
-	return min(limit, cmp.Or(e.config.MaxSize, limit))
 }
 
 // repeat writes a command a few times, or until it is no longer needed. It sums the counts that come back.

@@ -62,6 +62,7 @@ var commands = [...][]Command{
 		&SetSuspect{},
 		&DropTombstones{},
 		&NextEpoch{},
+		&EvictFromDatabase{},
 		&SetQuotas{},
 		&EvictOverQuota{},
 		&Purge{},
@@ -192,6 +193,16 @@ type Evict struct {
 
 func (*Evict) name() string                        { return "evict" }
 func (c *Evict) apply(tx storeapi.Tx) (any, error) { return tx.Evict(c.Limit) }
+
+// EvictFromDatabase evicts a batch of items, if the database takes more than Limit. Its value is their number.
+type EvictFromDatabase struct {
+	Limit int64 `json:"limit"`
+}
+
+func (*EvictFromDatabase) name() string { return "evict-from-database" }
+func (c *EvictFromDatabase) apply(tx storeapi.Tx) (any, error) {
+	return tx.EvictFromDatabase(c.Limit)
+}
 
 // Collect frees what nothing refers to. Its value is an [artifact.Collection].
 type Collect struct{}

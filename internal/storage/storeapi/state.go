@@ -113,6 +113,8 @@ type View interface {
 	PermanentBytes() int64
 	// Evictable reports whether [Tx.Evict] has anything to do.
 	Evictable(limit int64) bool
+	// DatabaseEvictable reports whether the store has a bucket, and [Tx.EvictFromDatabase] has anything to do.
+	DatabaseEvictable(limit int64) bool
 	// Prunable reports whether a [Tx.Prune] at the given time would drop anything.
 	Prunable(now time.Time) bool
 	// HoldsEnded reports whether a [Tx.EndHolds] at the given time would end any hold.
@@ -181,6 +183,8 @@ type Tx interface {
 	// Evict works towards a usage of limit bytes: it frees unused blobs, and then
 	// the least recently used objects, jit entries and entries of jobs. It counts what it evicted.
 	Evict(limit int64) (evicted int, err error)
+	// EvictFromDatabase is like Evict, for a limit on what stays on every node of a cluster with a bucket. It prefers small items.
+	EvictFromDatabase(limit int64) (evicted int, err error)
 	// SetQuotas sets quotas, and removes those whose limit is 0. They must have passed [CheckQuotas].
 	SetQuotas(quotas []artifact.Quota) error
 	// EvictOverQuota evicts a batch of the least recently used items that exceeded quotas cover. [Tx.Evict] does this first.
