@@ -11,6 +11,8 @@ type Refusal struct {
 	Reason  Reason `json:"reason"`
 	Message string `json:"message"`
 	Missing []Blob `json:"missing,omitempty"` // with MissingBlobs
+	// Lasting, with Unavailable, says that the node will probably answer the same for a while, as when its bucket is down.
+	Lasting bool `json:"lasting,omitempty"`
 }
 
 // A Reason is a class of refusal that a program can act on, with [errors.Is].

@@ -43,7 +43,8 @@ type Option func(*Client)
 func WithToken(token string) Option { return func(c *Client) { c.token = token } }
 
 // WithPatience sets how long a call keeps trying a cluster that has no quorum;
-// the default is 8 s. It gives up in a quarter of that if no server answers at all.
+// the default is 8 s. It gives up in a quarter of that if no server answers at all,
+// and at once if every server says that its bucket is down.
 func WithPatience(d time.Duration) Option { return func(c *Client) { c.patience = d } }
 
 // WithTransport replaces the HTTP transport.

@@ -44,11 +44,13 @@ func (unreachableError) Is(target error) bool { return target == artifact.Unavai
 
 // failover calls try with one server after another. It moves on when a server is unreachable,
 // has no quorum or is out of space, and gives up after the time set by [WithPatience].
+// It does not wait for a server that calls its problem lasting.
 func (c *Client) failover(ctx context.Context, try func(server string) error) error {
 	c.chooseServer(ctx)
 	reasons := make([]string, len(c.servers))
 	patience := c.patience / 4
 	var failingSince time.Time
+	lasting := 0 // refusals in a row
 	for tries, i := 1, int(c.preferred.Load()); ; tries, i = tries+1, (i+1)%len(c.servers) {
 		began := time.Now()
 		err := try(c.servers[i])
@@ -68,10 +70,15 @@ func (c *Client) failover(ctx context.Context, try func(server string) error) er
 			failingSince = time.Now().Add(-min(time.Since(began), probeEvery+probeWait))
 		}
 		reasons[i] = c.servers[i] + ": " + err.Error()
-		if !errors.As(err, new(unreachableError)) {
-			patience = c.patience
+		switch refusal, _ := errors.AsType[*artifact.Refusal](err); {
+		case errors.As(err, new(unreachableError)):
+			lasting = 0
+		case refusal != nil && refusal.Lasting:
+			lasting++
+		default:
+			lasting, patience = 0, c.patience
 		}
-		if tries >= len(c.servers) && time.Since(failingSince) > patience {
+		if lasting == len(c.servers) || tries >= len(c.servers) && time.Since(failingSince) > patience {
 			return artifact.Refuse(artifact.Unavailable, "the cluster is unavailable: %s", strings.Join(reasons, "; "))
 		}
 		if tries%len(c.servers) == 0 {

@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
@@ -58,6 +60,13 @@ func TestWithTheBucketDownTheDiskIsServedAndLargeWritesAreRefused(t *testing.T) 
 			warm.put(t, hasty, "small", small)
 			warm.check(t, n)
 			if name == "down" {
+				// A client that waited out its patience would meet this deadline.
+				ctx, cancel := context.WithTimeout(t.Context(), testcluster.Patience)
+				defer cancel()
+				patient := c.Client(client.WithPatience(time.Hour))
+				_, _, err = patient.OpenObject(ctx, namespace, "cold", client.Local)
+				wantError(t, err, "the bucket "+prefix.URL())
+				wantError(t, patient.PutObject(ctx, namespace, "refused", bytes.NewReader(sample.Bytes("refused", large)), large), "was not stored")
 				n.Stop()
 				c.StartAll()
 				warm.check(t, n)
@@ -74,6 +83,9 @@ func TestWithTheBucketDownTheDiskIsServedAndLargeWritesAreRefused(t *testing.T) 
 			}
 
 			prefix.SetFault(nil)
+			for _, n := range c.Nodes {
+				n.WaitLog("the bucket works again")
+			}
 			cold.put(t, n.Client(), "afterwards", large)
 			cold.check(t, c.Nodes...)
 		})

@@ -104,6 +104,18 @@ def test_a_failing_cluster_is_left_alone_for_a_while(cluster):
     assert len(cache.report.stats().reasons) == 1
 
 
+def test_a_node_whose_problem_is_lasting_is_asked_once(cluster):
+    requests = []
+
+    def bucket_down(request, _status, _body):
+        requests.append(request.path)
+        return 503, b'{"reason": "unavailable", "message": "the bucket is down", "lasting": true}'
+
+    with proxy(cluster.servers, bucket_down) as address:
+        assert find(cache_on(address), "variant")[1] is None
+    assert len(requests) == 1
+
+
 @pytest.mark.parametrize("body", [b"", b"<html>", b"null", b'{"entries": [1], "revision": 1}'])
 def test_nonsense_from_a_server_is_a_miss(cluster, body):
     with proxy(cluster.servers, lambda *_: (200, body)) as address:

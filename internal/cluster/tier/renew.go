@@ -150,7 +150,9 @@ func (t *Tier) setDown(err error) {
 	case err != nil && !wasDown:
 		t.Group.Logger.Warn("the bucket is down; serving only what is on the nodes' disks, and refusing large writes", "reason", err)
 	case err == nil && wasDown:
-		t.Group.Logger.Info("the bucket works again")
+		defer t.Group.Logger.Info("the bucket works again")
+	case err != nil: // two checks in a row have failed, so clients should stop waiting
+		err = &artifact.Refusal{Reason: artifact.Unavailable, Message: err.Error(), Lasting: true}
 	}
 	t.down.Set(err)
 }

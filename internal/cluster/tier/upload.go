@@ -2,6 +2,8 @@ package tier
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
@@ -69,5 +71,7 @@ func (t *Tier) uploadFile(ctx context.Context, upload storeapi.ID, p *storeapi.P
 }
 
 func notStored(p *storeapi.Placement, cause error) error {
-	return artifact.Refuse(artifact.Unavailable, "blob %s is too large for the database, and was not stored: %v", p.Digest.Short(), cause)
+	message := fmt.Sprintf("blob %s is too large for the database, and was not stored: %v", p.Digest.Short(), cause)
+	refusal, isRefusal := errors.AsType[*artifact.Refusal](cause)
+	return &artifact.Refusal{Reason: artifact.Unavailable, Message: message, Lasting: isRefusal && refusal.Lasting}
 }

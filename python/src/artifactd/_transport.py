@@ -38,6 +38,10 @@ class UnavailableError(Error):
     """No node gave a usable answer in time. A write may have taken effect."""
 
 
+class LastingError(UnavailableError):
+    """A node will probably answer the same for a while, as when its bucket is down."""
+
+
 class RefusedError(Error):
     """The cluster said no. `reason` is the API's word for why, and `status` the HTTP status."""
 
@@ -219,6 +223,8 @@ def _refusal(response: http.client.HTTPResponse, content: bytes) -> Error:
         refusal = json.loads(content)
         reason, message = str(refusal["reason"]), str(refusal["message"])
         missing = [str(blob["digest"]) for blob in refusal.get("missing", ())]
+        if refusal.get("lasting"):
+            return LastingError(message)
     except (ValueError, KeyError, TypeError):
         reason, message, missing = "", f"it answered {response.status}", []
     if message.startswith("there is no route ") and ' "/scopes/' in message:
@@ -296,7 +302,8 @@ class Transport:
                     last = turn == count - 1
                     if isinstance(error, RefusedError) and (error.reason != "no_space" or last):
                         raise
-                    alive |= isinstance(error, (UnavailableError, TimeoutError))
+                    if not isinstance(error, LastingError):
+                        alive |= isinstance(error, (UnavailableError, TimeoutError))
                     reasons[node.url] = str(error) or type(error).__name__
                     self._preferred = (index + 1) % count
             if not alive or deadline.left() <= _RETRY_EVERY:
