@@ -165,6 +165,8 @@ const (
 type Backup struct {
 	Cursor
 	Usage Usage `json:"usage"`
+	// Loss is empty unless the store had lost blobs. It then names them and their users, in lines for a person to read.
+	Loss string `json:"loss,omitempty"`
 }
 
 // A Collection says what a garbage collection freed.

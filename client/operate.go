@@ -86,13 +86,14 @@ func (c *Client) Collect(ctx context.Context, compact bool) (freed artifact.Coll
 
 // Backup writes a backup of the cluster to w. If a server cannot give one, it asks the
 // next; once bytes have been written, that needs w to be an [*os.File] which was
-// empty. After an error, what was written is of no use.
+// empty. After an error, what was written is of no use, unless the error matches [artifact.MissingBlobs].
+// The cluster has then lost some blobs, and w has a sound backup of everything else.
 func (c *Client) Backup(ctx context.Context, w io.Writer) error {
 	out, failures := &backupWriter{Writer: w}, 0
 	var final error
 	err := c.failover(ctx, func(server string) error {
 		final = c.backupFrom(ctx, server, out)
-		if final == nil || out.err != nil || !out.rewind() {
+		if final == nil || errors.Is(final, artifact.MissingBlobs) || out.err != nil || !out.rewind() {
 			return nil
 		}
 		if errors.Is(final, artifact.Unavailable) {
@@ -122,7 +123,10 @@ func (c *Client) backupFrom(ctx context.Context, server string, w *backupWriter)
 	} else if err != nil {
 		return fmt.Errorf("the backup broke off: %w", err)
 	}
-	if problem := response.Trailer.Get("Artifactd-Problem"); problem != "" {
+	switch problem := response.Trailer.Get("Artifactd-Problem"); {
+	case response.Trailer.Get("Artifactd-Reason") == string(artifact.MissingBlobs):
+		return artifact.Refuse(artifact.MissingBlobs, "%s", problem)
+	case problem != "":
 		return fmt.Errorf("the backup broke off: %s", problem)
 	}
 	return nil

@@ -3,6 +3,7 @@ package store
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -12,6 +13,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
@@ -20,11 +22,16 @@ import (
 
 // A backup is a tar archive under zstd: the manifest, a snapshot, and each blob
 // that is a file, in the order of their digests.
+//
+// A lost blob keeps its record, so it is a miss in the restored store too. An empty entry under lostPrefix
+// stands for its file, or follows one that was padded when the damage showed. The archive then ends with lossName.
 const (
 	backupFormat = 1
 	manifestName = "artifactd-backup.json"
 	snapshotName = "state.zst"
 	blobPrefix   = "blobs/"
+	lostPrefix   = "lost/"
+	lossName     = "lost.txt"
 )
 
 type manifest struct {
@@ -40,33 +47,56 @@ func (s *replica) Backup(ctx context.Context, w io.Writer, copies storeapi.Copie
 		return err
 	}
 	defer snapshot.Close()
-	about, size, err := s.writeCheckedSnapshot(ctx, snapshot, copies)
+	lost := map[artifact.Digest]bool{}
+	about, size, err := s.writeCheckedSnapshot(ctx, snapshot, copies, lost)
 	if err != nil {
 		return noSpace(err)
 	}
-	return compress(w, func(w io.Writer) error {
+	err = compress(contextWriter{ctx, w}, func(w io.Writer) error {
 		archive := tar.NewWriter(w)
-		add := func(name string, size int64, write func() error) error {
-			if err := errors.Join(ctx.Err(), archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600})); err != nil {
-				return err
-			}
-			return write()
-		}
 		text := encode(manifest{backupFormat, about})
-		err := add(manifestName, int64(len(text)), func() error { _, err := archive.Write(text); return err })
+		err := addEntry(archive, manifestName, bytes.NewReader(text), int64(len(text)))
 		if err == nil {
-			err = add(snapshotName, size, func() error { _, err := io.Copy(archive, io.NewSectionReader(snapshot, 0, size)); return err })
+			err = addEntry(archive, snapshotName, io.NewSectionReader(snapshot, 0, size), size)
 		}
 		if err == nil {
 			err = s.readAhead(ctx, io.NewSectionReader(snapshot, size, math.MaxInt64-size), copies, func(file storeapi.Placement, copies storeapi.Copies) error {
-				return add(blobPrefix+file.Digest.String(), file.Size, func() error { return s.copyFile(ctx, archive, file, copies) })
+				entry := &blobEntry{archive: archive, blob: file.Blob()}
+				switch err := s.copyFile(ctx, entry, file, copies); {
+				case err == nil:
+					return entry.begin() // if it is empty
+				case errors.Is(err, storeapi.ErrLost), errors.Is(err, artifact.ErrNotFound): // or has no copy here, and has since been deleted
+					lost[file.Digest] = true
+					return entry.markLost()
+				default:
+					return err
+				}
 			})
+		}
+		if err == nil && len(lost) > 0 {
+			err = s.addLoss(archive, lost)
 		}
 		if err != nil {
 			return err
 		}
 		return archive.Close()
 	})
+	if err == nil && len(lost) > 0 {
+		return artifact.Refuse(artifact.MissingBlobs, "no good copy is left of %d of the blobs; the backup holds everything else", len(lost))
+	}
+	return err
+}
+
+func beginEntry(archive *tar.Writer, name string, size int64) error {
+	return archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600})
+}
+
+func addEntry(archive *tar.Writer, name string, content io.Reader, size int64) error {
+	err := beginEntry(archive, name, size)
+	if err == nil {
+		_, err = io.CopyN(archive, content, size)
+	}
+	return err
 }
 
 // addBackups counts the backups in progress. While there is one, no file is deleted.
@@ -76,17 +106,20 @@ func (f *files) addBackups(n int) {
 	f.backups += n
 }
 
-// writeCheckedSnapshot writes a snapshot of the given size, after fetching any damaged inline
-// blobs. The list of the blobs that are files follows it, since that may not fit in memory.
-func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.WriteSeeker, copies storeapi.Copies) (about artifact.Backup, size int64, err error) {
+// writeCheckedSnapshot writes a snapshot of the given size, after fetching any damaged inline blobs or
+// adding them to lost. The list of the blobs that are files follows it, since that may not fit in memory.
+func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.WriteSeeker, copies storeapi.Copies, lost map[artifact.Digest]bool) (about artifact.Backup, size int64, err error) {
 	for {
 		var damaged []artifact.Blob
 		err = s.view(func(v *view) (err error) {
 			if err := v.checkNotRestoring(); err != nil {
 				return err
 			}
-			if damaged, err = v.checkInlineBlobs(ctx); err != nil {
+			if damaged, err = v.damagedInlineBlobs(ctx); err != nil {
 				return err
+			}
+			if damaged = slices.DeleteFunc(damaged, func(blob artifact.Blob) bool { return lost[blob.Digest] }); len(damaged) > 0 {
+				return nil
 			}
 			about = artifact.Backup{Cursor: v.Cursor(), Usage: v.Usage()}
 			if err := compress(contextWriter{ctx, w}, func(w io.Writer) error { return writeDump(w, v.kv.Tx) }); err != nil {
@@ -97,30 +130,43 @@ func (s *replica) writeCheckedSnapshot(ctx context.Context, w io.WriteSeeker, co
 			}
 			return v.writeFileList(w)
 		})
-		if len(damaged) == 0 || copies == nil {
+		if len(damaged) == 0 {
 			return about, size, err
 		}
 		for _, blob := range damaged {
-			if err := copies.Fetch(ctx, blob); err != nil && !errors.Is(err, artifact.ErrNotFound) {
+			if err := fetch(ctx, blob, copies); errors.Is(err, storeapi.ErrLost) {
+				lost[blob.Digest] = true
+			} else if err != nil && !errors.Is(err, artifact.ErrNotFound) {
 				return about, 0, err
 			}
 		}
 	}
 }
 
-// checkInlineBlobs lists the inline blobs that are damaged, and fails if there are any.
-func (v *view) checkInlineBlobs(ctx context.Context) (damaged []artifact.Blob, err error) {
+// fetch gets this replica a good copy of a blob. copies may be nil.
+func fetch(ctx context.Context, blob artifact.Blob, copies storeapi.Copies) error {
+	if copies == nil {
+		return storeapi.ErrLost
+	}
+	err := copies.Fetch(ctx, blob)
+	if errors.Is(err, artifact.Unavailable) { // a peer that broke off at damage has set its copy aside by now
+		err = copies.Fetch(ctx, blob)
+	}
+	return err
+}
+
+func (v *view) damagedInlineBlobs(ctx context.Context) (damaged []artifact.Blob, _ error) {
 	for key, row := range v.kv.Scan(blobsTable, nil, nil) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		if record := parseBlobRecord(row); record.inline() {
-			if _, bad := v.inlineData(digestAt(key), record); bad != nil {
-				damaged, err = append(damaged, artifact.Blob{Digest: digestAt(key), Size: record.size}), bad
+			if _, err := v.inlineData(digestAt(key), record); err != nil {
+				damaged = append(damaged, artifact.Blob{Digest: digestAt(key), Size: record.size})
 			}
 		}
 	}
-	return damaged, err
+	return damaged, nil
 }
 
 // writeFileList writes the placement of each blob that is a file. One that does not exist still names its blob.
@@ -181,8 +227,8 @@ func (s *replica) copyFile(ctx context.Context, w io.Writer, file storeapi.Place
 	if errors.Is(err, storeapi.ErrNoCopy) && copies != nil && file.Good() {
 		err = copyRest(copies.Stream(ctx, file))
 	}
-	if errors.Is(err, storeapi.ErrNoCopy) && copies != nil {
-		err = copies.Fetch(ctx, file.Blob())
+	if errors.Is(err, storeapi.ErrNoCopy) {
+		err = fetch(ctx, file.Blob(), copies)
 		if err == nil {
 			err = copyRest(s.openFile(file.Blob()))
 		}
@@ -190,12 +236,13 @@ func (s *replica) copyFile(ctx context.Context, w io.Writer, file storeapi.Place
 	return err
 }
 
-// CheckBackup reads a whole backup, and describes it if nothing in it is damaged or missing.
+// CheckBackup reads a whole backup, and describes it if nothing in it is damaged or missing,
+// other than the blobs that its store had lost.
 func CheckBackup(r io.Reader) (artifact.Backup, error) {
 	return readBackup(r, func(kv.Table, []byte, []byte) error { return nil }, func(blob artifact.Blob, r io.Reader) error {
 		digest, err := digestOf(r)
 		if err == nil && digest != blob.Digest {
-			return fmt.Errorf("blob %s has another digest", blob.Digest.Short())
+			return unusable(fmt.Errorf("blob %s has another digest", blob.Digest.Short()))
 		}
 		return err
 	})
@@ -218,7 +265,8 @@ func readBackup(r io.Reader, row kv.Inserter, file func(artifact.Blob, io.Reader
 		if err != nil {
 			return err
 		}
-		return readBackupFiles(archive, wanted, file)
+		m.Loss, err = readBackupFiles(archive, wanted, file)
+		return err
 	})
 	_, isRefusal := errors.AsType[*artifact.Refusal](err)
 	if _, isPath := errors.AsType[*os.PathError](err); err == nil || isRefusal || isPath || errors.Is(err, context.Canceled) {
@@ -227,7 +275,11 @@ func readBackup(r io.Reader, row kv.Inserter, file func(artifact.Blob, io.Reader
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("it is cut short")
 	}
-	return m.Backup, artifact.Refuse(artifact.Invalid, "the backup cannot be used: %v", err)
+	return m.Backup, unusable(err)
+}
+
+func unusable(cause error) error {
+	return artifact.Refuse(artifact.Invalid, "the backup cannot be used: %v", cause)
 }
 
 // readBackupRows returns the files that the rows call for.
@@ -248,21 +300,43 @@ func readBackupRows(archive *tar.Reader, visit kv.Inserter) (files []artifact.Bl
 	return files, err
 }
 
-func readBackupFiles(archive *tar.Reader, wanted []artifact.Blob, visit func(artifact.Blob, io.Reader) error) error {
+// readBackupFiles reads the rest of the archive, and returns its description of what was lost.
+func readBackupFiles(archive *tar.Reader, wanted []artifact.Blob, visit func(artifact.Blob, io.Reader) error) (loss string, _ error) {
+	header, err := archive.Next()
+	isAt := func(name string) bool { return err == nil && header.Name == name }
+	var anyLost bool
 	for _, blob := range wanted {
-		header, err := archive.Next()
 		if err != nil {
-			return cutShort(err)
+			return "", cutShort(err)
 		}
-		if header.Name != blobPrefix+blob.Digest.String() || header.Size != blob.Size {
-			return fmt.Errorf("it lacks blob %s", blob.Digest.Short())
+		fault := errLacksBlob
+		if isAt(blobPrefix+blob.Digest.String()) && header.Size == blob.Size {
+			if fault = visit(blob, archive); fault != nil && !errors.Is(fault, artifact.Invalid) {
+				return "", fault
+			}
+			header, err = archive.Next()
 		}
-		if err := visit(blob, archive); err != nil {
-			return err
+		switch {
+		case isAt(lostPrefix + blob.Digest.String()):
+			anyLost = true
+			header, err = archive.Next()
+		case errors.Is(fault, errLacksBlob):
+			return "", fmt.Errorf("%w %s", fault, blob.Digest.Short())
+		case fault != nil:
+			return "", fault
 		}
 	}
-	if _, err := archive.Next(); err != io.EOF {
-		return cmp.Or(err, errors.New("it has more files than its state names"))
+	if isAt(lossName) {
+		text, _ := io.ReadAll(io.LimitReader(archive, 1<<20)) // Next fails too
+		loss = string(text)
+		_, err = archive.Next()
 	}
-	return nil
+	if err != io.EOF {
+		return "", cmp.Or(err, errors.New("it has more files than its state names"))
+	} else if anyLost && loss == "" {
+		return "", io.ErrUnexpectedEOF
+	}
+	return loss, nil
 }
+
+var errLacksBlob = errors.New("it lacks blob")

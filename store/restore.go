@@ -43,8 +43,8 @@ func (s *replica) Restore(backup io.Reader, limit int64, commit func(storeapi.Re
 	s.Abandon(r.payload.Upload)
 	// An interrupted restore stays unfinished, so that no client's write can make the store
 	// non-empty before it is run again. It is given up only if the backup itself is unusable.
-	unusable := source.err == nil && (errors.Is(err, artifact.Invalid) || errors.Is(err, artifact.TooLarge))
-	if r.clear() == nil && unusable {
+	isUnusable := source.err == nil && (errors.Is(err, artifact.Invalid) || errors.Is(err, artifact.TooLarge))
+	if r.clear() == nil && isUnusable {
 		_, _ = r.step(finishRestore, nil, storeapi.Payload{}) // or else the next restore takes over
 	}
 	return about, cmp.Or(source.err, err)
@@ -150,7 +150,7 @@ func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
 	if err := r.count(blob.Size); err != nil {
 		return err
 	}
-	if r.payload.Files == nil {
+	if r.payload.Upload == (storeapi.ID{}) {
 		r.payload.Upload = storeapi.NewID()
 	}
 	if _, err := r.store.Stage(r.payload.Upload, blob.Digest, content); err != nil {
@@ -214,19 +214,26 @@ func (tx *txn) Restore(step *storeapi.RestoreStep) (more bool, err error) {
 	return false, fmt.Errorf("the restore action %q is unknown to this build", step.Action)
 }
 
+// clearSome deletes a batch of rows. Replicas may differ in their rows of kv.Bulk, which a full disk
+// deletes early. So from version 2 on those go with their blobs' records, and do not count.
 func (tx *txn) clearSome(savedIndex bool) (more bool) {
-	cleared := 0
+	cleared, countsBulk := 0, tx.Version() < storeapi.Version2
 	for _, table := range tx.kv.Tables() {
-		for key := range tx.kv.Scan(table, nil, nil) {
+		for key, row := range tx.kv.Scan(table, nil, nil) {
 			if !isRestored(table, savedIndex) {
 				break
 			}
-			cleared++
+			if table != kv.Bulk || countsBulk {
+				cleared++
+			}
 			if cleared > clearBatch {
 				return true
 			}
 			if table == blobsTable && len(key) == len(artifact.Digest{}) {
 				tx.dropped = append(tx.dropped, digestAt(key))
+				if record := parseBlobRecord(row); record.inline() && !countsBulk {
+					tx.kv.Delete(kv.Bulk, ordered(record.serial))
+				}
 				if !savedIndex { // or the next try would bring back a placement whose object is to be deleted
 					tx.dropPlacement(tx.placement(digestAt(key)))
 				}
@@ -246,7 +253,7 @@ func (tx *txn) insert(rows []byte) error {
 		return nil
 	})
 	if err != nil {
-		return artifact.Refuse(artifact.Invalid, "the backup cannot be used: %v", err)
+		return unusable(err)
 	}
 	return nil
 }

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"fmt"
+	"strings"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -16,14 +19,22 @@ func restoreCommand() *cli.Command {
 }
 
 func backup(inv *invocation, s *ctl.Session) error {
-	about, size, err := s.Backup(inv.ctx, inv.Args().First())
+	path := inv.Args().First()
+	about, size, err := s.Backup(inv.ctx, path)
 	if err != nil {
 		return err
 	}
-	return inv.print(about, func(p *page) {
-		p.line("wrote %s (%s)", inv.Args().First(), byteSize(size))
+	if about.Loss != "" {
+		path += ctl.IncompleteSuffix
+	}
+	err = inv.print(about, func(p *page) {
+		p.line("wrote %s (%s)", path, byteSize(size))
 		describeBackup(p, about)
 	})
+	if err == nil && about.Loss != "" {
+		return fmt.Errorf("the store has lost some blobs; everything else is in %s, and %s was not written", path, inv.Args().First())
+	}
+	return err
 }
 
 func restore(inv *invocation, s *ctl.Session) error {
@@ -42,4 +53,7 @@ func describeBackup(p *page, about artifact.Backup) {
 	p.row("codes", about.Usage.Codes)
 	p.row("entries", about.Usage.Entries)
 	p.row("objects", about.Usage.Objects)
+	for line := range strings.Lines(about.Loss) {
+		p.line("%s", strings.TrimSuffix(line, "\n"))
+	}
 }

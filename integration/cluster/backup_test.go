@@ -23,6 +23,7 @@ import (
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/format/wire"
 	"github.com/artifactd/artifactd/internal/testing/sample"
+	"github.com/artifactd/artifactd/internal/testing/testbucket"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
@@ -218,4 +219,79 @@ func TestABackupFetchesTheBlobsThatItsNodeHasDamaged(t *testing.T) {
 	fresh := testcluster.Start(t, 1)
 	must(t, ctl(t, nil, "restore", file, "--server", fresh.Servers()))
 	stored.check(t, fresh.Nodes...)
+}
+
+func TestABackupHoldsAllThatIsNotLostAndNamesTheRest(t *testing.T) {
+	t.Parallel()
+	for _, where := range []string{"disks", "bucket", "embedded"} {
+		t.Run(where, func(t *testing.T) {
+			t.Parallel()
+			var c *testcluster.Cluster
+			var prefix *testbucket.Prefix
+			if where == "bucket" {
+				c, prefix = startWithBucket(t, 1)
+			} else {
+				c = testcluster.Start(t, 2)
+			}
+			stored, file := fill(t, c.Client()), filepath.Join(t.TempDir(), "backup")
+			var lost content
+			for key, size := range map[string]int{"deleted": large, "damaged late": large, "small": small} {
+				lost.put(t, c.Client(), key, size)
+			}
+			verify(t, c.Client())
+			from, folders := []string{"--server", c.Nodes[0].URL()}, c.Nodes
+			must(t, ctl(t, nil, append([]string{"backup", file}, from...)...))
+			whole, err := os.ReadFile(file)
+			must(t, err)
+
+			for _, n := range c.Nodes {
+				n.Stop()
+			}
+			if where == "embedded" {
+				folders = []*testcluster.Node{{Dir: t.TempDir()}}
+				from = []string{"--data", folders[0].Dir}
+				must(t, ctl(t, nil, append([]string{"restore", file}, from...)...))
+			}
+			deleted, late := lost.objects["deleted"], lost.objects["damaged late"]
+			for _, n := range folders {
+				flip(t, database(n), lost.objects["small"][100:120])
+				flip(t, fileOf(n, late), late[large-100:]) // when most of it is in the backup
+				must(t, os.Remove(fileOf(n, deleted)))
+			}
+			if where == "bucket" {
+				prefix.Delete(objectOf(t, prefix, deleted))
+				key := objectOf(t, prefix, late)
+				prefix.Put(key, prefix.Get(key)[:large-100])
+			}
+			if where != "embedded" {
+				c.StartAll()
+			}
+
+			err = ctl(t, nil, append([]string{"backup", file}, from...)...)
+			for key := range lost.objects {
+				wantError(t, err, "belongs to object test/"+key)
+			}
+			if now, _ := os.ReadFile(file); !bytes.Equal(now, whole) {
+				t.Error("the last whole backup has been replaced")
+			}
+			fresh := testcluster.Start(t, 1)
+			if where == "bucket" {
+				fresh, _ = startWithBucket(t, 1)
+			}
+			var restored struct{ Loss string }
+			must(t, ctl(t, &restored, "restore", file+".incomplete", "--server", fresh.Servers()))
+			if strings.Count(restored.Loss, "belongs to") != len(lost.objects) {
+				t.Errorf("restore names the loss as %q", restored.Loss)
+			}
+			stored.check(t, fresh.Nodes...)
+			for key, data := range lost.objects {
+				if got, err := get(t, fresh.Client(), key, client.Local); !errors.Is(err, artifact.ErrNotFound) {
+					t.Errorf("%s: got %d bytes and %v, want a miss", key, len(got), err)
+				}
+				must(t, tryPut(t, fresh.Client(), key, data))
+			}
+			lost.check(t, fresh.Nodes...)
+			must(t, ctl(t, nil, "backup", file, "--server", fresh.Servers()))
+		})
+	}
 }

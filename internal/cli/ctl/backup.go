@@ -13,7 +13,11 @@ import (
 	"github.com/artifactd/artifactd/store"
 )
 
+// IncompleteSuffix ends the name of a backup that lacks lost blobs. It must not replace an earlier one, which may hold them.
+const IncompleteSuffix = ".incomplete"
+
 // Backup writes a backup to path, which changes only once the backup has been read back and checked.
+// If about has a loss, the file's name has IncompleteSuffix.
 func (s *Session) Backup(ctx context.Context, path string) (about artifact.Backup, size int64, err error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return about, 0, fmt.Errorf("%s is not a regular file", path)
@@ -25,12 +29,15 @@ func (s *Session) Backup(ctx context.Context, path string) (about artifact.Backu
 	defer os.Remove(file.Name())
 	defer file.Close()
 	s.Printer.Progress("writing the backup", 0, 0)
-	if err := s.Store.Backup(ctx, file); err != nil {
+	if err := s.Store.Backup(ctx, file); err != nil && !errors.Is(err, artifact.MissingBlobs) {
 		return about, 0, err
 	}
 	about, size, err = s.checkBackup(ctx, file)
 	if err != nil {
 		return about, 0, err
+	}
+	if about.Loss != "" {
+		path += IncompleteSuffix
 	}
 	return about, size, disk.Install("backup", file.Name(), path)
 }

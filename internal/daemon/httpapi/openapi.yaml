@@ -813,7 +813,7 @@ paths:
       x-role: admin
       responses:
         "200":
-          description: The backup. If it breaks off, the trailer Artifactd-Problem says why.
+          description: The backup. If it breaks off, the trailers Artifactd-Problem and Artifactd-Reason say why. With the reason missing_blobs it is sound, and lacks only the blobs that are lost.
           content: {application/zstd: {schema: {type: string, format: binary}}}
         default: {$ref: "#/components/responses/Refusal"}
   /v1/restore:
@@ -1013,6 +1013,7 @@ components:
         reason: {type: string, enum: [invalid, unauthorized, forbidden, remote_off, not_found, conflict, missing_blobs, stale, too_large, miss, run_failed, overloaded, internal, unavailable, no_space]}
         message: {type: string, description: "For a person."}
         missing: {type: array, items: {$ref: "#/components/schemas/Blob"}, description: "With missing_blobs."}
+        lasting: {type: boolean, description: "With unavailable: this node will probably answer the same for a while."}
 
     ServerHealth:
       type: object
@@ -1644,6 +1645,7 @@ components:
           required: [usage]
           properties:
             usage: {$ref: "#/components/schemas/Usage"}
+            loss: {type: string, description: "For a person: the blobs that the store had lost, and their users."}
 
     Grant:
       type: object

@@ -8,6 +8,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/daemon/routes"
+	"github.com/artifactd/artifactd/internal/format/wire"
 	"github.com/artifactd/artifactd/internal/service"
 )
 
@@ -56,18 +57,22 @@ func expire(admin service.Admin, r *http.Request) (answer routes.DropResult, err
 	return answer, err
 }
 
-// backupProblem is the trailer that says why a backup broke off.
-const backupProblem = "Artifactd-Problem"
+// The trailers that say why a backup broke off or is incomplete.
+const (
+	backupProblem = "Artifactd-Problem"
+	backupReason  = "Artifactd-Reason"
+)
 
 func backup(admin service.Admin, w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("Content-Type", "application/zstd")
-	w.Header().Set("Trailer", backupProblem)
+	w.Header().Set("Trailer", backupProblem+", "+backupReason)
 	sent := &countingWriter{Writer: w}
 	err := admin.Backup(r.Context(), sent)
 	if err == nil || sent.count == 0 {
 		return err
 	}
 	w.Header().Set(backupProblem, err.Error())
+	w.Header().Set(backupReason, string(wire.Refusal(err).Reason))
 	return nil
 }
 

@@ -92,6 +92,7 @@ type Store interface {
 	// snapshot. One in an unknown format fails the store, which can then never catch up.
 	LoadSnapshot(r io.Reader) error
 	// Backup writes the current state and its blobs, while changes go on. copies may be nil.
+	// If blobs are lost it writes a sound backup of the rest, and then refuses with [artifact.MissingBlobs].
 	Backup(ctx context.Context, w io.Writer, copies Copies) error
 	// Restore puts a backup into an empty store, under a new history. commit must
 	// apply [Tx.Restore] with the step and the payload, and return its value. After a
