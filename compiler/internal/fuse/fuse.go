@@ -128,12 +128,20 @@ func isFree(n ir.Value) bool {
 	return false
 }
 
+// constants returns the nodes that are known at compile time. In order, a node follows its arguments.
+func constants(order []ir.Value) map[ir.Value]bool {
+	constant := map[ir.Value]bool{}
+	for _, n := range order {
+		constant[n] = ir.IsConstant(n, func(arg ir.Value) bool { return constant[arg] })
+	}
+	return constant
+}
+
 // decodedWeights returns the constants that are computed element by element from quantised
 // weights. Each kernel computes those that it reads, so that they never lie in memory.
 func decodedWeights(order []ir.Value) map[ir.Value]bool {
-	constant, decoded := map[ir.Value]bool{}, map[ir.Value]bool{}
+	constant, decoded := constants(order), map[ir.Value]bool{}
 	for _, n := range order {
-		constant[n] = ir.IsConstant(n, func(arg ir.Value) bool { return constant[arg] })
 		if constant[n] && (n.Op.Arity() > 0 || isFree(n)) {
 			decoded[n] = ir.WidensWeights(n) || slices.ContainsFunc(n.Args, func(arg ir.Value) bool { return decoded[arg] })
 		}

@@ -73,10 +73,9 @@ func Steps(g *Graph, specs map[artifact.Digest]*kernel.Spec) ([]Step, error) {
 
 // NeverPassed returns the nodes that each stage computes for itself, or that are in memory from the start.
 func NeverPassed(g *Graph) map[ir.Value]bool {
-	constant, never := map[ir.Value]bool{}, map[ir.Value]bool{}
-	for _, n := range kernel.Order(g.Outputs...) {
-		constant[n] = ir.IsConstant(n, func(arg ir.Value) bool { return constant[arg] })
-		never[n] = constant[n] || isFree(n) || n.Op == kernel.Input
+	never := constants(kernel.Order(g.Outputs...))
+	for n, constant := range never {
+		never[n] = constant || isFree(n) || n.Op == kernel.Input
 	}
 	return never
 }
