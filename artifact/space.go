@@ -9,7 +9,7 @@ type Quota struct {
 	// Namespace is empty for the whole scope. [CodesNamespace] stands for its codes and entries.
 	Namespace string `json:"namespace,omitempty"`
 	Limit     int64  `json:"limit"`
-	Used      int64  `json:"used,omitempty"` // set only in a [SpaceReport]
+	Used      int64  `json:"used,omitempty"` // set only in an answer, to the part that the caller may read
 }
 
 // A SpaceReport says what fills a store, as far as the caller may read it. Each list but Quotas has the largest first.

@@ -15,6 +15,12 @@ func (c *Client) Space(ctx context.Context) (space *artifact.SpaceReport, err er
 	return space, err
 }
 
+// Quotas lists the quotas of [Client.Space], and is quick however much is stored.
+func (c *Client) Quotas(ctx context.Context) (quotas []artifact.Quota, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/quotas", nil, &quotas)
+	return quotas, err
+}
+
 // SetQuotas sets quotas in one step, and removes those whose limit is 0. One without a scope is in the client's own.
 func (c *Client) SetQuotas(ctx context.Context, quotas []artifact.Quota) error {
 	return c.call(ctx, http.MethodPost, "/v1/quotas", quotas, nil)

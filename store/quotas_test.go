@@ -62,7 +62,10 @@ func (w *world) holdFor(d time.Duration, name string) bool {
 
 func (w *world) space(scopes ...storeapi.Scope) *artifact.SpaceReport {
 	report, err := storeapi.Read(w.store, func(v storeapi.View) (*artifact.SpaceReport, error) {
-		return v.Space(func(scope storeapi.Scope, _ string) bool { return len(scopes) == 0 || slices.Contains(scopes, scope) }), nil
+		visible := func(scope storeapi.Scope, _ string) bool { return len(scopes) == 0 || slices.Contains(scopes, scope) }
+		space := v.Space(visible)
+		space.Codes = v.LargestCodes(visible)
+		return space, nil
 	})
 	w.equal(err, nil)
 	return report
@@ -139,7 +142,8 @@ func TestTheCountersAgreeWithARecountAndWithWhatGCFrees(t *testing.T) {
 		w.equal(w.status(), before)
 		freed := succeed(w, storeapi.Tx.Collect).Bytes
 		succeed(w, func(tx storeapi.Tx) (int, error) { return tx.Expire(0, 0) })
-		w.equal(predicted, [2]int64{freed, succeed(w, storeapi.Tx.Collect).Bytes})
+		succeed(w, storeapi.Tx.Collect)
+		w.equal(predicted, [2]int64{freed, before.Usage.Bytes - freed - w.status().Usage.Bytes})
 	})
 }
 

@@ -9,14 +9,14 @@ import (
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
-// Space reads the counters of usage.go and the records of entries, and no row of an object.
+// Space reads the counters of usage.go.
 func (v *view) Space(visible storeapi.Visibility) *artifact.SpaceReport {
 	if v.head.ownersCounted == 0 { // version 1 has no counters, so count as the upgrade will
 		tx := v.scratch(time.Time{})
 		_ = tx.Upgrade(storeapi.Version2) // fails only for an unknown version
 		v = &tx.view
 	}
-	space := &artifact.SpaceReport{Scopes: []artifact.SpaceUse{}, Namespaces: []artifact.SpaceUse{}, Codes: []artifact.SpaceUse{}, Quotas: v.visibleQuotas(visible)}
+	space := &artifact.SpaceReport{Scopes: []artifact.SpaceUse{}, Namespaces: []artifact.SpaceUse{}, Codes: []artifact.SpaceUse{}, Quotas: v.Quotas(visible)}
 	for a, u := range v.accounts(nil) {
 		if !visible(a.scope, a.namespace) {
 			continue
@@ -30,19 +30,28 @@ func (v *view) Space(visible storeapi.Visibility) *artifact.SpaceReport {
 		}
 		scope := &space.Scopes[len(space.Scopes)-1]
 		scope.Entries, scope.Objects, scope.Bytes = scope.Entries+u.entries, scope.Objects+u.objects, scope.Bytes+u.bytes
-		if a.namespace == artifact.CodesNamespace {
-			space.Codes = append(space.Codes, v.in(a.scope).spaceByCode()...)
-		}
 	}
-	for _, list := range [][]artifact.SpaceUse{space.Scopes, space.Namespaces, space.Codes} {
-		slices.SortStableFunc(list, func(a, b artifact.SpaceUse) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	}
-	space.Codes = space.Codes[:min(len(space.Codes), storeapi.MaxListed)]
+	sortLargestFirst(space.Scopes)
+	sortLargestFirst(space.Namespaces)
 	return space
 }
 
-// visibleQuotas lists the quotas that a reader may know of, each with the part of its usage that the reader may see.
-func (v *view) visibleQuotas(visible storeapi.Visibility) []artifact.Quota {
+func sortLargestFirst(list []artifact.SpaceUse) {
+	slices.SortStableFunc(list, func(a, b artifact.SpaceUse) int { return cmp.Compare(b.Bytes, a.Bytes) })
+}
+
+func (v *view) LargestCodes(visible storeapi.Visibility) []artifact.SpaceUse {
+	list := []artifact.SpaceUse{}
+	for _, scope := range v.scopesWith(codesTable) {
+		if visible(scope, artifact.CodesNamespace) {
+			list = append(list, v.in(scope).spaceByCode()...)
+		}
+	}
+	sortLargestFirst(list)
+	return list[:min(len(list), storeapi.MaxListed)]
+}
+
+func (v *view) Quotas(visible storeapi.Visibility) []artifact.Quota {
 	list := []artifact.Quota{}
 	for _, q := range v.quotas(nil) {
 		scope, err := storeapi.ParseScope(q.Scope)
@@ -93,9 +102,10 @@ func (v *view) scratch(now time.Time) *txn {
 func (v *view) Collectable(now time.Time) (collectable, retained int64) {
 	tx := v.scratch(now)
 	collect := func(retention time.Duration) int64 { // both steps fail only during a restore
+		before := tx.head.usage.Bytes // Collect alone would leave out the records of the entries that expire
 		_, _ = tx.Expire(retention, 0)
-		freed, _ := tx.Collect()
-		return freed.Bytes
+		_, _ = tx.Collect()
+		return before - tx.head.usage.Bytes
 	}
 	return collect(artifact.Retention), collect(0)
 }

@@ -49,6 +49,7 @@ func BenchmarkScale(b *testing.B) {
 			}{
 				{"fill", (*scale).fill},
 				{"verify", (*scale).verify},
+				{"du", (*scale).du},
 				{"backup", (*scale).backup},
 				{"restore", (*scale).restore},
 				{"save-index", (*scale).saveIndex},
@@ -199,6 +200,11 @@ func (s *scale) reportSize(path, unit string) {
 func (s *scale) verify() {
 	s.settle()
 	s.command("", "verify")
+}
+
+func (s *scale) du() {
+	s.settle()
+	s.command("", "du")
 }
 
 func (s *scale) backup() {

@@ -83,11 +83,11 @@ func quotasNamed(name string, limit int64) (quotas []artifact.Quota, err error) 
 }
 
 func listQuotas(inv *invocation, s *ctl.Session) error {
-	space, err := s.Store.Space(inv.ctx)
+	quotas, err := s.Store.Quotas(inv.ctx)
 	if err != nil {
 		return err
 	}
-	return inv.print(space.Quotas, func(p *page) { printQuotas(p, space.Quotas) })
+	return inv.print(quotas, func(p *page) { printQuotas(p, quotas) })
 }
 
 func printQuotas(p *page, quotas []artifact.Quota) {

@@ -48,6 +48,7 @@ var endpoints = []endpoint{
 
 	{"GET /v1/status", holders},
 	{"GET /v1/space", holders},
+	{"GET /v1/quotas", holders},
 	{"GET /metrics", holders},
 	{"POST /v1/report", holders},
 	{"GET /v1/openapi.yaml", holders},
@@ -55,6 +56,7 @@ var endpoints = []endpoint{
 	{"GET /ui/assets/style.css", holders},
 	{"GET /ui/overview", holders},
 	{"GET /ui/space", holders},
+	{"GET /ui/space/counters", holders},
 	{"GET /no/such/route", holders},
 	{"GET /v2", holders},
 

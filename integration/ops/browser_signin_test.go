@@ -11,7 +11,6 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
-	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
 // answerPrompts types the next of passwords at each of the browser's prompts,
@@ -48,11 +47,7 @@ func (b *tab) answerPrompts(passwords <-chan string) *atomic.Int64 {
 
 func TestPageSignsInAndOut(t *testing.T) {
 	t.Parallel()
-	const root = "a-token-for-this-test-alone"
-	n := testcluster.New(t).Add()
-	n.Env = []string{"ARTIFACTD_TOKEN=" + root}
-	n.Start()
-	n.WaitReady()
+	n := guarded(t, 1).Nodes[0]
 	admin := n.Client(client.WithToken(root))
 	publish(t, admin, sketch(t, "secret-model", 1))
 	issue := func(name string, namespaces ...string) string {

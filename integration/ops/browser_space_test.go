@@ -38,10 +38,17 @@ func TestPageShowsWhatUsesTheSpaceInEachScope(t *testing.T) {
 		t.Fatalf("%d %s", status, answer)
 	}
 	b.sees("#namespaces", "later")
+	publish(t, team, sketch(t, "late-model", 5))
+	b.sees("#scopes tbody td:nth-child(3)", "7")
+	const readsOfEveryEntry = `"<" + performance.getEntriesByName(location.origin + "/ui/space").length + ">"`
+	b.until(readsOfEveryEntry, "<1>")
+	b.click("#recount")
+	b.sees("#largest-codes tbody tr", "late-model")
+	b.until(readsOfEveryEntry, "<2>")
 
-	b.click(`#largest-codes a[href*="/scopes/vision/#/code/"]`)
+	b.click(`#largest-codes a[href$="/scopes/vision/#/code/` + hashOf("detector").String() + `"]`)
 	b.sees("h1", "detector")
-	b.sees("#whereabouts", "scope vision")
+	b.sees("#reach", "Scope vision")
 	b.visit("#/dependency/cudnn")
 	b.sees("#preview pre", "artifactctl --server "+n.URL()+" --scope vision invalidate cudnn")
 
@@ -49,6 +56,6 @@ func TestPageShowsWhatUsesTheSpaceInEachScope(t *testing.T) {
 	b.sees("h1", "detector")
 	b.visit("#/space")
 	b.click(`#scopes a[href$="/scopes/default/"]`)
-	b.sees("#whereabouts", "scope default")
+	b.sees("#reach", "Scope default")
 	b.sees("main", "plain")
 }

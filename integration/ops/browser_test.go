@@ -80,29 +80,41 @@ func TestPageFollowsACluster(t *testing.T) {
 	b.sees("#hit-rate", "4 hits, 1 miss") // although every node has started again
 }
 
-// paste runs a command in a shell that knows of no server.
-func paste(t *testing.T, command string) {
+const root = "a-token-for-this-test-alone"
+
+// guarded starts a cluster whose admin token is root.
+func guarded(t *testing.T, nodes int) *testcluster.Cluster {
+	c := testcluster.New(t)
+	c.Plan(nodes)
+	for _, n := range c.Nodes {
+		n.Env = []string{"ARTIFACTD_TOKEN=" + root}
+	}
+	c.StartAll()
+	return c
+}
+
+// paste runs a command in a shell that knows of no server, and returns its output.
+func paste(t *testing.T, command string, env ...string) string {
 	t.Helper()
 	shell := exec.CommandContext(t.Context(), "sh", "-c", `artifactctl() { "$PROGRAM" "$@"; }; `+command)
-	shell.Env = []string{"PROGRAM=" + testcluster.Binary(t, "artifactctl"), "ARTIFACT_DATA=" + t.TempDir(), "ARTIFACT_CACHE=" + t.TempDir()}
-	if output, err := shell.CombinedOutput(); err != nil {
+	shell.Env = append([]string{"PROGRAM=" + testcluster.Binary(t, "artifactctl"), "ARTIFACT_DATA=" + t.TempDir(), "ARTIFACT_CACHE=" + t.TempDir()}, env...)
+	output, err := shell.CombinedOutput()
+	if err != nil {
 		t.Fatalf("%s: %v: %s", command, err, output)
 	}
+	return string(output)
 }
 
 func TestPageKeepsUsersTextAsText(t *testing.T) {
 	t.Parallel()
-	const markup, token = `<b class="mark-up">it's</b>&amp;</text>`, "a-token-for-this-test-alone"
-	n := testcluster.New(t).Add()
-	n.Env = []string{"ARTIFACTD_TOKEN=" + token}
-	n.Start()
-	n.WaitReady()
+	const markup = `<b class="mark-up">it's</b>&amp;</text>`
+	n := guarded(t, 1).Nodes[0]
 	model := onnxtest.New()
 	x := model.Input(markup, artifact.Float32, "n"+markup, 4)
 	y := model.Op("MatMul", model.Op("Softmax", x), model.Const(artifact.Tensor{DType: artifact.Float32, Shape: []int64{4, 4}, Data: make([]byte, 64)}))
-	testworker.New(t, n.URL(), "ARTIFACT_TOKEN="+token).Do("load", model.Output(y, artifact.Float32).Save(t), "--name", markup, "--depends", "$(id) "+markup)
+	testworker.New(t, n.URL(), "ARTIFACT_TOKEN="+root).Do("load", model.Output(y, artifact.Float32).Save(t), "--name", markup, "--depends", "$(id) "+markup)
 
-	b := openTab(t, "http://anyone:"+token+"@"+n.Address)
+	b := openTab(t, "http://anyone:"+root+"@"+n.Address)
 	b.sees("#codes", markup)
 	b.search("<b class")
 	b.sees("#codes mark", "<b class")
@@ -114,11 +126,16 @@ func TestPageKeepsUsersTextAsText(t *testing.T) {
 	}
 	b.sees("#guards li", fmt.Sprintf("%q is float32", markup))
 	b.click("#box-1")
-	b.sees("#preview pre", `artifactctl --server `+n.URL()+` invalidate '$(id) <b class="mark-up">it'\''s</b>&amp;</text>'`)
+	b.sees("#preview pre", `artifactctl --server `+n.URL()+` --scope default invalidate '$(id) <b class="mark-up">it'\''s</b>&amp;</text>'`)
 	b.counts(".mark-up", 0)
 	b.do(chromedp.EmulateViewport(390, 800))
 	b.until("document.documentElement.scrollWidth <= innerWidth", "true")
 	b.picture("narrow")
+	paste(t, b.eval(`document.querySelector("#preview pre").textContent`), "ARTIFACT_TOKEN="+root)
+	b.sees("#preview", "would drop nothing")
+	b.visit("/space")
+	b.sees("#largest-codes", markup)
+	b.counts(".mark-up", 0)
 }
 
 func TestPageCopesWith100000Entries(t *testing.T) {

@@ -240,7 +240,7 @@ func TestEveryOperationKeepsToOpenAPI(t *testing.T) {
 		{"POST /v1/invalidate", `{"roots":[{"kind":"name","to":"cudnn"}]}`},
 		{"GET /v1/timeline?ref=digits&at=0"}, {"GET /v1/timeline?ref=" + blob}, {"POST /v1/codes/" + hash + "/reset?all=true"},
 		{"PUT /cache/n/k", "value"}, {"GET /cache/n/k?consistency=linearizable"}, {"HEAD /cache/n/k"},
-		{"POST /v1/quotas", `[{"namespace":"n","limit":1000}]`}, {"GET /v1/space"}, {"GET /v1/objects?namespace=n&prefix=k&from=k&limit=1"},
+		{"POST /v1/quotas", `[{"namespace":"n","limit":1000}]`}, {"GET /v1/quotas"}, {"GET /v1/space"}, {"GET /v1/objects?namespace=n&prefix=k&from=k&limit=1"},
 		{"POST /v1/purge", `{"token":"(admin)","since":"2020-01-01T00:00:00Z","dry_run":true}`}, {"DELETE /cache/n/k"},
 		{"POST /v1/tokens", fmt.Sprintf(`{"name":"ci","roles":["write"],"namespaces":["n"],"lifetime":60,"sha256":%q}`, blob)},
 		{"GET /v1/tokens"}, {"DELETE /v1/tokens/ci"}, {"GET /v1/audit?after=0"},

@@ -29,13 +29,19 @@ func (o Observer) Status(ctx context.Context) (*artifact.Status, error) {
 // Survey describes every member.
 func (o Observer) Survey(ctx context.Context) []stats.Vitals {
 	all := o.Health.Survey(ctx)
+	if !o.isScoped {
+		return all
+	}
+	usage := o.ownUsage(ctx)
 	for i, v := range all {
-		if o.isScoped {
-			all[i] = stats.Vitals{Node: v.Node, Reachable: v.Reachable, Version: v.Version, Ready: v.Ready, HasLeader: v.HasLeader, Term: v.Term, Index: v.Index, Lag: v.Lag}
-			all[i].Usage = o.ownUsage(ctx)
-		}
+		all[i] = stats.Vitals{Node: v.Node, Reachable: v.Reachable, Version: v.Version, Ready: v.Ready, HasLeader: v.HasLeader, Term: v.Term, Index: v.Index, Lag: v.Lag, Usage: usage}
 	}
 	return all
+}
+
+// Reach returns the scopes of ctx's request, and whether its token is limited to some.
+func (o Observer) Reach(ctx context.Context) (_ storeapi.Scopes, isScoped bool) {
+	return access.Scopes(ctx), o.isScoped
 }
 
 // Report counts a client's look-ups, and the uses of codes whose entries it ran without reading them again.

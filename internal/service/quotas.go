@@ -16,6 +16,8 @@ func visibleTo(ctx context.Context) storeapi.Visibility {
 	return func(scope storeapi.Scope, namespace string) bool { return access.MayRead(ctx, scope, namespace) }
 }
 
+func allVisible(storeapi.Scope, string) bool { return true }
+
 // Space says what fills the scopes and namespaces that the caller may read. Only an
 // admin learns what a collection would free, since finding that out costs as much as one.
 func (o Observer) Space(ctx context.Context) (*artifact.SpaceReport, error) {
@@ -27,14 +29,25 @@ func (o Observer) LocalSpace(ctx context.Context) (*artifact.SpaceReport, error)
 	return storeapi.Read(o.service.node.Store, reportSpace(visibleTo(ctx), access.IsAdmin(ctx)))
 }
 
+// LocalCounters is the part of [Observer.LocalSpace] that the store keeps counters for: scopes, namespaces
+// and quotas. It is cheap enough to repeat, except at cluster version 1, which has no counters.
+func (o Observer) LocalCounters(ctx context.Context) (space *artifact.SpaceReport, isCheap bool, err error) {
+	err = o.service.node.Store.View(func(v storeapi.View) error {
+		space, isCheap = v.Space(visibleTo(ctx)), v.Version() >= storeapi.Version2
+		return nil
+	})
+	return space, isCheap, err
+}
+
 // Space says what fills the store, in every scope.
 func (c Codes) Space(ctx context.Context) (*artifact.SpaceReport, error) {
-	return read(ctx, c.backend.whole.Reader.View, reportSpace(func(storeapi.Scope, string) bool { return true }, true))
+	return read(ctx, c.backend.whole.Reader.View, reportSpace(allVisible, true))
 }
 
 func reportSpace(visible storeapi.Visibility, withTotals bool) func(storeapi.View) (*artifact.SpaceReport, error) {
 	return func(v storeapi.View) (*artifact.SpaceReport, error) {
 		space := v.Space(visible)
+		space.Codes = v.LargestCodes(visible)
 		if withTotals {
 			space.Stored = v.Usage().Bytes
 			space.Collectable, space.Retained = v.Collectable(time.Now())
@@ -49,6 +62,16 @@ func (o Observer) ownUsage(ctx context.Context) artifact.Usage {
 		return v.ScopeUsage(access.Scopes(ctx).Own(), visibleTo(ctx)), nil
 	})
 	return usage
+}
+
+// Quotas lists those that the caller may know of.
+func (o Observer) Quotas(ctx context.Context) ([]artifact.Quota, error) {
+	return read(ctx, o.service.node.Replica.View, func(v storeapi.View) ([]artifact.Quota, error) { return v.Quotas(visibleTo(ctx)), nil })
+}
+
+// Quotas lists all of them.
+func (c Codes) Quotas(ctx context.Context) ([]artifact.Quota, error) {
+	return read(ctx, c.backend.whole.Reader.View, func(v storeapi.View) ([]artifact.Quota, error) { return v.Quotas(allVisible), nil })
 }
 
 // SetQuotas sets quotas, and removes those whose limit is 0. One without a scope is in the handle's own.

@@ -68,6 +68,7 @@ type Store interface {
 	List(ctx context.Context) ([]artifact.Summary, error)
 	Status(ctx context.Context) (*artifact.Status, error)
 	Space(ctx context.Context) (*artifact.SpaceReport, error)
+	Quotas(ctx context.Context) ([]artifact.Quota, error)
 	SetQuotas(ctx context.Context, quotas []artifact.Quota) error
 	Objects(ctx context.Context, namespace, prefix, from string, limit int) (*artifact.Writes, error)
 	Verify(ctx context.Context) ([]artifact.Verification, error)

@@ -76,6 +76,7 @@ func (a *api) table() map[string]routes.Route {
 		"GET /ui/assets/{file}":      routes.Plain(s.Observer, limit.Document, page.File),
 		"GET /ui/overview":           routes.Document(s.Observer, page.Overview),
 		"GET /ui/space":              routes.Document(s.Observer, page.Space),
+		"GET /ui/space/counters":     routes.Document(s.Observer, page.Counters),
 		"GET /ui/codes":              routes.Document(s.Inspector, page.List),
 		"GET /ui/codes/{code}":       routes.Document(s.Inspector, page.Code),
 		"GET /ui/codes/{code}/graph": routes.Document(s.Inspector, page.Graph),

@@ -930,6 +930,16 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/SpaceReport"}}}
         default: {$ref: "#/components/responses/Refusal"}
   /v1/quotas:
+    get:
+      operationId: quotas
+      tags: [cluster]
+      summary: List the quotas, with their usage
+      x-role: read
+      responses:
+        "200":
+          description: Those on what the token may read, whichever scopes the request names.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Quota"}}}}
+        default: {$ref: "#/components/responses/Refusal"}
     post:
       operationId: setQuotas
       tags: [cluster]

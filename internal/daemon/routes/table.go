@@ -47,6 +47,7 @@ func Shared(s *service.Service) map[string]Route {
 		"POST /v1/claim":                Document(s.CodeWriter, claim),
 
 		"GET /v1/space":   Direct(s.Observer, service.Observer.Space),
+		"GET /v1/quotas":  Direct(s.Observer, service.Observer.Quotas),
 		"GET /v1/objects": Document(s.Observer, h.objects), // and a reader of the namespace
 
 		"GET /v1/status":  Direct(s.Observer, service.Observer.Status),

@@ -55,7 +55,16 @@ func onCode(code artifact.Digest) artifact.Edge {
 	return artifact.Edge{Kind: artifact.OnCode, To: code.String()}
 }
 
+// inScopeOf narrows a view to the first of its scopes that has a code, since lists of names and entries cover one scope.
+func inScopeOf(v storeapi.View, code artifact.Digest) storeapi.View {
+	if scope, found := v.ScopeOf(code); found {
+		return v.Through(storeapi.Scopes{scope})
+	}
+	return v
+}
+
 func label(v storeapi.View, code artifact.Digest) string {
+	v = inScopeOf(v, code)
 	if names := v.NamesOf(code); len(names) > 0 {
 		return names[0]
 	}
@@ -67,7 +76,7 @@ func label(v storeapi.View, code artifact.Digest) string {
 
 // edgesOf returns the edges of a code, and of some of its newest entries.
 func edgesOf(v storeapi.View, code artifact.Digest, entries int) []artifact.Edge {
-	state, _, err := v.StatePage(code, 0, entries)
+	state, _, err := inScopeOf(v, code).StatePage(code, 0, entries)
 	if err != nil {
 		return nil
 	}
@@ -97,6 +106,7 @@ func (*Page) Graph(codes service.Inspector, r *http.Request) (*Graph, error) {
 		if err != nil {
 			return nil, err
 		}
+		v = v.Through(codes.Scopes()) // its dependencies may be in shared scopes
 		g := &graphBuilder{Graph: &Graph{Links: [][2]int{}}, view: v, positions: map[artifact.Edge]int{}}
 		g.Boxes, g.positions[onCode(code)] = []*box{new(boxOf(v, onCode(code)))}, 0
 		for i := 0; i < len(g.Boxes); i++ {
@@ -165,8 +175,9 @@ func (g *graphBuilder) link() {
 	}
 }
 
-// A Preview is what an invalidation would drop.
+// A Preview is what an invalidation would drop from the first of its scopes.
 type Preview struct {
+	Scopes  string     `json:"scopes"`
 	Entries int        `json:"entries"`
 	Codes   int        `json:"codes"`
 	Dropped []*dropped `json:"dropped"` // the nearest codes
@@ -186,11 +197,12 @@ func (*Page) Preview(codes service.Inspector, r *http.Request) (*Preview, error)
 		return nil, err
 	}
 	return service.Inspect(codes, func(v storeapi.View) (*Preview, error) {
+		v = v.Through(codes.Scopes()) // a path may lead through a shared scope
 		impact, err := v.Fallout(roots)
 		if err != nil {
 			return nil, err
 		}
-		preview, byCode := &Preview{Entries: impact.Count, Dropped: []*dropped{}}, map[artifact.Digest]*dropped{}
+		preview, byCode := &Preview{Scopes: codes.Scopes().String(), Entries: impact.Count, Dropped: []*dropped{}}, map[artifact.Digest]*dropped{}
 		for _, entry := range impact.Fallen {
 			d := byCode[entry.Code]
 			if d == nil {

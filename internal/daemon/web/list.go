@@ -21,7 +21,8 @@ const (
 
 // A List is one page of the codes that match a search.
 type List struct {
-	Rows []row `json:"rows"`
+	Scopes string `json:"scopes"` // of the request
+	Rows   []row  `json:"rows"`
 	paging
 	// Named is the code whose name is the whole search, on whichever page it is.
 	Named artifact.Digest `json:"named,omitzero"`
@@ -53,7 +54,7 @@ func (*Page) List(codes service.Inspector, r *http.Request) (List, error) {
 	text, after := strings.TrimSpace(r.URL.Query().Get("q")), r.URL.Query().Get("after")
 	return service.Inspect(codes, func(v storeapi.View) (List, error) {
 		matches, place := pageOf(search(v, strings.ToLower(text)), after)
-		list := List{Rows: []row{}, paging: place, Dependencies: []string{}}
+		list := List{Scopes: codes.Scopes().String(), Rows: []row{}, paging: place, Dependencies: []string{}}
 		for _, m := range matches {
 			next, err := rowOf(v, m.code)
 			if err != nil {
@@ -151,7 +152,7 @@ func search(v storeapi.View, text string) iter.Seq[match] {
 // codeNamed is like Resolve, but takes nothing for a hash.
 func codeNamed(v storeapi.View, name string) (artifact.Digest, bool) {
 	code, err := v.Resolve(name)
-	if err != nil || !slices.Contains(v.NamesOf(code), name) {
+	if err != nil || !slices.Contains(inScopeOf(v, code).NamesOf(code), name) {
 		return artifact.Digest{}, false
 	}
 	return code, true

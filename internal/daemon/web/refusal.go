@@ -32,7 +32,7 @@ func Errors(next wire.Handler) wire.Handler {
 		w.WriteHeader(wire.Status(refusal.Reason))
 		_ = refusalPage.Execute(w, map[string]any{ // the client has gone
 			"Nonce": nonce, "Message": refusal.Message,
-			"SignIn": refusal.Reason == artifact.Unauthorized, "GaveToken": r.Header.Get("Authorization") != "",
+			"SignIn": refusal.Reason == artifact.Unauthorized, "Forbidden": refusal.Reason == artifact.Forbidden, "GaveToken": r.Header.Get("Authorization") != "",
 		})
 		return nil
 	}

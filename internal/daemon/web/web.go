@@ -55,11 +55,15 @@ func (*Page) File(w http.ResponseWriter, r *http.Request) error {
 
 // An Overview is the cluster as one node sees it.
 type Overview struct {
-	Self  string         `json:"self"`
-	Nodes []stats.Vitals `json:"nodes"`
+	Self   string         `json:"self"`
+	Nodes  []stats.Vitals `json:"nodes"`
+	Scopes string         `json:"scopes"` // OWN[,SHARED...], from the address or else the token
+	// Scoped says that the nodes have only their state, and the usage of the own scope. Their other figures are 0.
+	Scoped bool `json:"scoped"`
 }
 
 // Overview asks every node for its health.
 func (*Page) Overview(observer service.Observer, r *http.Request) (Overview, error) {
-	return Overview{observer.ID(), observer.Survey(r.Context())}, nil
+	scopes, isScoped := observer.Reach(r.Context())
+	return Overview{observer.ID(), observer.Survey(r.Context()), scopes.String(), isScoped}, nil
 }

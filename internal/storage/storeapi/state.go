@@ -90,8 +90,12 @@ type View interface {
 	// Written is a dry run of [Tx.Purge].
 	Written(p *Purge) *artifact.Writes
 
-	// Space describes what a reader may see, without the figures of the whole store.
+	// Space gives the scopes, namespaces and quotas that a reader may see. At [Version1] it reads every object and entry.
 	Space(visible Visibility) *artifact.SpaceReport
+	// LargestCodes gives up to [MaxListed] of the codes that a reader may see. It reads all their entries.
+	LargestCodes(visible Visibility) []artifact.SpaceUse
+	// Quotas lists those that a reader may know of, each with the part of its usage that the reader may see.
+	Quotas(visible Visibility) []artifact.Quota
 	// ScopeUsage sums up the visible namespaces of a scope. It counts no blobs.
 	ScopeUsage(scope Scope, visible Visibility) artifact.Usage
 	// Collectable returns what a collection would free at the given time, and what more with no retention.

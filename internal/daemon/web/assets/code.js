@@ -1,7 +1,7 @@
 // One code: its signature, its variants, and the chosen variant in depth.
 
 import { here, panel, place } from "./data.js";
-import { bytes, card, count, duration, facts, h, name, note, number, pager, plural, short, show, table, td } from "./dom.js";
+import { bytes, card, count, duration, facts, h, name, note, number, pager, plural, short, show, subview, table, td } from "./dom.js";
 import { dependencies } from "./graph.js";
 
 const signature = (params) =>
@@ -123,7 +123,7 @@ export function codeView(ref) {
     return [heading(code), card("Variants", h("span.muted", {}, code.total > 1 && `${count(code.total)}, newest first`), h("div", { id: "variants" }, variants(code)))];
   });
   return {
-    element: h("div.stack", {}, h("a.back", { href: "#/" }, "← All codes"), summary, details.element, graph.element),
+    element: subview(summary, details.element, graph.element),
     async refresh() {
       const drawn = await Promise.all([load(path, { from: place().from, entry: place().entry }), graph.refresh()]);
       const missing = !summary.querySelector("h1");

@@ -6,10 +6,8 @@ const requestTimeout = 20_000;
 
 // Not location.href, which may hold a token: fetch refuses such a URL, and it must not be shown.
 const base = location.origin + location.pathname.replace(/\/$/, "");
-const [, server, escapedScopes = ""] = base.match(/^(.*?)(?:\/scopes\/([^/]+))?$/);
+const server = base.replace(/\/scopes\/[^/]+$/, "");
 
-// scopes is OWN[,SHARED...] if the address names any. Otherwise the node goes by the token.
-export const scopes = decodeURIComponent(escapedScopes);
 export const inScope = (scope, fragment = "") => `${server}/scopes/${scope}/${fragment}`;
 
 function queryOf(values) {
@@ -37,13 +35,15 @@ export function panel(element, draw) {
   return async (path, query) => {
     current?.abort();
     const { signal } = (current = new AbortController());
+    let answer;
     try {
-      show(element, draw(await get(path, query, signal), query));
+      answer = await get(path, query, signal);
     } catch (error) {
       // The header reports a node that is out of reach, and what was last seen stays.
       if (!signal.aborted && (error.status || !element.hasChildNodes())) show(element, problem(error));
       return false;
     }
+    show(element, draw(answer, query));
     return true;
   };
 }
@@ -62,4 +62,5 @@ export const dependencyLink = (name) => link({ path: `dependency/${encodeURIComp
 const quoted = (word) => (/^[\w./:@+,-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 // command gives a line that acts on this node's cluster in any shell, whatever the words hold.
-export const command = (...words) => ["artifactctl", "--server", server, ...(scopes ? ["--scope", scopes] : []), ...words].map(quoted).join(" ");
+// One that acts in a scope must name it, even the default one, since the shell may have another token or ARTIFACT_SCOPE.
+export const command = (...words) => ["artifactctl", "--server", server, ...words].map(quoted).join(" ");

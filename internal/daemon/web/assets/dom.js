@@ -58,6 +58,12 @@ function update(old, fresh) {
 export const card = (title, extras, ...children) =>
   h("section.card", {}, h("div.card-head", {}, h("h2", {}, title), extras), children);
 
+export const tile = (id, label, value, detail, ...more) =>
+  h("div.tile", { id }, h("span.label", {}, label), h("strong", {}, value), h("span.muted", {}, detail), more);
+
+// subview is the frame of every view but the first.
+export const subview = (...children) => h("div.stack", {}, h("a.back", { href: "#/" }, "← All codes"), children);
+
 // facts lists terms with their values, and leaves out those whose value is false.
 export const facts = (selector, values) =>
   h(selector, {}, Object.entries(values).map(([term, value]) => value !== false && [h("dt", {}, term), h("dd", {}, value)]));

@@ -19,17 +19,17 @@ function remark(node) {
 }
 
 // health returns a tone and the gravest thing that is wrong.
-export function health({ nodes }) {
+export function health({ nodes, scoped }) {
   const unwell = nodes.filter(remark), lost = lostBlobs(nodes), unplaced = bucketOf(nodes)?.unplaced;
   if (!nodes.some((node) => node.role === "leader")) return ["bad", nodes.some((node) => node.has_leader) ? "Leader out of reach" : "No leader"];
   if (lost > 0) return ["bad", `No good copy of ${plural(lost, "blob")}`];
   if (withBucket(nodes).some((node) => !node.bucket.up)) return ["bad", "Bucket is down"];
   if (unwell.length > 0) return ["warn", `${unwell.length} of ${plural(nodes.length, "node")} unwell`];
   if (unplaced > 0) return ["warn", `Bucket lacks ${plural(unplaced, "blob")}`];
-  return ["good", "Healthy"];
+  return ["good", scoped ? "Nodes are up" : "Healthy"]; // a scoped token is not told of lost blobs
 }
 
-function nodeRow(node) {
+function nodeRow(node, scoped) {
   const wrong = remark(node), tone = !node.reachable || node.lost > 0 ? "bad" : wrong ? "warn" : "good";
   return [
     h("tr", { id: `node-${node.id}` },
@@ -37,12 +37,13 @@ function nodeRow(node) {
       td(h(node.role === "leader" ? "span.tag.accent" : "span.tag", {}, node.reachable ? node.role : "unreachable")),
       h("td.mono.muted", {}, node.address),
       h("td.number.lag", {}, node.reachable ? count(node.lag) : "–"),
-      number(node.reachable ? bytes(node.disk_free) : "–")),
+      !scoped && number(node.reachable ? bytes(node.disk_free) : "–")),
     Boolean(wrong) && h("tr", {}, h(`td.remark.${tone}`, { colspan: 5 }, wrong)),
   ];
 }
 
-export const nodeTable = (nodes) => table(["Node", "Role", "Address", ">Lag", ">Disk free"], nodes.map(nodeRow));
+export const nodeTable = ({ nodes, scoped }) =>
+  table(["Node", "Role", "Address", ">Lag", ...(scoped ? [] : [">Disk free"])], nodes.map((node) => nodeRow(node, scoped)));
 
 // bucketFacts returns false if no node has a bucket.
 export function bucketFacts(nodes) {

@@ -1,6 +1,6 @@
 // The first view: how the cluster is, what it has saved, and its codes.
 
-import { bytes, card, count, duration, h, meter, name, note, number, percent, plural, show, sum, svg, table, td } from "./dom.js";
+import { bytes, card, count, duration, h, meter, name, note, number, percent, plural, show, sum, svg, table, td, tile } from "./dom.js";
 import { bucketFacts, nodeTable } from "./health.js";
 import { codeList } from "./list.js";
 import { totals } from "./totals.js";
@@ -9,9 +9,6 @@ import { totals } from "./totals.js";
 const causeWords = { target: "for another target", backend: "from another backend", guards: "refused by guards" };
 
 const missesOf = (total) => sum(Object.values(total.causes), (n) => n);
-
-const tile = (id, label, value, ...details) =>
-  h("div.tile", { id }, h("span.label", {}, label), h("strong", {}, value), details);
 
 function activity() {
   const { samples } = totals;
@@ -24,20 +21,25 @@ function activity() {
     svg("title", {}, "Recent hits and misses"), svg("rect", { class: "floor", y: 27, width: "100%", height: 1 }), bars);
 }
 
-function tiles({ self, nodes }) {
+function lookupTiles() {
   const all = [...totals.clients.values()], hits = sum(all, (t) => t.hits), misses = sum(all, missesOf), saved = sum(all, (t) => t.saved);
-  const { usage, max_size: limit } = nodes.find((node) => node.id === self);
-  const detail = (text) => h("span.muted", {}, text);
   const without = () => totals.uncounted.length > 0 && h("span.caveat.warn", {}, "without ", name(totals.uncounted.join(", ")));
   return [
     tile("hit-rate", "Hit rate", hits + misses ? percent(hits / (hits + misses)) : "–",
-      detail(`${plural(hits, "hit")}, ${plural(misses, "miss", "misses")}`), without(), activity()),
-    tile("saved", "Compile time saved", duration(saved), detail("since the nodes started"), without()),
-    tile("compiled", "Compiled variants", count(usage.entries), detail(`of ${plural(usage.codes, "code")}, beside ${plural(usage.objects, "cache object")}`)),
-    tile("stored", "Stored", bytes(usage.bytes),
-      detail(limit ? `of ${bytes(limit)}, ${count(totals.evictions)} evicted` : "with no size limit"),
-      h("a", { href: "#/space" }, "What is using it"),
-      limit > 0 && meter(usage.bytes / limit, "share of the size limit")),
+      `${plural(hits, "hit")}, ${plural(misses, "miss", "misses")}`, without(), activity()),
+    tile("saved", "Compile time saved", duration(saved), "since the nodes started", without()),
+  ];
+}
+
+// usageTiles count every scope, unless the token is limited to some.
+function usageTiles({ self, nodes, scopes, scoped }) {
+  const { usage, max_size: limit } = nodes.find((node) => node.id === self);
+  const where = scoped ? ` in ${scopes.split(",")[0]}` : scopes === "default" ? "" : " in all scopes";
+  const bound = limit ? `of ${bytes(limit)}, ${count(totals.evictions)} evicted` : "with no size limit";
+  return [
+    tile("compiled", `Compiled variants${where}`, count(usage.entries), `of ${plural(usage.codes, "code")}, beside ${plural(usage.objects, "cache object")}`),
+    tile("stored", `Stored${where}`, bytes(usage.bytes), scoped ? "as quotas count it" : bound,
+      h("a", { href: "#/space" }, "What is using it"), limit > 0 && meter(usage.bytes / limit, "share of the size limit")),
   ];
 }
 
@@ -62,9 +64,9 @@ export function homeView() {
     element: h("div.stack", {}, figures, h("div.pair", {}, card("Nodes", [], members), card("Look-ups", [], lookups)), bucketCard, list.element),
     refresh: list.refresh,
     showOverview(overview) {
-      show(figures, tiles(overview));
-      show(members, nodeTable(overview.nodes));
-      show(lookups, clients());
+      show(figures, !overview.scoped && lookupTiles(), usageTiles(overview));
+      show(members, nodeTable(overview));
+      show(lookups, overview.scoped ? note("These are counted over all scopes, so a token that is limited to some is not shown them.") : clients());
       show(bucket, bucketFacts(overview.nodes));
       bucketCard.hidden = !bucket.hasChildNodes();
     },

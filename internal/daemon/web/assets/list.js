@@ -32,7 +32,7 @@ const dependencyLinks = ({ dependencies, more_dependencies: more }, query) => de
 function draw(list, { q }) {
   if (list.rows.length + list.dependencies.length === 0) {
     return q ? note("No name of a code or a dependency contains “", name(q), "”, and no hash starts with it.")
-      : note("No code is stored yet. Try ", h("code", {}, command("load", "model.onnx")));
+      : note(`No code is stored yet in scope ${list.scopes.split(",")[0]}. Try `, h("code", {}, command("--scope", list.scopes, "load", "model.onnx")));
   }
   return [
     dependencyLinks(list, q),

@@ -1,8 +1,8 @@
 // Chooses the view for the address, and keeps it up to date.
 
 import { codeView } from "./code.js";
-import { get, place, scopes } from "./data.js";
-import { count, h, name, note, sentence, show } from "./dom.js";
+import { get, inScope, place } from "./data.js";
+import { count, h, name, note, sentence, show, subview } from "./dom.js";
 import { health } from "./health.js";
 import { homeView } from "./home.js";
 import { dependencyView } from "./preview.js";
@@ -30,7 +30,7 @@ let view, viewPath, overview, answeredAt, shownRevision, refreshing;
 function unknownView(path) {
   document.title = "artifactd";
   return {
-    element: h("div.stack", {}, h("a.back", { href: "#/" }, "← All codes"), note("This page has no view called “", name(path), "”.")),
+    element: subview(note("This page has no view called “", name(path), "”.")),
     refresh: async () => true,
   };
 }
@@ -54,6 +54,7 @@ function route() {
     scrollTo(0, 0);
     if (overview) view.showOverview?.(overview);
   }
+  if (overview) showScopes();
   view.refresh().then((drawn) => {
     if (!drawn) shownRevision = undefined; // the next poll tries again
   });
@@ -67,10 +68,19 @@ function setStatus([tone, text], ...notice) {
   banner.hidden = !banner.hasChildNodes();
 }
 
+// showScopes says whose codes are shown, and leads to the same view in each scope that this one reads through.
+function showScopes() {
+  const strip = document.getElementById("reach"), [own, ...shared] = overview.scopes.split(",");
+  strip.hidden = overview.scopes === "default" && !location.pathname.includes("/scopes/");
+  show(strip, "Scope ", h("b", {}, own),
+    shared.map((scope, i) => [i > 0 ? ", " : ", which also reads ", h("a", { href: inScope(scope, location.hash) }, scope)]));
+}
+
 function showAnswer(self) {
   document.body.classList.remove("stale");
   setStatus(health(overview), !self.has_leader && "This node hears from no leader, so its codes and figures may be out of date.");
-  show(document.getElementById("whereabouts"), scopes !== "" && `scope ${scopes} · `, `${self.id} · revision ${count(self.revision)} · ${self.version}`);
+  show(document.getElementById("whereabouts"), `${self.id} · revision ${count(self.revision)} · ${self.version}`);
+  showScopes();
   view.showOverview?.(overview);
 }
 
