@@ -25,7 +25,10 @@ func (f *share) aloneInFolder() bool {
 	return alone
 }
 
-func (f *share) join() error {
+func (f *share) saveAndJoin(l *ledger) error {
+	if err := f.save(l); err != nil {
+		return err
+	}
 	f.inUse = flock.New(f.jobsPath())
 	return f.inUse.RLock()
 }

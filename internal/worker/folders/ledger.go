@@ -31,6 +31,9 @@ type ledger struct {
 	// Stale means that the files may be neither used nor published: they are
 	// invalidated, or for another key, or a restore has stopped halfway.
 	Stale bool
+	// Mixed means that jobs with different keys have used the folder at once. Nothing says which of them wrote
+	// a file, so none is published, and the next job that has the folder alone takes them all for stale.
+	Mixed bool
 	// New means that the folder's files have not been compared with the store's snapshots yet.
 	New bool
 

@@ -40,6 +40,10 @@ func (f *share) publish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if l.Mixed {
+		f.warn("was not published", errOtherKey)
+		return nil
+	}
 	state, err := f.timeline(ctx)
 	if err != nil {
 		return err

@@ -177,7 +177,7 @@ func (f *share) apply(ctx context.Context, l *ledger, next ledger, root *os.Root
 			return err
 		}
 	}
-	next.Files, next.Others = p.files, l.Others
+	next.Files, next.Others, next.Mixed = p.files, l.Others, l.Mixed
 	maps.DeleteFunc(next.Others, func(name string, _ stamp) bool { return p.files[name].Stamp != stamp{} || p.fetch[name] != node{} })
 	*l = next
 	if staged == nil && len(p.retime) == 0 {

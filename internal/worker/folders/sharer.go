@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,6 +66,8 @@ type Sharer struct {
 	host   func() (map[string]string, error)
 	warned sync.Map // of topics
 	job    atomic.Pointer[job]
+	// prepared has the real paths of the folders that were made to fit this job's key.
+	prepared sync.Map
 
 	closing  context.Context // ends when Close is called
 	close    context.CancelFunc
@@ -150,6 +153,14 @@ func (s *Sharer) Share(ctx context.Context, folder Folder) error {
 	s.folders[dir] = f
 	s.watchers.Go(w.run)
 	return nil
+}
+
+// Separates reports whether a real path is in a folder from which the files of other scopes and keys have been removed.
+func (s *Sharer) Separates(path string) (found bool) {
+	for dir := range s.prepared.Range {
+		found = found || strings.HasPrefix(path+"/", dir.(string)+"/")
+	}
+	return found
 }
 
 // JobStarted names the job's first process.

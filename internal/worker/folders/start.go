@@ -15,6 +15,8 @@ import (
 // outagePause is how long the start of a job leaves a store alone that did not answer.
 const outagePause = 30 * time.Second
 
+var errOtherKey = errors.New("a job with another name, host, tools, scopes or trusted keys has used it at the same time")
+
 // A share is one folder of a job. It belongs to [Sharer.Share] at first, and then to its watcher.
 type share struct {
 	*Sharer
@@ -41,12 +43,17 @@ func (f *share) start(ctx context.Context) (*watcher, error) {
 	}
 	var w *watcher
 	var result restored
+	var isGuest bool
 	err := f.withLedger(ctx, func(l *ledger, root *os.Root) (err error) {
 		if storeErr == nil && state.History == l.Cursor.History && state.Revision < l.Cursor.Revision {
 			state, storeErr = f.timeline(ctx) // another job here has seen a later state
 		}
 		found, alone, err := f.inspect(ctx, l, root, state)
-		if err != nil {
+		if isGuest = errors.Is(err, errOtherKey); isGuest {
+			// The job runs all the same. It is watched, or its files would later pass for the user's.
+			l.Mixed, w = true, newWatcher(f, l)
+			return f.saveAndJoin(l)
+		} else if err != nil {
 			return err
 		}
 		if storeErr == nil && l.New && alone {
@@ -68,14 +75,18 @@ func (f *share) start(ctx context.Context) (*watcher, error) {
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
-		if err := f.save(l); err != nil {
-			return err
-		}
-		return f.join()
+		return f.saveAndJoin(l)
 	})
 	if err != nil {
 		return nil, err
 	}
+	if isGuest {
+		f.building.release(false)
+		f.building = nil
+		f.warn("is not shared", errOtherKey)
+		return w, nil
+	}
+	f.prepared.Store(f.dir, true)
 	if errors.Is(storeErr, artifact.Unavailable) && !time.Now().Before(f.downUntil) {
 		f.downUntil = time.Now().Add(outagePause)
 	}
@@ -103,7 +114,7 @@ func (f *share) inspect(ctx context.Context, l *ledger, root *os.Root, state *ar
 	alone = f.aloneInFolder()
 	otherKey := l.Code != f.ledgerCode() || !l.Compilers.agrees(f.key.compilers)
 	if otherKey && !alone {
-		return nil, false, errors.New("a job with another name, host, tools, scopes or trusted keys is using it")
+		return nil, false, errOtherKey
 	}
 	removeStaging(root)
 	if found, err = scan(f.dir); err != nil {
@@ -112,8 +123,8 @@ func (f *share) inspect(ctx context.Context, l *ledger, root *os.Root, state *ar
 	if alone {
 		err = l.reconcile(ctx, root, found, f.aliveUntil())
 	}
-	if otherKey {
-		l.Stale = true
+	if otherKey || l.Mixed && alone {
+		l.Stale, l.Mixed = true, false
 	} else if state != nil {
 		l.checkAgainst(state)
 	}

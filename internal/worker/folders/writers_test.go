@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -182,13 +183,37 @@ func TestJobsOnOneMachineShareAFolder(t *testing.T) {
 	w.has(files{"old/k": "0"})
 	w.finish(jobs[0], files{"a/k": "1"})
 	f.serves(files{"old/k": "0", "a/k": "1"})
-
-	w.tools = map[string]string{"torch": "another"}
-	w.run(nil)
-	w.warned("^folder: .* is not shared: a job with another name, host, tools, scopes or trusted keys is using it")
 	w.finish(jobs[1], files{"b/k": "2"})
 	jobs[2].Close(t.Context(), false)
 	f.serves(files{"old/k": "0", "a/k": "1", "b/k": "2"})
+}
+
+func TestWhatJobsWithDifferentKeysWriteAtOnceIsNeitherPublishedNorKept(t *testing.T) {
+	f := newFleet(t)
+	f.worker().run(files{"old/k": "0"})
+	w := f.worker()
+	first := w.start()
+	w.config.ScopeKey = "pr"
+	guest := w.start()
+	w.warned("^folder: .* is not shared: a job with another name, host, tools, scopes or trusted keys")
+	dir, err := filepath.EvalSymlinks(w.dir)
+	must(t, err)
+	if !first.Separates(dir+"/old") || first.Separates(dir+"2") || guest.Separates(dir) {
+		t.Error("only the first job has the folder prepared for it")
+	}
+	w.config.ScopeKey, w.timing.settle = "", 50*time.Millisecond
+	later := w.start() // whose restore must not forget the guest
+	w.write(files{"guest/k": "1"})
+	first.Close(t.Context(), false)
+	w.finish(later, files{"own/k": "2"})
+	w.warned("^folder: .* was not published: a job with another name")
+	w.finish(guest, files{"guest/last": "3"})
+	f.serves(files{"old/k": "0"})
+
+	w.run(files{"next/k": "4"})
+	w.has(files{"old/k": "0", "next/k": "4"})
+	w.movedOut(files{"guest/k": "1", "own/k": "2", "guest/last": "3"})
+	f.serves(files{"old/k": "0", "next/k": "4"})
 }
 
 // leased returns a worker that waits for a builder.
