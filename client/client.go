@@ -81,6 +81,9 @@ func New(servers []string, options ...Option) (*Client, error) {
 		if u.User != nil { // error messages quote the URLs
 			return nil, fmt.Errorf("server %q has credentials in its URL; give a token instead", u.Redacted())
 		}
+		if strings.Contains(u.Path, storeapi.ScopesPrefix) { // a list of servers would be split at their comma
+			return nil, fmt.Errorf("server %q has scopes in its URL; name them with --scope or ARTIFACT_SCOPE instead", server)
+		}
 		c.servers = append(c.servers, strings.TrimRight(u.String(), "/"))
 	}
 	if len(c.servers) == 0 {

@@ -31,7 +31,7 @@ func gocacheprog(inv *invocation, s *ctl.Session) error {
 	}
 	return gocache.Serve(inv.ctx, inv.App.Reader, inv.App.Writer, gocache.Config{
 		Dir:   s.Cache.Dir("../gocacheprog"), // beside the blob cache, which other commands trim at any time
-		Limit: int64(limit), ScopeKey: s.ScopeKey(), Log: inv.printer.Logger(),
+		Limit: int64(limit), Key: s.OutputKey(), Log: inv.printer.Logger(),
 		Cluster: cluster, Namespace: inv.String("namespace"), ReadOnly: inv.Bool("read-only"),
 	})
 }

@@ -20,7 +20,6 @@ import (
 	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/folders"
-	"github.com/artifactd/artifactd/internal/workspace"
 )
 
 const (
@@ -100,8 +99,7 @@ func wrappedGoCacheCommand() *cli.Command {
 		limit, _ := bytesize.Parse(inv.String("cache-size")) // the default will do
 		return gocache.Serve(inv.ctx, inv.App.Reader, inv.App.Writer, gocache.Config{
 			Dir: filepath.Join(dir, "gocacheprog"), Limit: int64(limit), GoCache: goCache,
-			ScopeKey: workspace.Options{Servers: inv.servers(), Token: inv.String("token"), Scope: inv.String("scope")}.ScopeKey(),
-			Cluster:  wrap.Objects(), Namespace: "go", Log: inv.printer.Logger(),
+			Key: wrap.OutputKey(), Cluster: wrap.Objects(), Namespace: "go", Log: inv.printer.Logger(),
 		})
 	})}
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -143,6 +144,9 @@ func TestAnHTTPCacheIsLayered(t *testing.T) {
 	if _, err := client.New([]string{c.Servers()}, client.WithScope("pr,,main")); err == nil {
 		t.Error("the Go client takes a bad list")
 	}
+	if _, err := client.New([]string{c.Servers() + "/scopes/pr"}); err == nil {
+		t.Error("the Go client takes scopes in a server's URL")
+	}
 }
 
 func TestAFolderIsNeitherUsedNorPublishedByAnotherScope(t *testing.T) {
@@ -167,17 +171,21 @@ func TestAFolderIsNeitherUsedNorPublishedByAnotherScope(t *testing.T) {
 func TestGoOutputsStayInTheirScope(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, 1)
-	for name, command := range map[string]string{"direct": `"$0" gocacheprog --scope "$1"`, "wrapped": `"$0" wrap --scope "$1" -- "$0" wrap-gocacheprog`} {
+	key := strings.TrimSpace(testworker.New(t, "").Do("key", "create", filepath.Join(t.TempDir(), "key")))
+	for name, command := range map[string]string{
+		"direct":  `"$0" gocacheprog --scope "$@"`,
+		"wrapped": `"$0" wrap --scope "$@" -- env -u ARTIFACT_SCOPE -u ARTIFACT_TRUSTED_KEYS "$0" wrap-gocacheprog`,
+	} {
 		home, action := t.TempDir(), base64.StdEncoding.EncodeToString([]byte(name))
 		// ask stores an output for the action, or with "" looks it up.
-		ask := func(scope, store string) string {
+		ask := func(scope, store string, flags ...string) string {
 			input := fmt.Sprintf(`{"ID":1,"Command":"get","ActionID":%q}`+"\n", action)
 			if sum := artifact.Sum([]byte(store)); store != "" {
 				input = fmt.Sprintf(`{"ID":2,"Command":"put","ActionID":%q,"OutputID":%q,"BodySize":%d}`+"\n%q\n",
 					action, base64.StdEncoding.EncodeToString(sum[:]), len(store), base64.StdEncoding.EncodeToString([]byte(store)))
 			}
-			program := exec.CommandContext(t.Context(), "sh", "-c", command, testcluster.Binary(t, "artifactctl"), scope)
-			program.Env, program.Stdin = []string{"HOME=" + home, "ARTIFACT_SERVER=" + c.Servers()}, strings.NewReader(input)
+			program := exec.CommandContext(t.Context(), "sh", append([]string{"-c", command, testcluster.Binary(t, "artifactctl"), scope}, flags...)...)
+			program.Env, program.Stdin = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH"), "ARTIFACT_SERVER=" + c.Servers()}, strings.NewReader(input)
 			output, err := program.Output()
 			must(t, err)
 			var answer struct{ DiskPath string }
@@ -190,13 +198,14 @@ func TestGoOutputsStayInTheirScope(t *testing.T) {
 		ask("pr,main", "bad")
 		equal(t, name+": main's", ask("main", ""), "good")
 		equal(t, name+": the default scope's", ask("default", ""), "")
+		equal(t, name+": with trusted keys", ask("main", "", "--trusted-keys", key), "")
 	}
 }
 
-func TestCcacheKeepsNothingLocallyInAScope(t *testing.T) {
+func TestCompilersKeepNothingInCommonInAScope(t *testing.T) {
 	t.Parallel()
-	w := testworker.New(t, "", "CCACHE_CONFIGPATH=/dev/null")
-	for scope, want := range map[string]string{"default": "default\n", "pr,main": "pr,main true\n"} {
-		equal(t, "the job's variables", w.Do("wrap", "--scope", scope, "--", "sh", "-c", "echo $ARTIFACT_SCOPE $CCACHE_REMOTE_ONLY"), want)
+	w := testworker.New(t, "", "CCACHE_CONFIGPATH=/dev/null", "SCCACHE_CONF=/dev/null", "SCCACHE_SERVER_UDS=mine")
+	for scope, want := range map[string]string{"default": "default mine\n", "pr,main": "pr,main true artifactd\n"} {
+		equal(t, "the job's variables", w.Do("wrap", "--scope", scope, "--", "sh", "-c", `s=${SCCACHE_SERVER_UDS#*00}; echo $ARTIFACT_SCOPE $CCACHE_REMOTE_ONLY ${s%-*}`), want)
 	}
 }

@@ -4,6 +4,7 @@ package wrap_test
 
 import (
 	"fmt"
+	"net"
 	"testing"
 
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
@@ -30,6 +31,12 @@ func TestCompilerCaches(t *testing.T) {
 			servers := "ARTIFACT_SERVER=" + testcluster.FreeAddress(t) + "," + c.Servers()
 			equal(t, "a cluster, cold", build(servers, "ARTIFACT_TOKEN="+token), miss)
 			equal(t, "a cluster, warm", build(servers, "ARTIFACT_TOKEN="+token), hit)
+			// One machine's local cache, and one address for sccache's server, must not join two scopes.
+			_, port, _ := net.SplitHostPort(testcluster.FreeAddress(t))
+			shared := []string{servers, "ARTIFACT_TOKEN=" + token, "CCACHE_DIR=" + t.TempDir(), "SCCACHE_DIR=" + t.TempDir(), "SCCACHE_SERVER_PORT=" + port}
+			equal(t, "a pull request", build(append(shared, "ARTIFACT_SCOPE=pr,main")...), miss)
+			equal(t, "main after it", build(append(shared, "ARTIFACT_SCOPE=main")...), miss)
+			equal(t, "another pull request", build(append(shared, "ARTIFACT_SCOPE=pr-2,main")...), hit)
 			equal(t, "a refused token", build(servers), failed)
 			c.Nodes[0].Kill()
 			equal(t, "no cluster", build(servers), failed)

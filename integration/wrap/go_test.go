@@ -24,6 +24,7 @@ func TestGo(t *testing.T) {
 	first := project()
 	equal(t, "it compiles at first", compiles(first.run("go", "build", "-x")), true)
 	equal(t, "it compiles what GOCACHE has", compiles(first.wrap("go", "build", "-x")), false)
+	equal(t, "in a scope, where another's build may have filled GOCACHE", compiles(first.wrap("--scope", "main", "go", "build", "-x")), true)
 
 	second := project()
 	program, err := os.ReadFile(second.ctl)

@@ -141,3 +141,15 @@ for name in sys.argv[1:]:
 	equal(t, "warm", found("1"), "111111000")
 	equal(t, "with another vLLM", found("2"), "101110000")
 }
+
+func TestACompilersFolderGetsNoSubfolderForItsScopeIfItIsShared(t *testing.T) {
+	t.Parallel()
+	const script = `
+import os
+from artifactd import _folders
+for folder in "shared/triton", "other":
+    _folders.move(folder, "KEY", folder)
+    print(os.environ.get(folder, folder))`
+	r := newMachine(t).wrap("--scope", "pr,main", "--share", "kernels=shared", python(t), "-c", script)
+	equal(t, "the folders", r.stdout, "shared/triton\nother/scope-KEY\n")
+}

@@ -86,8 +86,9 @@ func ParseOptions(given map[string]string) (Options, error) {
 			name = options[key].variable
 			text = os.Getenv(name)
 		}
-		if text == "" && isGiven && key == "trusted_keys" { // which must not turn the check off
-			return o, invalid("trusted_keys cannot be empty")
+		// A variable that the caller forgot to set must not turn the check off, or choose another scope.
+		if isGiven && strings.TrimSpace(text) == "" && (key == "trusted_keys" || key == "scope") {
+			return o, invalid("%s cannot be empty", key)
 		}
 		if text == "" {
 			continue

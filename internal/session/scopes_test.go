@@ -15,7 +15,9 @@ func TestASessionWorksInItsScopes(t *testing.T) {
 	call := func(given map[string]string) error {
 		given["server"], given["data"], given["cache"] = "", data, t.TempDir()
 		opts, err := ParseOptions(given)
-		testcluster.Must(t, err)
+		if err != nil {
+			return err
+		}
 		s, err := Open(t.Context(), "", adder(1), opts)
 		if err != nil {
 			return err
@@ -25,7 +27,7 @@ func TestASessionWorksInItsScopes(t *testing.T) {
 		return err
 	}
 	testcluster.Must(t, call(map[string]string{}))
-	for scope, want := range map[string]error{"pr,main": nil, "pr": precompile.ErrMiss, "": precompile.ErrMiss, "a/b": artifact.Invalid} {
+	for scope, want := range map[string]error{"pr,main": nil, "pr": precompile.ErrMiss, "": artifact.Invalid, "a/b": artifact.Invalid} {
 		if err := call(map[string]string{"scope": scope, "run_only": "true"}); !errors.Is(err, want) {
 			t.Errorf("in %q: got %v, want %v", scope, err, want)
 		}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rig import Cluster, Workers, need
+from rig import Cluster, Team, Workers, need
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +40,11 @@ def start(binaries, tmp_path_factory):
 @pytest.fixture
 def cluster(start):
     return start()
+
+
+@pytest.fixture
+def team(start):
+    return Team(start(token="a-long-enough-test-token"))
 
 
 @pytest.fixture(scope="session")

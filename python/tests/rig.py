@@ -133,6 +133,23 @@ class Cluster:
         return subprocess.check_output(command, env=environment, text=True)
 
 
+class Team:
+    """The roles of the guide for teams, each as the variables of its jobs."""
+
+    def __init__(self, cluster):
+        def role(scope, *arguments):
+            token = cluster.ctl("token", "create", *arguments).strip()
+            return {"ARTIFACT_TOKEN": token, "ARTIFACT_SCOPE": scope}
+
+        key, self.cluster = str(cluster.folder / "builder.key"), cluster
+        trust = {"ARTIFACT_TRUSTED_KEYS": cluster.ctl("key", "create", key).strip()}
+        self.unsigned = role("main", "builder", "--role", "write", "--scope", "main")
+        """The builder's token without its keys."""
+        self.builder = self.unsigned | trust | {"ARTIFACT_SIGN_KEY": key}
+        self.server = role("main", "servers", "--read-scope", "main") | trust
+        self.pr = role("pr,main", "pr", "--role", "write", "--scope", "pr", "--read-scope", "main")
+
+
 @contextlib.contextmanager
 def proxy(address, tamper):
     """Proxy a node. `tamper(request, status, body)` returns the status and body to send."""

@@ -172,6 +172,7 @@ def test_threads_and_forked_children_share_a_client(cluster):
         ("ftp://127.0.0.1", "", "not a URL"),
         ("127.0.0.1:port", "", "not a URL"),
         ("http://me:secret@127.0.0.1", "", "credentials"),
+        ("http://127.0.0.1/scopes/pr", "", "has scopes in its URL"),
         ("127.0.0.1:1", "secret\r\nX: y", "characters"),
     ],
 )

@@ -81,6 +81,20 @@ def test_the_users_folder_works_but_does_not_outlive_an_invalidation(cluster, jo
     assert (outage["compiled"], outage["result"]) == ([], cold["result"])
 
 
+def test_a_pull_request_starts_warm_and_a_server_loads_only_what_was_signed(team, jobs, tmp_path):
+    def compiled(role, *cases):
+        one_machine = {"FOLDER": tmp_path / "folder", "ARTIFACT_CACHE": tmp_path / "cache"}
+        one_machine["GATE"] = tmp_path  # which is open
+        reports = jobs.run(team.cluster.servers, "reset", *cases, **role, **one_machine)
+        assert "refused" not in jobs.started[-1].warnings
+        return [name for case in cases for name in reports[case]["compiled"] if name[0] in "gs"]
+
+    assert compiled(team.builder, "gated") == ["gated"]
+    assert compiled(team.pr, "gated", "callback") == ["scaled"]
+    assert compiled(team.unsigned, "callback") == ["scaled"]
+    assert compiled(team.server, "gated", "callback") == ["scaled"]
+
+
 def test_a_process_gains_nothing_from_its_own_entries_and_can_turn_the_cache_off(cluster, jobs):
     first, again, off = jobs.run(cluster.servers, "train", "again", "off").values()
     assert (again["compiled"], again["hits"], again["saved"]) == ([], 0, 0)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from artifactd import Client, _scopes
+from artifactd import Client, _folders, _scopes
 from artifactd._cache import Artifact, Cache, Search, host_target
 from artifactd._options import Options
 from artifactd._report import Report
@@ -56,21 +56,22 @@ def test_a_client_takes_its_scopes_from_the_variable(cluster, monkeypatch):
         assert (pr.get("build", "key"), default.get("build", "key")) == (b"bad", b"good")
 
 
-@pytest.mark.parametrize("scope", ["a/b", "pr,", "pr-*", "1,2,3,4,5,6,7,8,9", "artifactd_SECRET"])
+@pytest.mark.parametrize("scope", ["", "a/b", "a,", "a*", "1,2,3,4,5,6,7,8,9", "artifactd_SECRET"])
 def test_a_bad_list_is_refused(scope):
     with pytest.raises(ValueError, match="scope") as refusal:
         Options.resolve(scope=scope)
     assert "SECRET" not in str(refusal.value)
 
 
-def test_a_compilers_folder_is_one_for_each_list_and_scoped_token(monkeypatch):
+def test_a_compilers_folder_is_one_for_each_list_scoped_token_and_trust(monkeypatch):
     monkeypatch.setenv("FOLDER", "/cache")
 
-    def folder(scope, token=""):
-        _scopes.move_folder("FOLDER", _scopes.key_of(scope, token))
+    def folder(scope, token="", *trusted):
+        _folders.move("FOLDER", _scopes.key_of(scope, token, trusted))
         return os.environ["FOLDER"]
 
     scoped = "artifactd_scoped_A"
     others = {folder("main"), folder("pr,main"), folder("", scoped), folder("default", scoped)}
-    assert [os.path.dirname(other) for other in others] == ["/cache"] * 4
+    others |= {folder("", "", "old"), folder("", "", "old", "new"), folder("", "", "new", "old")}
+    assert [os.path.dirname(other) for other in others] == ["/cache"] * 6
     assert folder("default", "artifactd_A") == folder("") == "/cache"

@@ -314,6 +314,36 @@ def test_it_follows_a_name_and_invalidations(either_store, ctl, tmp_path):
     assert added(session) == 1
 
 
+def test_a_pull_request_starts_warm_and_a_server_runs_only_what_was_signed(team, ctl, tmp_path):
+    def options(role):
+        named = {name.removeprefix("ARTIFACT_").lower(): value for name, value in role.items()}
+        return named | {"server": team.cluster.servers}
+
+    def load(role, amount):
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options(role).items()]
+        ctl("load", adder(tmp_path, amount), "--name", "m", "--shape", "n=2", *flags)
+
+    def session(role, code="m", **more):
+        return artifactd.Session(code, **options(role), **{"run_only": True} | more)
+
+    load(team.builder, 1)
+    server, pr = session(team.server), session(team.pr)
+    assert (added(server), added(pr)) == (1, 1)
+    load(team.pr, 2)
+    eventually(lambda: added(pr) == 2)
+    assert added(server) == added(session(team.server)) == 1
+
+    path = adder(tmp_path, 3)
+    for writer, misses in [(team.pr, True), (team.unsigned, True), (team.builder, False)]:
+        assert added(session(writer, path, run_only=False)) == 3
+        assert raises(session(team.server, path), artifactd.MissError) == misses
+
+    team.cluster.kill(team.cluster.servers)
+    roles = [team.server, team.pr]
+    with concurrent.futures.ThreadPoolExecutor() as pool:  # each first waits for the cluster
+        assert list(pool.map(lambda role: added(session(role, allow_stale=True)), roles)) == [1, 2]
+
+
 def test_threads_share_it_and_outputs_outlive_it(tmp_path):
     with artifactd.Session(adder(tmp_path, 1), threads=2) as session:
         inputs = [np.full(1 + i % 3, i, np.float32) for i in range(2000)]
@@ -492,11 +522,19 @@ artifactd.Session"""
     assert "ImportError: artifactd.Session needs the package artifactd-runtime" in failed.stderr
 
 
-def test_a_c_program_builds_against_the_wheel(tmp_path):
+def test_a_c_program_builds_against_the_wheel(team, tmp_path):
     flags = subprocess.check_output([sys.executable, "-m", "artifactd_runtime"], text=True).split()
     example = ROOT / "examples/c-api/digits.c"
     subprocess.run(["cc", example, *flags, "-o", tmp_path / "digits"], check=True)
-    assert "a 7" in subprocess.check_output([tmp_path / "digits", DIGITS], text=True, cwd="/")
+
+    def run(**variables):
+        command = [tmp_path / "digits", DIGITS]
+        return subprocess.check_output(command, env=os.environ | variables, text=True, cwd="/")
+
+    assert "a 7" in run()
+    roles = [team.unsigned, team.server, team.builder, team.server, team.pr]
+    outputs = [run(ARTIFACT_SERVER=team.cluster.servers, **role) for role in roles]
+    assert [output.split()[-1] for output in outputs] == 3 * ["(compiled)"] + 2 * ["(cached)"]
 
 
 DECODER = model("""

@@ -120,6 +120,21 @@ def test_local_kernels_cost_one_look_up_and_do_not_outlive_an_invalidation(clust
     assert run(cluster.servers) == [1, 2, 4]
 
 
+def test_a_pull_request_starts_warm_and_a_server_loads_only_what_was_signed(team, jobs, tmp_path):
+    def compiled(role, case):
+        reports = jobs.run(team.cluster.servers, case, TRITON_CACHE_DIR=tmp_path, **role)
+        return reports[case]["compiled"]
+
+    assert compiled(team.builder, "kernel") == [4]
+    assert compiled(team.pr | SETTINGS, "kernels") == [1, 2]
+    assert compiled(team.unsigned, "kernels") == [1, 2]
+    # It has the same token and scope as the job that has left those two in the folder.
+    assert compiled(team.builder, "kernels") == [1, 2]
+    assert compiled(team.server, "kernels") == []
+    assert "artifactd:" not in jobs.started[-1].warnings
+    assert [folder.name[:6] for folder in tmp_path.iterdir()] == ["scope-"] * 4
+
+
 @pytest.mark.parametrize(
     "variables",
     [

@@ -14,7 +14,7 @@ import (
 // adopt copies an action's output from the go command's own cache, which that command
 // no longer reads once it has a GOCACHEPROG. The copy is checked against the output's ID.
 func (l *local) adopt(ctx context.Context, goCache string, action []byte) (o output, ok bool) {
-	if goCache == "" || len(action) == 0 {
+	if goCache == "" || l.key != "" || len(action) == 0 {
 		return o, false
 	}
 	path := func(id []byte, suffix string) string {

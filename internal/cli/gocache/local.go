@@ -33,7 +33,7 @@ type local struct {
 	cache *cache.Cache
 	lock  *flock.Flock
 	limit int64
-	scope string       // as in [Config.ScopeKey]
+	key   string       // as in [Config.Key]
 	added atomic.Int64 // bytes
 }
 
@@ -72,8 +72,8 @@ func (l *local) close() {
 }
 
 func (l *local) noteKey(action []byte) string {
-	if l.scope != "" {
-		return fmt.Sprintf("go-scoped-action-v1 %q %s", l.scope, action)
+	if l.key != "" {
+		return fmt.Sprintf("go-scoped-action-v1 %q %s", l.key, action)
 	}
 	return "go-action-v1 " + string(action)
 }

@@ -69,7 +69,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, config Config) erro
 		return err
 	}
 	defer l.close()
-	l.scope = config.ScopeKey
+	l.key = config.Key
 	c := &session{local: l, shared: newShared(ctx, config, l), in: bufio.NewReaderSize(in, maxLine), out: json.NewEncoder(out)}
 	defer c.shared.wait()
 	var gets errgroup.Group

@@ -19,11 +19,12 @@ const maxUploads = 16 // in progress at once
 type Config struct {
 	Dir       string // a folder for this cache alone
 	Limit     int64  // of the folder's size, or 0 for the default
-	ScopeKey  string // keeps what builds in other scopes have left in Dir from being used
+	Key       string // keeps what builds with another have left in Dir from being used
 	Cluster   *client.Client
 	Namespace string
 	ReadOnly  bool // upload nothing
-	// GoCache, if set, is the go command's own cache. Its outputs are used and shared, and it is the fallback for Dir.
+	// GoCache, if set, is the go command's own cache, and the fallback for Dir. Any build may
+	// have written to it, so its outputs are used and shared only if there is no Key.
 	GoCache string
 	Log     *slog.Logger
 }

@@ -59,7 +59,7 @@ func forgetOuterWrap() {
 	unsetIf("CCACHE_REMOTE_STORAGE", url+"/")
 	unsetIf("SCCACHE_WEBDAV_ENDPOINT", url+"/", "SCCACHE_WEBDAV_TOKEN")
 	unsetIf("SCCACHE_SERVER_UDS", sccacheSocket, "SCCACHE_SERVER_PORT")
-	unsetIf(urlVariable, url, tokenVariable)
+	unsetIf(urlVariable, url, tokenVariable, keyVariable)
 }
 
 // pointCompilers points each build cache at the port, unless the user has given it a remote cache.
@@ -70,7 +70,7 @@ func (e environment) pointCompilers(p *port, isScoped bool) {
 	if isScoped && e["CCACHE_REMOTE_STORAGE"] != "" && !anySet("CCACHE_REMOTE_ONLY=", "CCACHE_NOREMOTE_ONLY=") {
 		e["CCACHE_REMOTE_ONLY"] = "true"
 	}
-	e.pointSccache(p, config)
+	e.pointSccache(p, config, isScoped)
 	e.pointGo(config)
 }
 
@@ -92,7 +92,7 @@ func (e environment) pointCcache(p *port, config string) {
 	e["CCACHE_REMOTE_STORAGE"] = p.url + ownRoutes + "/cache/ccache|connect-timeout=5000|bearer-token=" + p.token
 }
 
-func (e environment) pointSccache(p *port, config string) {
+func (e environment) pointSccache(p *port, config string, isScoped bool) {
 	file := cmp.Or(os.Getenv("SCCACHE_CONF"), filepath.Join(config, "sccache", "config"))
 	if anyHasLine(`\[cache\.(azure|cos|gcs|gha|memcached|multilevel|oss|redis|s3|webdav)\b`, file) || anySet(
 		"SCCACHE_AZURE_", "SCCACHE_BUCKET", "SCCACHE_COS_", "SCCACHE_GCS_", "SCCACHE_GHA_", "SCCACHE_MEMCACHED",
@@ -103,7 +103,8 @@ func (e environment) pointSccache(p *port, config string) {
 	e["SCCACHE_WEBDAV_ENDPOINT"], e["SCCACHE_WEBDAV_TOKEN"] = p.url+ownRoutes+"/cache/sccache", p.token
 	e.bypassProxy()
 	// sccache's server reads its settings once and outlives the build, so the job gets a server of its own.
-	if anySet("SCCACHE_SERVER_UDS=", "SCCACHE_SERVER_PORT=") {
+	// One at the user's address would work in the scopes of whichever job had started it.
+	if !isScoped && anySet("SCCACHE_SERVER_UDS=", "SCCACHE_SERVER_PORT=") {
 		return
 	}
 	e["SCCACHE_SERVER_UDS"] = sccacheSocket + rand.Text()

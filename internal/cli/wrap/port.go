@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -21,17 +22,19 @@ import (
 const (
 	urlVariable   = "ARTIFACT_WRAP_URL"
 	tokenVariable = "ARTIFACT_WRAP_TOKEN"
+	keyVariable   = "ARTIFACT_WRAP_KEY"
 
 	ownRoutes = "/wrap"
 )
 
 // A port is the loopback server for the job's processes:
 //
-//	POST /wrap/report  counts for the closing line
-//	POST /wrap/warn    a warning, which is printed once for all processes
-//	POST /wrap/share   a folder to share; the answer comes once it is restored
-//	     /wrap/cache/  the store's /cache/, where a failure is a miss
-//	     /             the embedded store, if there is no cluster
+//	POST /wrap/report     counts for the closing line
+//	POST /wrap/warn       a warning, which is printed once for all processes
+//	POST /wrap/share      a folder to share; the answer comes once it is restored
+//	POST /wrap/separates  a path, which is refused unless wrap keeps other scopes' files out of it
+//	     /wrap/cache/     the store's /cache/, where a failure is a miss
+//	     /                the embedded store, if there is no cluster
 type port struct {
 	url, token string
 	server     *http.Server
@@ -57,6 +60,7 @@ func openPort(s *services) (*port, error) {
 	own.Handle("POST "+ownRoutes+"/report", posted(func(_ context.Context, tally artifact.Tally) { s.summary.count(tally) }))
 	own.Handle("POST "+ownRoutes+"/warn", posted(func(_ context.Context, w struct{ Topic, Message string }) { s.summary.warn(w.Topic, w.Message) }))
 	own.Handle("POST "+ownRoutes+"/share", posted(s.shares.addForTool))
+	own.Handle("POST "+ownRoutes+"/separates", wire.JSON(s.shares.separates))
 	p.server = &http.Server{Handler: p.route(own, others), ErrorLog: log.New(io.Discard, "", 0)}
 	go func() { _ = p.server.Serve(listener) }() // until close
 	return p, nil
@@ -97,6 +101,9 @@ func (p *port) close(ctx context.Context) {
 	p.builds.waitForUploads(ctx)
 	_ = p.server.Close()
 }
+
+// OutputKey returns the key of the outputs that [Objects] gives. The job's own variables cannot tell, since it may have dropped its token.
+func OutputKey() string { return os.Getenv(keyVariable) }
 
 // Objects returns a client for the build caches of the wrap that this process runs under, or nil.
 func Objects() *client.Client {

@@ -87,7 +87,7 @@ func (s *services) prepare(config Config, session *ctl.Session) (err error) {
 	if s.port, err = openPort(s); err != nil {
 		return err
 	}
-	s.changes[urlVariable], s.changes[tokenVariable] = s.port.url, s.port.token
+	s.changes[urlVariable], s.changes[tokenVariable], s.changes[keyVariable] = s.port.url, s.port.token, session.OutputKey()
 	s.changes.pointPython(pythonPath)
 	if session.Keys.Checks() { // ccache, sccache and Go check no signature
 		s.port.builds.disabled.Store(true) // an outer wrap may have set GOCACHEPROG

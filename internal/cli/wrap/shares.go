@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/artifactd/artifactd/artifact"
+	"github.com/artifactd/artifactd/internal/format/wire"
 	"github.com/artifactd/artifactd/internal/worker/folders"
 )
 
@@ -53,6 +56,14 @@ func (s *shares) addForTool(ctx context.Context, request toolFolder) {
 		folder.Name = fmt.Sprintf("%s-%d", request.Name, n)
 	}
 	s.add(ctx, folder)
+}
+
+func (s *shares) separates(r *http.Request) (struct{}, error) {
+	asked, err := wire.Decode[struct{ Path string }](r)
+	if err == nil && !s.Separates(asked.Path) {
+		err = artifact.Refuse(artifact.NotFound, "it is in no shared folder")
+	}
+	return struct{}{}, err
 }
 
 func (s *shares) add(ctx context.Context, folder folders.Folder) {

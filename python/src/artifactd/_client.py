@@ -62,9 +62,12 @@ class Client:
         if token is None:
             token = os.environ.get("ARTIFACT_TOKEN", "")
         urls = server.split(",") if isinstance(server, str) else server
-        self._transport = Transport(urls, token.strip(), _scopes.resolve(scope))
+        self._transport = Transport(urls, token.strip(), self._scopes_of(scope))
         self._timeout = timeout
         self._shared: Deadline | None = None
+
+    def _scopes_of(self, scope: str | None) -> str:
+        return _scopes.resolve(scope)
 
     def __enter__(self) -> Client:
         return self
@@ -149,6 +152,9 @@ class Client:
 
 class EntryClient(Client):
     """A client that also does what a compiler's cache needs."""
+
+    def _scopes_of(self, scope: str | None) -> str:
+        return scope or ""  # `Options` has resolved it, and "" leaves it to the token
 
     def batch(self, timeout: float = math.inf) -> EntryClient:
         """Return a client whose calls share one timeout, which starts now."""

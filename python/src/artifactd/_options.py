@@ -30,10 +30,10 @@ class Options:
     scope: str = ""
 
     @property
-    def scope_key(self) -> str:
-        """What keeps the compilers' own folders apart from those of other scopes."""
+    def folder_key(self) -> str:
+        """What keeps the compilers' own files apart from those of other scopes and trusted keys."""
         token = os.environ.get("ARTIFACT_TOKEN", "") if self.token is None else self.token
-        return _scopes.key_of(self.scope, token)
+        return _scopes.key_of(self.scope, token, self.keys.trusted)
 
     @classmethod
     def resolve(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from collections.abc import Collection
 
 DEFAULT = "default"
 
@@ -12,7 +13,6 @@ _MAX_SCOPES = 8
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _SECRET = "artifactd_"
 _SCOPED_SECRET = _SECRET + "scoped_"
-_SUBFOLDER = re.compile(r"/scope-[0-9a-f]{16}$")
 
 
 def resolve(scope: str | None) -> str:
@@ -21,6 +21,8 @@ def resolve(scope: str | None) -> str:
     text = os.environ.get(source, "") if scope is None else scope
     if not isinstance(text, str):
         raise TypeError(f"scope is text such as 'pr-7,main', not {text!r}")
+    if scope is not None and not scope.strip():  # such as a variable that is not set
+        raise ValueError("scope cannot be empty")
     names = list(dict.fromkeys(name.strip() for name in text.split(","))) if text.strip() else []
     for name in names:
         if name.startswith(_SECRET):
@@ -35,24 +37,15 @@ def resolve(scope: str | None) -> str:
     return ",".join(names)
 
 
-def key_of(scope: str, token: str) -> str:
+def key_of(scope: str, token: str, trusted: Collection[str] = ()) -> str:
     """Return what tells these scopes' local files from others, or "" in the default scope.
 
     It covers a token that was made for some scopes, since that decides which are used if none is
-    named, and whether its holder's work may be published there.
+    named, and whether its holder's work may be published there. Files whose signatures nobody
+    checks again also need the trusted keys.
     """
     if token.strip().startswith(_SCOPED_SECRET):
         scope += " " + token.strip()
+    if trusted:
+        scope += " " + ",".join(sorted(trusted))
     return "" if scope in ("", DEFAULT) else hashlib.sha256(scope.encode()).hexdigest()[:16]
-
-
-def move_folder(variable: str, key: str, default: str = "") -> None:
-    """Point a compiler's cache folder at the subfolder for a key.
-
-    The compiler trusts what it finds there, and what it loads from there may be published.
-    """
-    folder = os.environ.get(variable) or default
-    root = _SUBFOLDER.sub("", folder)  # a parent process, or an earlier call, may have moved it
-    wanted = os.path.join(root, "scope-" + key) if key else root
-    if folder and wanted != folder:
-        os.environ[variable] = wanted

@@ -126,6 +126,8 @@ class Node:
         extra = parts.query or parts.fragment or any(c.isspace() for c in url)
         if parts.scheme not in ("http", "https") or not self._address[0] or extra:
             raise ValueError(f"server {url!r} is not a URL such as http://127.0.0.1:7420")
+        if "/scopes/" in parts.path:  # a list of servers would be split at their comma
+            raise ValueError(f"server {url!r} has scopes in its URL; set ARTIFACT_SCOPE instead")
         self.url = parts.geturl().rstrip("/")
         self._prefix = parts.path.rstrip("/")
         self._tls = _tls_context() if parts.scheme == "https" else None

@@ -27,7 +27,7 @@ def _client(url: str, token: str) -> EntryClient:
 
 
 def send(route: str, document: Document) -> bool:
-    """Post a document to /wrap/ROUTE, and return whether it arrived."""
+    """Post a document to /wrap/ROUTE, and return whether it was accepted."""
     if (found := address()) is None:
         return False
     try:

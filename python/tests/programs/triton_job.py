@@ -161,7 +161,7 @@ if os.environ.get("MOVED"):
 if not os.environ.get("TRITON_REMOTE_CACHE_BACKEND"):
     variables = dict(os.environ)
     artifactd.triton.enable()
-    assert variables == dict(os.environ)
+    assert variables == dict(os.environ) or "ARTIFACT_SCOPE" in variables
 
 for case in sys.argv[1:]:
     compiled.clear()

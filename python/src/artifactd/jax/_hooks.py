@@ -1,7 +1,8 @@
 """Wraps the functions through which JAX uses its persistent cache.
 
 JAX's cache object and settings are left alone. So the user's folder works as before, and neither
-`reset_cache` nor the threshold on compile times affects what is shared.
+`reset_cache` nor the threshold on compile times affects what is shared. Scopes and trusted keys
+are kept apart there by the names of the files, since a script may choose the folder at any time.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from artifactd.jax import _describe, _private
 from artifactd.jax._executables import Request
 
 Arguments = dict[str, Any]
-Hook = Callable[[Callable[[], Any], Arguments], Any]
+Hook = Callable[[Callable[..., Any], Arguments], Any]
 
 
 @dataclasses.dataclass
@@ -60,7 +61,7 @@ def install() -> None:
     hooks: dict[str, tuple[Hook, set[str]]] = {
         "compile_or_get_cached": (_compile, {"computation", "host_callbacks"}),
         "_cache_read": (_read, {"cache_key", "compile_options", "backend"}),
-        "_cache_write": (_write, {"executable", "compile_time_secs"}),
+        "_cache_write": (_write, {"cache_key", "executable", "compile_time_secs"}),
     }
     wrapped = {name: _wrap(getattr(compiler, name), *hook) for name, hook in hooks.items()}
     vars(compiler).update(wrapped)
@@ -70,7 +71,10 @@ def install() -> None:
 
 
 def _wrap(original: Callable[..., Any], hook: Hook, needed: set[str]) -> Callable[..., Any]:
-    """Give `hook` the call to make, and its arguments by name, since their order has changed."""
+    """Give `hook` the call to make, and its arguments by name, since their order has changed.
+
+    The call takes arguments to replace.
+    """
     names = list(inspect.signature(original).parameters)
     if missing := needed.difference(names):
         raise TypeError(f"{original.__name__} takes no {' or '.join(sorted(missing))}")
@@ -78,7 +82,12 @@ def _wrap(original: Callable[..., Any], hook: Hook, needed: set[str]) -> Callabl
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         arguments = {names[i]: value for i, value in enumerate(args[: len(names)])} | kwargs
-        return hook(functools.partial(original, *args, **kwargs), arguments)
+
+        def proceed(**changes: Any) -> Any:
+            positional = [changes.pop(name, args[i]) for i, name in enumerate(names[: len(args)])]
+            return original(*positional, *args[len(names) :], **kwargs | changes)
+
+        return hook(proceed, arguments)
 
     return wrapper
 
@@ -114,25 +123,33 @@ def _compile(proceed: Callable[[], Any], arguments: Arguments) -> Any:
     return executable
 
 
-def _read(proceed: Callable[[], Any], arguments: Arguments) -> Any:
+def _folder_key(arguments: Arguments) -> str:
+    """Return the key under which the user's folder has an executable for this process."""
+    suffix = _state.cache.options.folder_key if _state.cache else ""
+    return str(arguments["cache_key"]) + (suffix and "-scope-" + suffix)
+
+
+def _read(read: Callable[..., Any], arguments: Arguments) -> Any:
+    key = _folder_key(arguments)
+    proceed = functools.partial(read, cache_key=key)
     if (call := _current.get()) is None:
         if _state.cache is not None:
             _state.cache.report.log_once(_moved())
         return proceed()
     call.has_read = True
     with call.cache.report.tolerating(_moved()):
-        compile = _private.Compile(call.arguments, arguments)
+        compile = _private.Compile(call.arguments, arguments, key)
         if not compile.wants_no_hit:
             function = _functions.get(call.arguments["computation"])
             call.request = Request(call.cache, compile, function)
     return proceed() if call.request is None else call.request.find(proceed)
 
 
-def _write(proceed: Callable[[], Any], arguments: Arguments) -> Any:
+def _write(proceed: Callable[..., Any], arguments: Arguments) -> Any:
     if (call := _current.get()) is not None and call.request is not None:
         with call.cache.report.tolerating("serializing an executable"):
             call.request.compiled(arguments["executable"], arguments["compile_time_secs"])
-    return proceed()
+    return proceed(cache_key=_folder_key(arguments))
 
 
 def _moved() -> str:

@@ -22,6 +22,7 @@ class Compile:
 
     arguments: Mapping[str, Any]
     read: Mapping[str, Any]
+    folder_key: str
 
     @property
     def key(self) -> str:
@@ -116,12 +117,13 @@ class Compile:
         slow = seconds >= config.persistent_cache_min_compile_time_secs.value
         large = len(value) >= config.persistent_cache_min_entry_size_bytes.value
         if slow and large and (folder := self._folder()) is not None:
-            folder.put(self.key, value)
+            folder.put(self.folder_key, value)
 
     def remove_from_folder(self, unless: bytes | None) -> None:
         """Remove the user's copy, which JAX would never overwrite."""
-        if (folder := self._folder()) is not None and folder.get(self.key) not in (None, unless):
-            (folder._path / f"{self.key}-cache").unlink(missing_ok=True)
+        folder = self._folder()
+        if folder is not None and folder.get(self.folder_key) not in (None, unless):
+            (folder._path / f"{self.folder_key}-cache").unlink(missing_ok=True)
 
 
 def pack(serialized: bytes, seconds: float) -> bytes:

@@ -19,7 +19,7 @@ from collections.abc import Iterable
 
 import torch
 
-from artifactd import _cache, _options, _report, _scopes
+from artifactd import _cache, _folders, _options, _report
 from artifactd._report import Stats
 from artifactd.torch import _build
 from artifactd.torch._private import releases as _releases
@@ -72,7 +72,7 @@ def enable(
         _check_share(verify)
     with report.tolerating("compiled code is not shared"):
         _sharing.cache = report.send = None
-        _move_folders(options.scope_key)
+        _move_folders(options.folder_key)
         share = os.environ.get("ARTIFACT_VERIFY") or 0 if verify is None else verify
         _sharing.verify = _check_share(share)
         wanted = _options.is_set("ARTIFACT_PRECOMPILE") if precompile is None else precompile
@@ -88,10 +88,8 @@ def enable(
 def _move_folders(key: str) -> None:
     from artifactd.torch._private import libraries  # it imports Inductor
 
-    _scopes.move_folder(
-        "TORCHINDUCTOR_CACHE_DIR", key, str(libraries.cache_folder()) if key else ""
-    )
-    _scopes.move_folder("TRITON_CACHE_DIR", key)  # unset, Inductor keeps kernels in its own folder
+    _folders.move("TORCHINDUCTOR_CACHE_DIR", key, str(libraries.cache_folder()) if key else "")
+    _folders.move("TRITON_CACHE_DIR", key)  # unset, Inductor keeps kernels in its own folder
 
 
 def _check_share(share: float | str) -> float:

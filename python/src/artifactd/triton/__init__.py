@@ -18,11 +18,10 @@ TRITON_REMOTE_CACHE_BACKEND=artifactd.triton:Backend
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from artifactd import _options, _scopes
+from artifactd import _folders, _options
 from artifactd._report import Stats
 from artifactd.triton import _connection
 from artifactd.triton._connection import cache as _shared
@@ -71,8 +70,7 @@ def enable(
     # Not at the top: under ARTIFACT_ENABLE, importing Triton calls this function.
     import triton
 
-    home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
-    _scopes.move_folder("TRITON_CACHE_DIR", options.scope_key, home + "/.triton/cache")
+    _folders.move_tritons(options.folder_key)
     _connection.settings.options = options
     _shared.cache_clear()
     try:

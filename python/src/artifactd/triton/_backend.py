@@ -6,6 +6,7 @@ import json
 
 from triton.runtime.cache import RemoteCacheBackend
 
+from artifactd import _folders
 from artifactd.triton import _connection, _lookup
 from artifactd.triton._describe import GROUP
 
@@ -14,6 +15,9 @@ class Backend(RemoteCacheBackend):
     """Stores all the files of a kernel as one entry. It never raises on a cluster's failure."""
 
     def __init__(self, key: str) -> None:
+        # Triton next picks the folder to which it writes what `get` returns.
+        if cache := _connection.cache():
+            _folders.move_tritons(cache.options.folder_key)
         self._key = key
         self._files: dict[str, bytes] = {}
         self._missed: dict[str, _lookup.Lookup] = {}
