@@ -140,10 +140,10 @@ func New(config Config) *Dispatcher {
 	d := &Dispatcher{
 		config: config, cache: cache.New(config.CacheDir, config.CacheSize),
 		host: artifact.Host(), functions: map[artifact.Digest]*Function{},
-		keys: signing.Keys{Private: config.SignKey, Trusted: config.TrustedKeys},
+		keys: signing.Keys{Private: config.SignKey, Trusted: config.TrustedKeys, Passed: new(signing.Passed)},
 	}
 	if d.keys.Checks() {
-		go prepareToVerify(config.TrustedKeys[0])
+		signing.PrepareToVerify()
 	}
 	if config.Compiler != nil {
 		d.backend = config.Compiler.Backend()
@@ -158,6 +158,9 @@ func New(config Config) *Dispatcher {
 // All callers get the same function for a code. Each Open needs one [Function.Close].
 func (d *Dispatcher) Open(ctx context.Context, ref string) (*Function, error) {
 	began := d.now()
+	if d.keys.Checks() && d.config.StoreName != "" {
+		go d.checkAhead(ref)
+	}
 	state, err := d.read(ctx, ref)
 	if errors.Is(err, artifact.ErrUnavailable) {
 		return d.openOffline(ref, err)

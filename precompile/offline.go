@@ -51,6 +51,11 @@ func (d *Dispatcher) recall(ref string) *artifact.State {
 	if !d.config.AllowStale || d.config.StoreName == "" {
 		return nil
 	}
+	return d.lastSeen(ref)
+}
+
+// lastSeen returns the state that this machine last read for ref, or nil.
+func (d *Dispatcher) lastSeen(ref string) *artifact.State {
 	code := ref
 	if hash := d.cache.Note(d.noteKey("ref", ref)); len(hash) > 0 {
 		code = string(hash)

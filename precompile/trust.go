@@ -28,11 +28,14 @@ func ParseTrustedKeys(list string) ([]ed25519.PublicKey, error) {
 	return signing.ParseTrustedKeys(list)
 }
 
-// prepareToVerify makes crypto/ed25519 build its table, while the store is
-// being asked. It ends by itself within a millisecond.
-func prepareToVerify(key ed25519.PublicKey) {
-	if len(key) == ed25519.PublicKeySize { // or Verify would panic
-		ed25519.Verify(key, nil, make([]byte, ed25519.SignatureSize))
+// maxCheckedAhead bounds the entries that are checked before a call has said which it needs.
+const maxCheckedAhead = 4
+
+// checkAhead verifies what this machine last read for ref, while the store is being asked. The
+// answer usually has the same bytes, which then need no second check. It ends by itself.
+func (d *Dispatcher) checkAhead(ref string) {
+	if state := d.lastSeen(ref); state != nil && d.keys.CheckCode(&state.Code) == nil {
+		d.keys.TrustedEntries(state.Entries[:min(len(state.Entries), maxCheckedAhead)], state.Code.Hash)
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package signatures_test measures what checking signatures adds to a first result:
 //
-//	go test ./bench/signatures -bench . -benchtime 150x
+//	go test ./bench/signatures -bench . -benchtime 400x
 //
 // If ARTIFACT_TEST_MODELS names a folder that bench/models/export.py filled, it also runs two real models.
 package signatures_test
@@ -29,7 +29,7 @@ func median(values []float64) float64 { return slices.Sorted(slices.Values(value
 // BenchmarkFirstResult runs a model by its name in new processes, with a warm cache and a node on
 // this machine, in pairs with and without trusted keys. That is the quickest start, where the three checks weigh most.
 func BenchmarkFirstResult(b *testing.B) {
-	const width = 1024
+	const width, digits = 1024, "../../examples/digits/"
 	node, dir := testcluster.Start(b, 1).Nodes[0], b.TempDir()
 	builder, keyFile, zeros := testworker.New(b, node.URL()), filepath.Join(dir, "key"), filepath.Join(dir, "zeros.npy")
 	key := strings.TrimSpace(builder.Do("key", "create", keyFile))
@@ -41,16 +41,18 @@ func BenchmarkFirstResult(b *testing.B) {
 	type model struct {
 		name, path string
 		inputs     []string
+		isCold     bool // each run has an empty cache
 	}
 	models := []model{
-		{"digits", "../../examples/digits/digits.onnx", []string{"../../examples/digits/seven.npy"}},
-		{"layers-64MiB", onnxtest.Layers(width, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16).Save(b), []string{zeros}},
+		{"digits", digits + "digits.onnx", []string{digits + "seven.npy"}, false},
+		{"digits-cold", digits + "digits.onnx", []string{digits + "seven.npy"}, true},
+		{"layers-64MiB", onnxtest.Layers(width, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16).Save(b), []string{zeros}, false},
 	}
 	if exported := os.Getenv("ARTIFACT_TEST_MODELS"); exported != "" {
 		for _, name := range []string{"minilm", "resnet18"} {
 			inputs, err := filepath.Glob(filepath.Join(exported, name, "input_*.npy"))
 			must(b, err)
-			models = append(models, model{name, filepath.Join(exported, name, "model.onnx"), inputs})
+			models = append(models, model{name, filepath.Join(exported, name, "model.onnx"), inputs, false})
 		}
 	}
 	for _, model := range models {
@@ -65,6 +67,9 @@ func BenchmarkFirstResult(b *testing.B) {
 			run := func(more ...string) float64 {
 				command := exec.Command(binary, args...)
 				command.Env = slices.Concat(env, more)
+				if model.isCold {
+					command.Env = append(command.Env, "ARTIFACT_CACHE="+b.TempDir())
+				}
 				began := time.Now()
 				output, err := command.Output()
 				took := time.Since(began)

@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/internal/cli/terminal"
+	"github.com/artifactd/artifactd/internal/format/signing"
 	"github.com/artifactd/artifactd/internal/system/version"
 	"github.com/artifactd/artifactd/precompile"
 )
@@ -35,6 +36,9 @@ func main() {
 		var stop func()
 		ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 		context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	}
+	if os.Getenv("ARTIFACT_TRUSTED_KEYS") != "" { // while the flags are read, when nothing needs another core
+		signing.PrepareToVerify()
 	}
 	if err == nil {
 		err = app.RunContext(ctx, args)

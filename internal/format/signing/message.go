@@ -4,8 +4,10 @@
 package signing
 
 import (
+	"encoding/hex"
 	"encoding/json"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/artifactd/artifactd/artifact"
 )
@@ -64,21 +66,29 @@ func NameMessage(name string, code artifact.Digest) (m Message) {
 
 func (m *Message) text(texts ...string) {
 	for _, text := range texts {
-		text = string([]rune(text)) // bytes that are not UTF-8 reach a store as U+FFFD
-		*m = append(strconv.AppendInt(*m, int64(len(text)), 10), ':')
-		*m = append(append(*m, text...), ',')
+		if !utf8.ValidString(text) {
+			text = string([]rune(text)) // bytes that are not UTF-8 reach a store as U+FFFD
+		}
+		m.field([]byte(text))
 	}
+}
+
+func (m *Message) field(text []byte) {
+	*m = append(strconv.AppendInt(*m, int64(len(text)), 10), ':')
+	*m = append(append(*m, text...), ',')
 }
 
 func (m *Message) number(numbers ...int64) {
 	for _, n := range numbers {
-		m.text(strconv.FormatInt(n, 10))
+		var digits [20]byte
+		m.field(strconv.AppendInt(digits[:0], n, 10))
 	}
 }
 
 func (m *Message) blob(blobs ...artifact.Blob) {
 	for _, blob := range blobs {
-		m.text(blob.Digest.String())
+		var digits [2 * len(blob.Digest)]byte
+		m.field(hex.AppendEncode(digits[:0], blob.Digest[:]))
 		m.number(blob.Size)
 	}
 }

@@ -4,12 +4,23 @@ import (
 	"crypto/ed25519"
 	"encoding/hex"
 	"slices"
+	"sync"
 
 	"github.com/artifactd/artifactd/artifact"
 )
 
 // MaxSignatures bounds the signatures of one message.
 const MaxSignatures = 8
+
+var prepared sync.Once
+
+// PrepareToVerify has crypto/ed25519 build its table in the background, which takes as long as
+// five checks. Call it as soon as a process knows that it will check. It ends by itself.
+func PrepareToVerify() {
+	prepared.Do(func() {
+		go ed25519.Verify(make([]byte, ed25519.PublicKeySize), nil, make([]byte, ed25519.SignatureSize)) // zeros are a point of the curve
+	})
+}
 
 // SignedBy reports whether a signature is of this message, whoever made it.
 func (m Message) SignedBy(s artifact.Signature) bool {

@@ -15,6 +15,7 @@ import (
 type Keys struct {
 	Private ed25519.PrivateKey
 	Trusted []ed25519.PublicKey
+	Passed  *Passed // if set, it spares a second check of the same bytes
 }
 
 // String keeps the private key out of anything that prints k.
@@ -79,7 +80,7 @@ func (k Keys) MayAccept(signatures []artifact.Signature) bool {
 
 // Check returns nil if a trusted key has signed a message, or there are no trusted keys. Otherwise it says why not.
 func (k Keys) Check(m Message, signatures []artifact.Signature) error {
-	accepted := func(s artifact.Signature) bool { return k.Trusts(s.Key) && m.SignedBy(s) }
+	accepted := func(s artifact.Signature) bool { return k.Trusts(s.Key) && k.Passed.signedBy(m, s) }
 	switch {
 	case !k.Checks() || slices.ContainsFunc(bounded(signatures), accepted):
 		return nil
