@@ -53,6 +53,22 @@ func TestInvalidateTakesAnEntryIDAsItIsPrinted(t *testing.T) {
 	})
 }
 
+func TestAsNameReadsNoFileHashOrID(t *testing.T) {
+	onBothStores(t, func(t *testing.T, newStore func() *testworker.Worker) {
+		w := newStore()
+		w.Do("load", multiplier(t, 2), "--name", "m", "--depends", "cudnn")
+		shown := w.Do("show", "m", "--json")
+		id, code := regexp.MustCompile(`"id": "(\w+)"`).FindStringSubmatch(shown)[1], regexp.MustCompile(`"(?:hash|code)": "(\w+)"`).FindStringSubmatch(shown)[1]
+		for _, name := range []string{"absent.onnx", "entry:" + id, id[:12], code, code[:12]} {
+			w.Start("invalidate", "--as-name", name).Expect(0, "matches no valid entry")
+		}
+		w.Start("invalidate", "--as-name", "").Expect(1, "1 to 255 bytes")
+		w.StartRun(waves(1, 1), "m", "--run-only").Report()
+		w.Do("invalidate", "--as-name", "cudnn")
+		w.StartRun(waves(1, 1), "m", "--run-only").Expect(3, "no entry matches")
+	})
+}
+
 func TestWhatWasBuiltForANameIsInvalidatedWithItButStaysWhenItMoves(t *testing.T) {
 	onBothStores(t, func(t *testing.T, newStore func() *testworker.Worker) {
 		w := newStore()

@@ -20,13 +20,20 @@ func invalidateCommand() *cli.Command {
 		ArgsUsage: "DEP|CODE|ENTRY",
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "dry-run", Usage: "only list what would be invalidated, and by which path", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "as-name", Usage: "take the argument only as a name, even if it looks like a file, a hash or an ID", DisableDefaultText: true},
 		},
 		Action: storeAction(1, invalidate),
 	}
 }
 
-func invalidate(inv *invocation, s *ctl.Session) error {
-	report, err := s.Invalidate(inv.ctx, inv.Args().First(), inv.Bool("dry-run"))
+func invalidate(inv *invocation, s *ctl.Session) (err error) {
+	roots := []artifact.Edge{{Kind: artifact.OnName, To: inv.Args().First()}}
+	if !inv.Bool("as-name") {
+		if roots, err = s.Roots(inv.ctx, inv.Args().First()); err != nil {
+			return err
+		}
+	}
+	report, err := s.Invalidate(inv.ctx, roots, inv.Bool("dry-run"))
 	if err != nil {
 		return err
 	}

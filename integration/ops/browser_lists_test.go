@@ -33,7 +33,7 @@ func TestPageFindsWhatWasTyped(t *testing.T) {
 	b.sees("#dependencies", "libs/cudnn")
 	b.picture("search")
 	b.do(chromedp.KeyEvent(kb.Enter))
-	b.sees("#preview", "would drop 2 variants of 2 codes", "bert", "invalidate libs/cudnn")
+	b.sees("#preview", "would drop 2 variants of 2 codes", "bert", "invalidate --as-name libs/cudnn")
 	b.picture("dependency")
 
 	for fragment, want := range map[string]string{

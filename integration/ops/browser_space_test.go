@@ -50,7 +50,7 @@ func TestPageShowsWhatUsesTheSpaceInEachScope(t *testing.T) {
 	b.sees("h1", "detector")
 	b.sees("#reach", "Scope vision")
 	b.visit("#/dependency/cudnn")
-	b.sees("#preview pre", "artifactctl --server "+n.URL()+" --scope vision invalidate cudnn")
+	b.sees("#preview pre", "artifactctl --server "+n.URL()+" --scope vision invalidate --as-name cudnn")
 
 	b.do(chromedp.Navigate(n.URL() + "/scopes/vision#/code/detector")) // without its last slash
 	b.sees("h1", "detector")

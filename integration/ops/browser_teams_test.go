@@ -62,7 +62,7 @@ func TestPageShowsEachTokenItsOwnScopes(t *testing.T) {
 	b.sees("#graph", "base", "cudnn")
 	b.counts("#graph .box", 3)
 	b.visit("/dependency/cudnn")
-	b.sees("#preview", "1 variant of 1 code in scope pr-7", "it depends on base", "--scope pr-7,main invalidate cudnn")
+	b.sees("#preview", "1 variant of 1 code in scope pr-7", "it depends on base", "--scope pr-7,main invalidate --as-name cudnn")
 	b.do(chromedp.EmulateViewport(360, 700, chromedp.EmulateMobile))
 	b.until("health.scrollWidth <= health.clientWidth", "true")
 	b.picture("scoped-preview")

@@ -48,7 +48,7 @@ func TestPageFollowsACluster(t *testing.T) {
 	b.sees("#plan svg", "image=9x1x8x8")
 
 	b.click("#box-1")
-	b.sees("#preview", "would drop 3 variants of 2 codes", "invalidate ops/conv", "it depends on digits")
+	b.sees("#preview", "would drop 3 variants of 2 codes", "invalidate --as-name ops/conv", "it depends on digits")
 	b.counts("#graph .box.invalidated", 3)
 	b.picture("code")
 	b.do(chromedp.Reload())
@@ -126,7 +126,7 @@ func TestPageKeepsUsersTextAsText(t *testing.T) {
 	}
 	b.sees("#guards li", fmt.Sprintf("%q is float32", markup))
 	b.click("#box-1")
-	b.sees("#preview pre", `artifactctl --server `+n.URL()+` --scope default invalidate '$(id) <b class="mark-up">it'\''s</b>&amp;</text>'`)
+	b.sees("#preview pre", `artifactctl --server `+n.URL()+` --scope default invalidate --as-name '$(id) <b class="mark-up">it'\''s</b>&amp;</text>'`)
 	b.counts(".mark-up", 0)
 	b.do(chromedp.EmulateViewport(390, 800))
 	b.until("document.documentElement.scrollWidth <= innerWidth", "true")

@@ -33,8 +33,8 @@ func (r *InvalidateReport) Label(code artifact.Digest) string {
 	return code.Short()
 }
 
-// Invalidate invalidates a DEP, or lists what that would invalidate.
-func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*InvalidateReport, error) {
+// Roots returns everything that the argument of invalidate may stand for.
+func (s *Session) Roots(ctx context.Context, dep string) ([]artifact.Edge, error) {
 	root, err := s.edge(ctx, dep)
 	if err != nil {
 		return nil, err
@@ -57,6 +57,11 @@ func (s *Session) Invalidate(ctx context.Context, dep string, dryRun bool) (*Inv
 			return nil, err
 		}
 	}
+	return roots, nil
+}
+
+// Invalidate invalidates roots, or lists what that would invalidate.
+func (s *Session) Invalidate(ctx context.Context, roots []artifact.Edge, dryRun bool) (*InvalidateReport, error) {
 	roots = storeapi.WithBuiltFor(roots) // a node of cluster version 1 does not add them
 	fallout, err := s.Store.Invalidate(ctx, artifact.Invalidation{Roots: roots, DryRun: dryRun})
 	if err != nil {

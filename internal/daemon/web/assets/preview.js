@@ -5,7 +5,7 @@ import { card, count, h, name, note, number, plural, subview, table, td } from "
 
 function invalidation({ kind, to }, scopes) {
   const word = kind === "entry" ? `entry:${to}` : to;
-  return command("--scope", scopes, "invalidate", ...(word.startsWith("-") ? ["--", word] : [word]));
+  return command("--scope", scopes, "invalidate", ...(kind === "name" ? ["--as-name"] : []), ...(word.startsWith("-") ? ["--", word] : [word]));
 }
 
 export function drawPreview(root, label, { scopes, entries, codes, dropped }) {
