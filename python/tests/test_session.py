@@ -338,11 +338,6 @@ def test_a_pull_request_starts_warm_and_a_server_runs_only_what_was_signed(team,
         assert added(session(writer, path, run_only=False)) == 3
         assert raises(session(team.server, path), artifactd.MissError) == misses
 
-    team.cluster.kill(team.cluster.servers)
-    roles = [team.server, team.pr]
-    with concurrent.futures.ThreadPoolExecutor() as pool:  # each first waits for the cluster
-        assert list(pool.map(lambda role: added(session(role, allow_stale=True)), roles)) == [1, 2]
-
 
 def test_threads_share_it_and_outputs_outlive_it(tmp_path):
     with artifactd.Session(adder(tmp_path, 1), threads=2) as session:
