@@ -1,4 +1,4 @@
-"""Scenarios of test_session.py that need a process of their own: NAME [ARGUMENT]..."""
+"""Scenarios of session/test_process.py that need a process of their own: NAME [ARGUMENT]..."""
 
 import faulthandler
 import os
