@@ -74,7 +74,10 @@ func TestPageSignsInAndOut(t *testing.T) {
 
 	before := prompts.Load()
 	must(t, admin.RevokeToken(t.Context(), "reader"))
+	b.visit("#/space")
 	b.sees("#health", "Signed out")
+	// The browser has forgotten the token by the second refused poll, but the page still says why.
+	b.until(`performance.getEntriesByName(location.origin + "/ui/overview").filter((poll) => poll.responseStatus === 401).length > 2`, "true")
 	b.sees(".stale #notice", "has been revoked")
 	b.picture("signed-out")
 	if after := prompts.Load(); after != before {
@@ -84,5 +87,6 @@ func TestPageSignsInAndOut(t *testing.T) {
 	passwords <- issue("caches", "bazel")
 	b.click("#sign-in")
 	b.sees("#health", "Healthy")
+	b.visit("#/code/secret-model")
 	b.sees("#code", "Token caches does not reach")
 }

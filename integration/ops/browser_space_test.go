@@ -18,9 +18,7 @@ func TestPageShowsWhatUsesTheSpaceInEachScope(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, 1)
 	n := c.Nodes[0]
-	team, err := client.New([]string{n.URL() + "/scopes/vision"})
-	must(t, err)
-	defer team.Close()
+	team := n.Client(client.WithScope("vision"))
 	publish(t, n.Client(), sketch(t, "plain", 1))
 	publish(t, team, sketch(t, "detector", 2, "cudnn"))
 	must(t, team.PutObject(t.Context(), "<b>bazel", "k", strings.NewReader(strings.Repeat("x", 3<<20)), 3<<20))

@@ -48,6 +48,9 @@ func (*Page) File(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("Content-Security-Policy", policy)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-cache")
+	if name == "icon.svg" { // or a browser asks at each change of address, and the page misses why a token was refused
+		w.Header().Set("Cache-Control", "private, max-age=86400")
+	}
 	w.Header().Set("Etag", `"`+artifact.Sum(content).Short()+`"`)
 	http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))
 	return nil

@@ -15,6 +15,9 @@ function queryOf(values) {
   return text && `?${text}`;
 }
 
+// A browser forgets its token at the first 401, so only that answer says what was wrong with it.
+let signedOut;
+
 export async function get(path, query = {}, signal = new AbortController().signal) {
   const response = await fetch(`${base}/ui/${path}${queryOf(query)}`, {
     cache: "no-store",
@@ -23,8 +26,12 @@ export async function get(path, query = {}, signal = new AbortController().signa
   }).catch((cause) => {
     throw new Error("this node does not answer", { cause });
   });
-  if (response.ok) return response.json();
-  const refusal = await response.json().catch(() => ({ message: `the server answered ${response.status}` }));
+  if (response.ok) {
+    signedOut = undefined;
+    return response.json();
+  }
+  const body = response.json().catch(() => ({ message: `the server answered ${response.status}` }));
+  const refusal = await (response.status === 401 ? (signedOut ??= body) : body);
   throw Object.assign(new Error(refusal.message), { status: response.status });
 }
 
