@@ -187,7 +187,7 @@ func (l *layers) List() ([]artifact.Summary, error) {
 		}
 	}
 	list := slices.AppendSeq([]artifact.Summary{}, maps.Values(byCode))
-	slices.SortFunc(list, func(a, b artifact.Summary) int { return slices.Compare(a.Code[:], b.Code[:]) })
+	slices.SortFunc(list, func(a, b artifact.Summary) int { return compareDigests(a.Code, b.Code) })
 	return list, nil
 }
 

@@ -53,7 +53,7 @@ func (e *blobEntry) markLost() error {
 
 // addLoss ends an archive with a line for each lost blob.
 func (s *replica) addLoss(archive *tar.Writer, lost map[artifact.Digest]bool) error {
-	named := slices.SortedFunc(maps.Keys(lost), func(a, b artifact.Digest) int { return bytes.Compare(a[:], b[:]) })
+	named := slices.SortedFunc(maps.Keys(lost), compareDigests)
 	named = named[:min(len(named), maxNamedLosses)]
 	users, err := query(s, func(v *view) map[artifact.Digest][]string { return v.users(named) })
 	if err != nil {

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"iter"
 	"maps"
 	"slices"
@@ -71,7 +70,7 @@ func (tx *txn) ResetEntries(filter artifact.OriginFilter) (dropped int, err erro
 	for loc := range tx.matching(filter) {
 		byCode[loc.code] = append(byCode[loc.code], closing{loc, "reset"})
 	}
-	for _, code := range slices.SortedFunc(maps.Keys(byCode), func(a, b artifact.Digest) int { return bytes.Compare(a[:], b[:]) }) {
+	for _, code := range slices.SortedFunc(maps.Keys(byCode), compareDigests) {
 		// Checked only now, since the transfer for an earlier code may have invalidated some.
 		closed := slices.DeleteFunc(byCode[code], func(c closing) bool { return tx.isClosed(c.loc.serial) })
 		if len(closed) > 0 {

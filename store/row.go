@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -34,6 +35,8 @@ func ordered[N ~int64 | ~uint64](n N) []byte { return binary.BigEndian.AppendUin
 func numberAt(key []byte) int64 { return int64(binary.BigEndian.Uint64(key)) }
 
 func digestAt(key []byte) artifact.Digest { return artifact.Digest(key[:len(artifact.Digest{})]) }
+
+func compareDigests(a, b artifact.Digest) int { return bytes.Compare(a[:], b[:]) }
 
 // encode is for values that were decoded from JSON or validated, and so cannot fail.
 func encode(value any) []byte {

@@ -91,7 +91,7 @@ func (tx *txn) Sign(set *artifact.SignatureSet) error {
 		}
 		changed = tx.signName(name, set.Code, set.OfNames[name]) || changed
 	}
-	for _, id := range slices.SortedFunc(maps.Keys(set.OfEntries), func(a, b artifact.Digest) int { return bytes.Compare(a[:], b[:]) }) {
+	for _, id := range slices.SortedFunc(maps.Keys(set.OfEntries), compareDigests) {
 		loc, valid := tx.locateValid(id)
 		if !valid || loc.code != set.Code {
 			return artifact.Refuse(artifact.NotFound, "code %s has no valid entry %s in the scope that is written to", set.Code.Short(), id.Short())

@@ -111,3 +111,16 @@ func parseDuration(text string) (time.Duration, error) {
 	days, err := strconv.ParseUint(count, 10, 64)
 	return time.Duration(min(days, uint64(math.MaxInt64/day))) * day, err
 }
+
+// checkNotEmpty refuses a key or a scope that was typed empty, as by an unset shell variable. urfave/cli
+// cannot tell that from an empty variable. value is the last argument that the flag takes up.
+func checkNotEmpty(arg, value string) error {
+	name, attached, isAttached := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+	if isAttached {
+		value = attached
+	}
+	if strings.TrimSpace(value) == "" && (name == "sign-key" || name == "trusted-keys" || name == "scope" || name == "read-scope") {
+		return usagef("--%s cannot be empty", name)
+	}
+	return nil
+}

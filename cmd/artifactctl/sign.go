@@ -1,8 +1,6 @@
 package main
 
 import (
-	"strings"
-
 	"github.com/urfave/cli/v2"
 
 	"github.com/artifactd/artifactd/artifact"
@@ -35,19 +33,6 @@ func printKey(inv *invocation, keys signing.Keys, err error) error {
 		return err
 	}
 	return inv.print(map[string]string{"public_key": keys.Public()}, func(p *page) { p.line("%s", keys.Public()) })
-}
-
-// checkNotEmpty refuses a key or a scope that was typed empty, as by an unset shell variable. urfave/cli
-// cannot tell that from an empty variable. value is the last argument that the flag takes up.
-func checkNotEmpty(arg, value string) error {
-	name, attached, isAttached := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-	if isAttached {
-		value = attached
-	}
-	if strings.TrimSpace(value) == "" && (name == "sign-key" || name == "trusted-keys" || name == "scope" || name == "read-scope") {
-		return usagef("--%s cannot be empty", name)
-	}
-	return nil
 }
 
 func signCommand() *cli.Command {

@@ -125,17 +125,22 @@ func problems(t *testing.T, c *client.Client) (all []string) {
 	return all
 }
 
+// bucketIf returns a new prefix and the flags that use it, or nothing.
+func bucketIf(t *testing.T, wanted bool) (*testbucket.Prefix, []string) {
+	t.Helper()
+	if !wanted {
+		return nil, nil
+	}
+	prefix := testbucket.New(t)
+	return prefix, prefix.Flags("--s3-save-interval", "300ms") // which shortens the wait for the old claim to fall silent
+}
+
 func TestBuildsShareTheirChunksOnEveryNodeAndInABackup(t *testing.T) {
 	t.Parallel()
 	for _, withBucket := range []bool{false, true} {
 		t.Run(fmt.Sprint("bucket=", withBucket), func(t *testing.T) {
 			t.Parallel()
-			var prefix *testbucket.Prefix
-			var flags []string
-			if withBucket {
-				prefix = testbucket.New(t)
-				flags = prefix.Flags("--s3-save-interval", "300ms") // which shortens the wait for the old claim to fall silent
-			}
+			prefix, flags := bucketIf(t, withBucket)
 			c := testcluster.Start(t, 3, flags...)
 			all := c.Client()
 			put(t, c.Nodes[0].Client(), "a", first)

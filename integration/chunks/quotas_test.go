@@ -9,7 +9,6 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/client"
 	"github.com/artifactd/artifactd/internal/testing/sample"
-	"github.com/artifactd/artifactd/internal/testing/testbucket"
 	"github.com/artifactd/artifactd/internal/testing/testcluster"
 )
 
@@ -18,12 +17,7 @@ func TestQuotasAndDuHoldForBlobsThatShareChunks(t *testing.T) {
 	for _, withBucket := range []bool{false, true} {
 		t.Run(fmt.Sprint("bucket=", withBucket), func(t *testing.T) {
 			t.Parallel()
-			var prefix *testbucket.Prefix
-			var flags []string
-			if withBucket {
-				prefix = testbucket.New(t)
-				flags = prefix.Flags("--s3-save-interval", "300ms")
-			}
+			prefix, flags := bucketIf(t, withBucket)
 			n := testcluster.Start(t, 1, flags...).Nodes[0]
 			busy, quiet := n.Client(client.WithScope("busy")), n.Client(client.WithScope("quiet"))
 			space := func() *artifact.SpaceReport {

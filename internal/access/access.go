@@ -11,9 +11,6 @@ import (
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
 )
 
-// adminName is the audit log's name for the token that the daemon was started with.
-const adminName = "(admin)"
-
 // Config holds a node's authentication settings.
 type Config struct {
 	// Token is the cluster's admin token. Without one, everyone may do everything.
@@ -107,7 +104,7 @@ func (g *Gate) grantOf(ctx context.Context, secret string) (*artifact.Grant, err
 	}
 	presented := digest(secret)
 	if among(g.admins, presented) {
-		return &artifact.Grant{Name: adminName, Roles: admin}, nil
+		return &artifact.Grant{Name: storeapi.AdminName, Roles: admin}, nil
 	}
 	token, found, err := g.tokens.Token(ctx, presented)
 	switch {
@@ -138,16 +135,12 @@ func Require(ctx context.Context, role artifact.Role, namespace string) error {
 	if grant == nil {
 		return artifact.Refuse(artifact.Unauthorized, "the request has not been authenticated")
 	}
-	covers := func(pattern string) bool {
-		// A prefix that was meant for caches, such as c*, must not let its holder publish code.
-		return matches(pattern, namespace) && (namespace != artifact.CodesNamespace || pattern == "*" || pattern == namespace)
-	}
 	switch {
 	case role != artifact.RoleRead && !slices.Contains(grant.Roles, role) && !slices.Contains(grant.Roles, artifact.RoleAdmin):
 		return artifact.Refuse(artifact.Forbidden, "token %s lacks the %s role", grant.Name, role)
 	case role != artifact.RoleRead && !mayOwn(grant, Scopes(ctx).Own()):
 		return artifact.Refuse(artifact.Forbidden, "token %s may only read scope %s; name one of its own first in --scope", grant.Name, Scopes(ctx).Own().Name())
-	case len(grant.Namespaces) == 0 || namespace == SomeNamespace || slices.ContainsFunc(grant.Namespaces, covers):
+	case len(grant.Namespaces) == 0 || namespace == SomeNamespace || matchesAny(grant.Namespaces, namespace, artifact.CodesNamespace):
 		return nil
 	case namespace == EveryNamespace:
 		return artifact.Refuse(artifact.Forbidden, "token %s is limited to some namespaces, and this takes them all", grant.Name)

@@ -12,9 +12,13 @@ import (
 
 type askedKey struct{}
 
-// AskScopes records the scopes, OWN[,SHARED...], that a request names. It must come before [Gate.Authenticate].
-func AskScopes(ctx context.Context, text string) context.Context {
-	return context.WithValue(ctx, askedKey{}, text)
+// AskScopes records the scopes that a request names, in lists of the form OWN[,SHARED...]. It must come before
+// [Gate.Authenticate]. With no list it changes nothing. An empty one is a mistake, such as a variable that is not set, and is refused there.
+func AskScopes(ctx context.Context, lists ...string) context.Context {
+	if len(lists) == 0 {
+		return ctx
+	}
+	return context.WithValue(ctx, askedKey{}, cmp.Or(strings.Join(lists, ","), ","))
 }
 
 // Scopes returns those of ctx's request, all of which its token may read.
@@ -29,7 +33,7 @@ func IsScoped(ctx context.Context) bool { return isScoped(callerOf(ctx).grant) }
 // MayRead reports whether the caller of ctx's request may read a namespace in a scope or, if that is empty, any.
 func MayRead(ctx context.Context, scope storeapi.Scope, namespace string) bool {
 	grant := callerOf(ctx).grant
-	return Require(ctx, artifact.RoleRead, cmp.Or(namespace, SomeNamespace)) == nil && (mayOwn(grant, scope) || anyMatches(grant.ReadScopes, scope))
+	return Require(ctx, artifact.RoleRead, cmp.Or(namespace, SomeNamespace)) == nil && (mayOwn(grant, scope) || matchesScope(grant.ReadScopes, scope))
 }
 
 func isAdmin(grant *artifact.Grant) bool {
@@ -40,22 +44,22 @@ func isScoped(grant *artifact.Grant) bool {
 	return grant == nil || len(grant.Scopes)+len(grant.ReadScopes) > 0
 }
 
-// matches reports whether a name is the pattern, or starts with what precedes a * at its end.
-func matches(pattern, name string) bool {
-	prefix, open := strings.CutSuffix(pattern, "*")
-	return pattern == name || open && strings.HasPrefix(name, prefix)
+// matchesAny reports whether a name is one of the patterns, or starts with what precedes a * at the end of one.
+// Only * alone stands for the reserved name too, so that a prefix such as c* or d* does not grant it by accident.
+func matchesAny(patterns []string, name, reserved string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		prefix, open := strings.CutSuffix(pattern, "*")
+		return pattern == name || open && strings.HasPrefix(name, prefix) && (prefix == "" || name != reserved)
+	})
 }
 
-func anyMatches(patterns []string, scope storeapi.Scope) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		// A prefix that was meant for other scopes, such as d*, must not reach the default one.
-		return matches(pattern, scope.Name()) && (scope != storeapi.DefaultScope || pattern == "*" || pattern == scope.Name())
-	})
+func matchesScope(patterns []string, scope storeapi.Scope) bool {
+	return matchesAny(patterns, scope.Name(), storeapi.DefaultScope.Name())
 }
 
 // mayOwn reports whether a token's roles hold in a scope, and not only its right to read.
 func mayOwn(grant *artifact.Grant, scope storeapi.Scope) bool {
-	return isAdmin(grant) || !isScoped(grant) && scope == storeapi.DefaultScope || anyMatches(grant.Scopes, scope)
+	return isAdmin(grant) || !isScoped(grant) && scope == storeapi.DefaultScope || matchesScope(grant.Scopes, scope)
 }
 
 // scopesOf returns the scopes that a request names, or else its token's. Whether a scope holds anything makes no difference to a refusal.
@@ -69,7 +73,7 @@ func scopesOf(ctx context.Context, grant *artifact.Grant) (storeapi.Scopes, erro
 		scopes = impliedScopes(grant)
 	}
 	for _, scope := range scopes.All() {
-		if !mayOwn(grant, scope) && !anyMatches(grant.ReadScopes, scope) {
+		if !mayOwn(grant, scope) && !matchesScope(grant.ReadScopes, scope) {
 			return nil, artifact.Refuse(artifact.Forbidden, "token %s does not reach scope %s; see --scope", grant.Name, scope.Name())
 		}
 	}

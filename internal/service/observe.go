@@ -64,8 +64,9 @@ func (s *Service) OwnReport(ctx context.Context, scopes storeapi.Scopes, tally a
 	}
 	if len(tally.Used) > 0 {
 		status, _ := s.node.Store.Status() // a store that has failed evicts nothing
+		backend := s.codes.In(scopes).backend
 		for _, code := range tally.Used {
-			s.codes.In(scopes).backend.noteUse(code, status.Revision)
+			backend.noteUse(code, status.Revision)
 		}
 	}
 	for scope, hits := range s.hitsByScope(scopes, hits) {

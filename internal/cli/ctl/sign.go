@@ -105,12 +105,11 @@ func (s *Session) keepEntriesToSign(states []*artifact.State, prefixes []string,
 			if !wanted || r.Closed != 0 {
 				return true
 			}
-			err := keys.CheckEntry(&r.Entry, state.Code.Hash)
-			if err != nil {
-				s.Printer.Say("artifactctl: left out entry %s, since %v", r.ID().Short(), err)
+			isRefused := s.leavesOut(keys, &r.Entry, state.Code.Hash)
+			if isRefused {
 				refused++
 			}
-			return err != nil
+			return isRefused
 		})
 		kept += len(state.Entries)
 	}
@@ -148,7 +147,7 @@ func (s *Session) signState(ctx context.Context, state *artifact.State, name str
 	return err
 }
 
-// nameSignature returns a set with this session's signature of a name, unless that is "".
+// nameSignature returns a set that has the sign key's signature of a name, unless the name is "".
 func (s *Session) nameSignature(name string, code artifact.Digest) artifact.SignatureSet {
 	set := artifact.SignatureSet{Code: code}
 	if name != "" {
@@ -180,7 +179,7 @@ func (s *Session) resolveTrusted(ctx context.Context, text string) (artifact.Dig
 	return state.Code.Hash, s.Keys.CheckRef(ref, state)
 }
 
-// WarnIfUntrusted says so if a worker with this session's trusted keys would not follow a name.
+// WarnIfUntrusted says so if a worker with the same trusted keys would not follow a name.
 func (s *Session) WarnIfUntrusted(ctx context.Context, name string) {
 	if !s.Keys.Checks() {
 		return

@@ -39,12 +39,13 @@ func (s *Session) checkExport(p *artifact.Publication, how bundleLoad) error {
 			return fmt.Errorf("its name %.300q is not trusted: %w; give one with --name", p.Name, err)
 		}
 	}
-	p.Entries = slices.DeleteFunc(p.Entries, func(e artifact.Entry) bool { return s.leavesOut(&e, p.Code.Hash) })
+	p.Entries = slices.DeleteFunc(p.Entries, func(e artifact.Entry) bool { return s.leavesOut(s.Keys, &e, p.Code.Hash) })
 	return nil
 }
 
-func (s *Session) leavesOut(e *artifact.Entry, code artifact.Digest) bool {
-	err := s.Keys.CheckEntry(e, code)
+// leavesOut reports whether keys refuse an entry, and if so tells the user why.
+func (s *Session) leavesOut(keys signing.Keys, e *artifact.Entry, code artifact.Digest) bool {
+	err := keys.CheckEntry(e, code)
 	if err != nil {
 		s.Printer.Say("artifactctl: left out entry %s, since %v", e.ID().Short(), err)
 	}
@@ -64,7 +65,7 @@ func (s *Session) stateToExport(ctx context.Context, text string) (*artifact.Sta
 	state.Names = slices.DeleteFunc(state.Names, func(name string) bool {
 		return s.Keys.Check(signing.NameMessage(name, code), state.NameSignatures[name]) != nil
 	})
-	state.Entries = slices.DeleteFunc(state.Entries, func(r artifact.Record) bool { return s.leavesOut(&r.Entry, code) })
+	state.Entries = slices.DeleteFunc(state.Entries, func(r artifact.Record) bool { return s.leavesOut(s.Keys, &r.Entry, code) })
 
 	// An export makes every entry a precompiled one, and the kind is signed.
 	var precompiled, cached []artifact.Record

@@ -19,7 +19,7 @@ const maxUploads = 16 // in progress at once
 type Config struct {
 	Dir       string // a folder for this cache alone
 	Limit     int64  // of the folder's size, or 0 for the default
-	Key       string // keeps what builds with another have left in Dir from being used
+	Key       string // a build uses only the outputs in Dir that were stored with the same key
 	Cluster   *client.Client
 	Namespace string
 	ReadOnly  bool // upload nothing

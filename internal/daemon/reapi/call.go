@@ -8,7 +8,6 @@ import (
 	"net"
 	"path"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -92,9 +91,7 @@ func (c *call) admit(upload bool) error {
 	if values := metadata.ValueFromIncomingContext(c.ctx, "authorization"); len(values) > 0 {
 		secret = access.SecretIn(values[0])
 	}
-	if values := metadata.ValueFromIncomingContext(c.ctx, scopeHeader); len(values) > 0 {
-		c.ctx = access.AskScopes(c.ctx, cmp.Or(strings.Join(values, ","), ",")) // an empty list is a mistake
-	}
+	c.ctx = access.AskScopes(c.ctx, metadata.ValueFromIncomingContext(c.ctx, scopeHeader)...)
 	address, _, _ := net.SplitHostPort(c.peer.String())
 	ctx, err := c.Gate.Authenticate(c.ctx, secret, address)
 	if err != nil {

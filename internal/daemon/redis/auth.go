@@ -1,7 +1,6 @@
 package redis
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -30,11 +29,11 @@ func (s *session) auth(r *request) error {
 // for lack of a quorum is accepted, since each command checks it again.
 // A user of the form scopes=OWN[,SHARED...] names their scopes, and any other is ignored.
 func (s *session) logIn(user, secret string) error {
-	var scopes string
+	var scopes []string
 	if list, named := strings.CutPrefix(user, "scopes="); named {
-		scopes = cmp.Or(list, ",") // an empty list is a mistake
+		scopes = []string{list}
 	}
-	_, err := s.Gate.Authenticate(access.AskScopes(s.ctx, scopes), secret, "")
+	_, err := s.Gate.Authenticate(access.AskScopes(s.ctx, scopes...), secret, "")
 	if err != nil && !errors.Is(err, artifact.Unavailable) {
 		return replyError("WRONGPASS " + err.Error())
 	}
@@ -55,7 +54,7 @@ func (s *session) admit(c command) error {
 		}
 		return nil
 	}
-	ctx, err := s.Gate.Authenticate(access.AskScopes(s.ctx, s.scopes), s.secret, "")
+	ctx, err := s.Gate.Authenticate(access.AskScopes(s.ctx, s.scopes...), s.secret, "")
 	if err == nil && c.access == reads {
 		s.reader, err = s.Service.ObjectReader(ctx, s.namespace)
 	} else if err == nil && c.access == writes {

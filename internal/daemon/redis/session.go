@@ -39,7 +39,7 @@ type session struct {
 	closing   bool
 
 	secret    string
-	scopes    string      // as the client named them, if it did
+	scopes    []string    // as the client named them, if it did
 	authTimer *time.Timer // closes the connection of a client that shows no token
 
 	// What the token allows the current command.

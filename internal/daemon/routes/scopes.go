@@ -1,7 +1,6 @@
 package routes
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"strings"
@@ -15,15 +14,14 @@ func CutScopes(r *http.Request) *http.Request {
 	rest, isScoped := strings.CutPrefix(r.URL.EscapedPath(), storeapi.ScopesPrefix)
 	if !isScoped {
 		if values := r.Header.Values(storeapi.ScopesHeader); len(values) > 0 {
-			r = r.WithContext(access.AskScopes(r.Context(), cmp.Or(strings.Join(values, ","), ",")))
+			r = r.WithContext(access.AskScopes(r.Context(), values...))
 		}
 		return r
 	}
 	escaped, rest, _ := strings.Cut(rest, "/")
 	scopes, _ := url.PathUnescape(escaped) // an escaped path always unescapes
 	path, _ := url.PathUnescape(rest)
-	// An empty list is a mistake, such as a variable that is not set, and must not stand for the default scope.
-	r = r.WithContext(access.AskScopes(r.Context(), cmp.Or(strings.TrimSpace(scopes), ",")))
+	r = r.WithContext(access.AskScopes(r.Context(), strings.TrimSpace(scopes)))
 	r.URL = &url.URL{Path: "/" + path, RawPath: "/" + rest, RawQuery: r.URL.RawQuery}
 	return r
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/service"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/stats"
 )
 
@@ -35,7 +36,7 @@ func New() *Page { return &Page{drawing: make(chan struct{}, 2)} }
 // File serves the file in the request's path, or else the page itself.
 func (*Page) File(w http.ResponseWriter, r *http.Request) error {
 	// The page's links are relative, so /scopes/NAME needs a slash at its end.
-	if path, _, _ := strings.Cut(r.RequestURI, "?"); r.PathValue("file") == "" && strings.HasPrefix(path, "/scopes/") && !strings.HasSuffix(path, "/") {
+	if path, _, _ := strings.Cut(r.RequestURI, "?"); r.PathValue("file") == "" && strings.HasPrefix(path, storeapi.ScopesPrefix) && !strings.HasSuffix(path, "/") {
 		w.Header().Set("Location", "."+path[strings.LastIndexByte(path, '/'):]+"/")
 		w.WriteHeader(http.StatusFound)
 		return nil

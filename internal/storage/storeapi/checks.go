@@ -152,7 +152,10 @@ func CheckClaim(c *artifact.Claim) error {
 	return checkText("worker", c.Worker, maxName)
 }
 
-// tokenName excludes "(admin)", the name of the daemon's own token.
+// AdminName is the name of the daemon's own token.
+const AdminName = "(admin)"
+
+// tokenName excludes [AdminName].
 var tokenName = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$`)
 })

@@ -67,7 +67,7 @@ type Purge struct {
 
 // ParsePurge checks a request.
 func ParsePurge(request artifact.Purge) (p Purge, err error) {
-	if request.Token != "(admin)" { // the daemon's own, which no other token can be called
+	if request.Token != AdminName {
 		if err := CheckTokenName(request.Token); err != nil {
 			return p, err
 		}
