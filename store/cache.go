@@ -1,9 +1,8 @@
 package store
 
 import (
-	"cmp"
-	"context"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"github.com/artifactd/artifactd/artifact"
-	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/system/disk"
 )
 
@@ -25,6 +23,8 @@ const (
 	maxEvictable = 1 << 16
 	// A measurement reads the whole folder, so the next waits measureRest times as long as it took.
 	measureRest = 50
+	// overshootPercent is how far the folder may grow past its limit before writers wait for files to be deleted.
+	overshootPercent = 2
 	// idleMeasure is how often, at most, the folder is measured while no blob is written.
 	idleMeasure = time.Second
 )
@@ -32,13 +32,31 @@ const (
 // A headroom counts down the bytes that may be written before the folder is above its limit.
 type headroom struct {
 	bytes       atomic.Int64
-	spent       chan struct{}
-	downloading atomic.Int64 // the size of the blobs on their way into the cache, which cannot be deleted yet
+	floor       atomic.Int64    // writers wait while bytes is below this
+	spent       chan struct{}   // wakes [headroom.trim]
+	stopped     <-chan struct{} // closed when the store closes
+	downloading atomic.Int64    // the size of the blobs on their way into the cache, which cannot be deleted yet
 }
 
-// take records a write. On a nil headroom it does nothing.
+func newHeadroom(stopped <-chan struct{}) *headroom {
+	h := &headroom{spent: make(chan struct{}, 1), stopped: stopped}
+	h.floor.Store(math.MinInt64) // until the folder has been measured
+	return h
+}
+
+// take records a write. Below the floor it waits until [headroom.trim] has done what it can,
+// so that slow deletions slow the writers instead of filling the disk. On a nil headroom it does nothing.
 func (h *headroom) take(size int) {
-	if h != nil && h.bytes.Add(-int64(size)) < 0 {
+	if h == nil {
+		return
+	}
+	switch left := h.bytes.Add(-int64(size)); {
+	case left < h.floor.Load():
+		select {
+		case h.spent <- struct{}{}:
+		case <-h.stopped:
+		}
+	case left < 0:
 		select {
 		case h.spent <- struct{}{}:
 		default:
@@ -53,38 +71,44 @@ type cachedFile struct {
 	used   time.Time
 }
 
-// trimUntil keeps the folder within its limit.
-func (s *replica) trimUntil(ctx context.Context) {
+// trim keeps the folder within its limit until the store closes. Its arguments are [replica.measure] and [replica.evictFile], except in tests.
+func (h *headroom) trim(measure func() ([]cachedFile, int64), evict func(cachedFile)) {
 	var oldest []cachedFile
+	var used int64
 	var measured time.Time
 	var took time.Duration
 	var more bool // the last measurement left files out
 	for {
-		if time.Since(measured) > measureRest*took || len(oldest) == 0 && more {
+		needsFiles := len(oldest) == 0 && (more || h.bytes.Load() < h.floor.Load())
+		isDue := needsFiles || time.Since(measured) > measureRest*took
+		if isDue {
 			began := time.Now()
-			oldest = s.measure()
+			oldest, used = measure()
 			measured, took, more = time.Now(), time.Since(began), len(oldest) == maxEvictable
 		}
-		for ; len(oldest) > 0 && s.headroom.bytes.Load() < 0; oldest = oldest[1:] {
-			s.evictFile(oldest[0])
+		for ; len(oldest) > 0 && h.bytes.Load() < 0; oldest = oldest[1:] {
+			evict(oldest[0])
+		}
+		if isDue { // what is still above the limit cannot be deleted, such as a large upload, so nobody waits for that
+			h.floor.Store(min(h.bytes.Load(), 0) - used*overshootPercent/100)
 		}
 		select {
-		case <-s.headroom.spent:
+		case <-h.spent:
 		case <-time.After(max(idleMeasure, measureRest*took)):
-		case <-ctx.Done():
+		case <-h.stopped:
 			return
 		}
 	}
 }
 
-// measure sets the headroom, and returns the least recently used of the files that may be deleted.
-func (s *replica) measure() (oldest []cachedFile) {
+// measure sets the headroom, and returns the least recently used of the files that may be deleted, and the folder's size.
+func (s *replica) measure() (oldest []cachedFile, used int64) {
 	keepOldest := func() {
 		slices.SortFunc(oldest, func(a, b cachedFile) int { return a.used.Compare(b.used) })
 		oldest = oldest[:min(len(oldest), maxEvictable)]
 	}
 	before := s.headroom.bytes.Load()
-	used := s.bytesOutsideBlobs()
+	used = s.bytesOutsideBlobs()
 	_ = eachFile(s.path(blobsDir), func(entry fs.DirEntry) error { // a folder that has been deleted holds nothing
 		info, err := entry.Info()
 		if err != nil {
@@ -106,7 +130,7 @@ func (s *replica) measure() (oldest []cachedFile) {
 		room = min(room, limit-used)
 	}
 	s.headroom.bytes.Add(room - before) // what was written meanwhile may count twice, until the next measurement
-	return oldest
+	return oldest, used
 }
 
 // bytesOutsideBlobs measures the data folder, without the blob folder and the uploads' links into it.
@@ -152,47 +176,4 @@ func (s *replica) markUsed(digest artifact.Digest) {
 	if s.options.Cache {
 		_ = os.Chtimes(s.blobPath(digest), time.Time{}, time.Now())
 	}
-}
-
-func (s *replica) NewCacheFile(blob artifact.Blob) (_ storeapi.CacheFile, err error) {
-	downloading := s.headroom.downloading.Add(blob.Size)
-	defer func() {
-		if err != nil {
-			s.headroom.downloading.Add(-blob.Size)
-		}
-	}()
-	if limit := s.options.MaxDisk; limit > 0 && (blob.Size > limit/2 || downloading > limit-limit/4) {
-		return nil, artifact.Refuse(artifact.NoSpace, "blob %s would take too much of --max-size", blob.Digest.Short())
-	}
-	if err := cmp.Or(s.CheckSpace(blob.Size), s.makeFolders()); err != nil {
-		return nil, noSpace(err)
-	}
-	file, err := os.CreateTemp(s.path(uploadsDir), "download-")
-	if err != nil {
-		return nil, noSpace(err)
-	}
-	return &cacheFile{s, blob, file}, nil
-}
-
-// A cacheFile is never synced. If a power cut tears it, it fails its checks and is downloaded again.
-type cacheFile struct {
-	store *replica
-	blob  artifact.Blob
-	file  *os.File
-}
-
-func (c *cacheFile) File() *os.File { return c.file }
-
-func (c *cacheFile) WriteAt(p []byte, offset int64) (int, error) {
-	c.store.headroom.take(len(p))
-	n, err := c.file.WriteAt(p, offset)
-	return n, noSpace(err)
-}
-
-func (c *cacheFile) Finish(complete bool) {
-	if complete && os.Link(c.file.Name(), c.store.blobPath(c.blob.Digest)) == nil { // a link leaves a synced copy in place
-		_ = c.store.copyInstalled(c.blob.Digest) // a store that has failed says so at its next use
-	}
-	_ = os.Remove(c.file.Name())
-	c.store.headroom.downloading.Add(-c.blob.Size)
 }

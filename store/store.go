@@ -101,8 +101,8 @@ func Open(dir string, options Options) (storeapi.Store, error) {
 		s.background.Go(func() { s.flushUntil(ctx) })
 	}
 	if options.Cache {
-		s.headroom = &headroom{spent: make(chan struct{}, 1)}
-		s.background.Go(func() { s.trimUntil(ctx) })
+		s.headroom = newHeadroom(ctx.Done())
+		s.background.Go(func() { s.headroom.trim(s.measure, s.evictFile) })
 	}
 	return s, nil
 }
