@@ -156,14 +156,16 @@ func fetch(ctx context.Context, blob artifact.Blob, copies storeapi.Copies) erro
 }
 
 func (v *view) damagedInlineBlobs(ctx context.Context) (damaged []artifact.Blob, _ error) {
+	check, err := v.checkInlineBlobs(ctx)
+	if err != nil {
+		return nil, err
+	}
 	for key, row := range v.kv.Scan(blobsTable, nil, nil) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if record := parseBlobRecord(row); record.inline() {
-			if _, err := v.inlineData(digestAt(key), record); err != nil {
-				damaged = append(damaged, artifact.Blob{Digest: digestAt(key), Size: record.size})
-			}
+		if record := parseBlobRecord(row); record.inline() && !v.isIntact(check, digestAt(key), record) {
+			damaged = append(damaged, artifact.Blob{Digest: digestAt(key), Size: record.size})
 		}
 	}
 	return damaged, nil

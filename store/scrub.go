@@ -21,15 +21,19 @@ func (v *view) Checksum() string { return fmt.Sprintf("%016x", v.kv.Head().Sum) 
 func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifact.Verification, err error) {
 	const maxProblems = 100
 	report.Problems = []string{}
-	err = s.view(func(v *view) error {
+	var check *inlineCheck
+	err = s.view(func(v *view) (err error) {
 		report.Revision, report.Checksum = v.Cursor().Revision, v.Checksum()
-		return v.kv.Check(ctx)
+		if err = v.kv.Check(ctx); err == nil && how.Pace == nil { // this check reads every small blob without a pause
+			check, err = v.checkInlineBlobs(ctx)
+		}
+		return err
 	})
 	if err != nil {
 		return report, err
 	}
 	var bad []artifact.Digest
-	err = s.eachListed((*view).listAndCheckBlob, func(listed listedBlob) error {
+	err = s.eachListed(check.listBlob, func(listed listedBlob) error {
 		blob, placed := listed.Blob, listed.placement.Good()
 		if placed && !disk.Exists(s.blobPath(blob.Digest)) {
 			return ctx.Err()
@@ -167,12 +171,11 @@ func (v *view) listBlob(key, row []byte) listedBlob {
 	return b
 }
 
-// listAndCheckBlob checks an inline blob in the view that lists it, which saves a view and a look-up for each.
-func (v *view) listAndCheckBlob(key, row []byte) listedBlob {
+// listBlob also checks an inline blob, in the view that lists it, which saves a view and a look-up for each.
+func (c *inlineCheck) listBlob(v *view, key, row []byte) listedBlob {
 	b := v.listBlob(key, row)
 	if record := parseBlobRecord(row); record.inline() {
-		_, err := v.inlineData(b.Digest, record)
-		b.intact = err == nil
+		b.intact = v.isIntact(c, b.Digest, record)
 	}
 	return b
 }

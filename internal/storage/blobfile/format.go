@@ -89,3 +89,12 @@ func Unpack(dst, stored []byte, size int) ([]byte, error) {
 	}
 	return data, nil
 }
+
+// GuessUnpacked is [Unpack] for an unknown size. It guesses wrong if Pack was given a zstd
+// frame and kept it as it was, so check the result, which may be stored itself or lie in buffer.
+func GuessUnpacked(buffer, stored []byte) []byte {
+	if data, err := decoder().DecodeAll(stored, buffer[:0]); err == nil && len(data) > len(stored) {
+		return data
+	}
+	return stored
+}
