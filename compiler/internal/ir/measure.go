@@ -169,7 +169,7 @@ func (b *Builder) Pin(e dim.Expr) int64 {
 // Min returns the smaller of two sizes. It relies on their order, unless one is measured.
 func (b *Builder) Min(x, y dim.Expr) dim.Expr {
 	if b.orderVaries(x, y) {
-		return b.measureEither(kernel.Min, x, y)
+		return b.measureMinOrMax(kernel.Min, x, y)
 	}
 	return b.Env.Min(x, y)
 }
@@ -177,7 +177,7 @@ func (b *Builder) Min(x, y dim.Expr) dim.Expr {
 // Max is like [Builder.Min] for the larger.
 func (b *Builder) Max(x, y dim.Expr) dim.Expr {
 	if b.orderVaries(x, y) {
-		return b.measureEither(kernel.Max, x, y)
+		return b.measureMinOrMax(kernel.Max, x, y)
 	}
 	return b.Env.Max(x, y)
 }
@@ -186,17 +186,18 @@ func (b *Builder) orderVaries(x, y dim.Expr) bool {
 	return b.IsMeasured(x.Sub(y)) && !b.decided(kernel.Min, x, y)
 }
 
-func (b *Builder) measureEither(op kernel.Op, x, y dim.Expr) dim.Expr {
-	either := b.Map(op, b.Size(x), b.Size(y))
-	offset := dim.Const(min(max(lowerBound(b.Env, either), -MaxSize/2), 0)) // since a symbol is never negative
+// measureMinOrMax computes the smaller or the larger of two sizes during the run, and returns a new size that stands for it.
+func (b *Builder) measureMinOrMax(op kernel.Op, x, y dim.Expr) dim.Expr {
+	chosen := b.Map(op, b.Size(x), b.Size(y))
+	offset := dim.Const(min(max(lowerBound(b.Env, chosen), -MaxSize/2), 0)) // since a symbol is never negative
 	bounds := []dim.Expr{x.Sub(offset), y.Sub(offset)}
 	if op == kernel.Max {
 		bounds = nil
 	}
 	if !offset.IsZero() {
-		either = b.Sub(either, b.Size(offset))
+		chosen = b.Sub(chosen, b.Size(offset))
 	}
-	return b.Measure(either, bounds...)[0].Add(offset)
+	return b.Measure(chosen, bounds...)[0].Add(offset)
 }
 
 // lowerBound returns a number that no element of x is likely to be under: the run checks it.
