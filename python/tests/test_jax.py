@@ -95,6 +95,11 @@ def test_a_pull_request_starts_warm_and_a_server_loads_only_what_was_signed(team
     assert compiled(team.server, "gated", "callback") == ["scaled"]
 
 
+def test_scopes_keep_the_users_folder_apart_without_a_store_too(jobs, tmp_path):
+    jobs.run("", "reset", "constant", FOLDER=tmp_path, ARTIFACT_SCOPE="pr,main")
+    assert {"-scope-" in path.name for path in tmp_path.glob("*-cache")} == {True}
+
+
 def test_a_process_gains_nothing_from_its_own_entries_and_can_turn_the_cache_off(cluster, jobs):
     first, again, off = jobs.run(cluster.servers, "train", "again", "off").values()
     assert (again["compiled"], again["hits"], again["saved"]) == ([], 0, 0)

@@ -135,6 +135,11 @@ def test_a_pull_request_starts_warm_and_a_server_loads_only_what_was_signed(team
     assert [folder.name[:6] for folder in tmp_path.iterdir()] == ["scope-"] * 4
 
 
+def test_scopes_keep_the_backends_folder_apart_without_a_store_too(jobs, tmp_path):
+    jobs.run("", "kernel", TRITON_CACHE_DIR=tmp_path, ARTIFACT_SCOPE="pr,main", **SETTINGS)
+    assert [folder.name[:6] for folder in tmp_path.iterdir()] == ["scope-"]
+
+
 @pytest.mark.parametrize(
     "variables",
     [

@@ -75,12 +75,11 @@ def enable(
             f"its cache hook has moved ({error})"
         )
         return
-    _hooks.use(None)
+    _hooks.use(None, options.folder_key)
     with _counts.tolerating("JAX's executables are not shared"):
         build = f"jax/{jax.__version__}"
-        _hooks.use(
-            _cache.Cache.connect(options, _counts, build, _cache.host_target(), ["jax", build])
-        )
+        cache = _cache.Cache.connect(options, _counts, build, _cache.host_target(), ["jax", build])
+        _hooks.use(cache, options.folder_key)
 
 
 def stats() -> Stats:

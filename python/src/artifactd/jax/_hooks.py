@@ -31,6 +31,7 @@ Hook = Callable[[Callable[..., Any], Arguments], Any]
 @dataclasses.dataclass
 class _State:
     cache: Cache | None = None
+    folder_key: str = ""
     installed: bool = False
 
 
@@ -49,9 +50,9 @@ _current: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("compile
 _functions: weakref.WeakKeyDictionary[Any, _describe.Function] = weakref.WeakKeyDictionary()
 
 
-def use(cache: Cache | None) -> None:
-    """Set the cache. Without one, the hooks do nothing."""
-    _state.cache = cache
+def use(cache: Cache | None, folder_key: str) -> None:
+    """Set the cache. Without one, the hooks only keep the files in the user's folder apart."""
+    _state.cache, _state.folder_key = cache, folder_key
 
 
 def install() -> None:
@@ -125,7 +126,7 @@ def _compile(proceed: Callable[[], Any], arguments: Arguments) -> Any:
 
 def _folder_key(arguments: Arguments) -> str:
     """Return the key under which the user's folder has an executable for this process."""
-    suffix = _state.cache.options.folder_key if _state.cache else ""
+    suffix = _state.folder_key
     return str(arguments["cache_key"]) + (suffix and "-scope-" + suffix)
 
 

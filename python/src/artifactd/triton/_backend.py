@@ -15,9 +15,10 @@ class Backend(RemoteCacheBackend):
     """Stores all the files of a kernel as one entry. It never raises on a cluster's failure."""
 
     def __init__(self, key: str) -> None:
-        # Triton next picks the folder to which it writes what `get` returns.
-        if cache := _connection.cache():
-            _folders.move_tritons(cache.options.folder_key)
+        # Triton next picks the folder to which it writes, even if there is no store.
+        _connection.cache()  # it reads the options
+        if options := _connection.settings.options:
+            _folders.move_tritons(options.folder_key)
         self._key = key
         self._files: dict[str, bytes] = {}
         self._missed: dict[str, _lookup.Lookup] = {}

@@ -14,7 +14,7 @@ from artifactd._report import Report
 @dataclasses.dataclass
 class _Settings:
     options: Options | None = None
-    """Those of the latest `enable`. `Backend` works without one."""
+    """Those of the latest `enable`. Without one, `cache` reads them from the variables."""
 
 
 settings = _Settings()
@@ -27,7 +27,8 @@ def cache() -> Cache | None:
     import triton
 
     with report.tolerating("Triton kernels are not shared"):
-        options, build = settings.options or Options.resolve(), f"triton/{triton.__version__}"
+        options = settings.options = settings.options or Options.resolve()
+        build = f"triton/{triton.__version__}"
         backend = f"{build} driver {_gpu.driver()}" if _gpu.driver() else build
         return Cache.connect(options, report, backend, host_target(), ["triton", build])
     return None
