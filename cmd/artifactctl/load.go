@@ -58,9 +58,17 @@ func load(inv *invocation, s *ctl.Session) (err error) {
 			listLoaded(p, other)
 		}
 		if !report.Previous.IsZero() {
-			p.line("repointed %s from %s to %s; rollback undoes that", report.Name, report.Previous.Short(), report.Code.Short())
+			p.line("repointed %s from %s to %s; %s undoes that", report.Name, report.Previous.Short(), report.Code.Short(), undoOf(inv, s, report.Name))
 		}
 	})
+}
+
+// undoOf returns the command that undoes a name's last move. If the name was a shared scope's, the own scope has nothing to roll back to.
+func undoOf(inv *invocation, s *ctl.Session, name string) string {
+	if s.ScopeKey() != "" && len(s.EarlierCodes(inv.ctx, name)) == 1 {
+		return "untag"
+	}
+	return "rollback"
 }
 
 func listLoaded(p *page, report *ctl.LoadReport) {
