@@ -18,6 +18,7 @@ import (
 	"github.com/artifactd/artifactd/internal/cli/wrap"
 	"github.com/artifactd/artifactd/internal/format/bytesize"
 	"github.com/artifactd/artifactd/internal/format/signing"
+	"github.com/artifactd/artifactd/internal/storage/storeapi"
 	"github.com/artifactd/artifactd/internal/worker/cache"
 	"github.com/artifactd/artifactd/internal/worker/folders"
 )
@@ -56,7 +57,10 @@ func wrapJob(inv *invocation) error {
 	config := wrap.Config{Command: inv.Args().Slice(), Stderr: inv.App.ErrWriter, JSON: inv.Bool("json"), WithSession: inv.withSession}
 	// A bad variable must not fail the job, but a bad flag is the user's to fix.
 	typedStore := inv.typed("server") || inv.typed("cache-size")
-	config.IsFatal = func(err error) bool { return typedStore && errors.As(err, new(usageError)) }
+	// So is a bad variable if the job would then use, and write to, the local files of other scopes or trusted keys.
+	// Opening contacts no cluster, so it never fails because one is down.
+	mustOpen := len(inv.servers()) > 0 && inv.needsOwnFiles()
+	config.IsFatal = func(err error) bool { return mustOpen || typedStore && errors.As(err, new(usageError)) }
 	var err error
 	if config.Shares, err = parseShares(inv.all("share")); err != nil {
 		return err
@@ -89,6 +93,13 @@ func wrapJob(inv *invocation) error {
 	}
 	exit.Now()
 	return nil
+}
+
+// needsOwnFiles reports whether the job has trusted keys, or is meant for any scope but the default one.
+func (inv *invocation) needsOwnFiles() bool {
+	scopes, _ := storeapi.ParseScopes(inv.String("scope")) // checkScope refuses a bad list
+	return !scopes.IsDefault() || strings.TrimSpace(inv.String("trusted-keys")) != "" ||
+		strings.Contains(inv.String("token"), storeapi.ScopedSecretPrefix) || strings.Contains(inv.String("server"), storeapi.ScopesPrefix)
 }
 
 // wrappedGoCacheCommand is the GOCACHEPROG that wrap sets. Unlike gocacheprog, it opens no store, so none can fail it.

@@ -168,6 +168,24 @@ func TestAFolderIsNeitherUsedNorPublishedByAnotherScope(t *testing.T) {
 	equal(t, "main on another machine", job(fresh, t.TempDir(), ""), "a c")
 }
 
+func TestABadVariableStopsAJobWhoseFilesMustBeKeptApart(t *testing.T) {
+	t.Parallel()
+	server, ran := testcluster.FreeAddress(t), filepath.Join(t.TempDir(), "ran")
+	key := strings.TrimSpace(testworker.New(t, "").Do("key", "create", filepath.Join(t.TempDir(), "key")))
+	job := func(servers string, variables ...string) *testworker.Process {
+		return testworker.New(t, servers, variables...).Start("wrap", "--", "touch", ran)
+	}
+	for _, variable := range []string{"ARTIFACT_SCOPE=pr,main", "ARTIFACT_TOKEN=artifactd_scoped_A", "ARTIFACT_TRUSTED_KEYS=" + key} {
+		job(server, variable, "ARTIFACT_CA=missing").Expect(1, "ARTIFACT_CA")
+	}
+	job(server+"/scopes/pr,main").Expect(2, "has scopes in its URL")
+	if _, err := os.Stat(ran); err == nil {
+		t.Error("a job has run")
+	}
+	job(server, "ARTIFACT_SCOPE=default", "ARTIFACT_CA=missing").Expect(0, "the job runs without the store")
+	job("", "ARTIFACT_SCOPE=pr,main", "ARTIFACT_DATA=/dev/null").Expect(0, "the job runs without the store")
+}
+
 func TestGoOutputsStayInTheirScope(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, 1)

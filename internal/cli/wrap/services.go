@@ -21,6 +21,8 @@ const (
 	closeTimeout = 2 * time.Second
 )
 
+var errNoAnswer = errors.New("the folder of the store or of the cache does not answer")
+
 // A store is a cluster's client or the embedded store.
 type store interface {
 	folders.Store
@@ -63,7 +65,7 @@ func startServices(ctx context.Context, config Config, summary *summary) (*servi
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-time.After(storeTimeout):
-		return nil, errors.New("the folder of the store or of the cache does not answer")
+		return nil, errNoAnswer
 	}
 	s.shares.addListed(ctx, config.Shares, config.Command)
 	s.changes.apply()

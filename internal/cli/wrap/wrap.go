@@ -50,9 +50,10 @@ func Run(config Config) (Exit, error) {
 	interrupt := signals.interruptibly(func(ctx context.Context) {
 		services, err = startServices(ctx, config, summary)
 	})
-	if err != nil && config.IsFatal(err) {
-		return Exit{}, err
-	} else if err != nil && !errors.Is(err, context.Canceled) {
+	if err != nil && !errors.Is(err, context.Canceled) {
+		if !errors.Is(err, errNoAnswer) && config.IsFatal(err) {
+			return Exit{}, err
+		}
 		summary.warn(storeTopic, fmt.Sprintf("the job runs without the store: %v", err))
 	}
 
