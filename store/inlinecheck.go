@@ -13,6 +13,7 @@ import (
 // against the other takes a random read per blob. An inlineCheck reads both tables in order
 // instead. It divides the serials into groups, and for each group adds a hash of what every record
 // says and subtracts a hash of what every row of bytes holds. A group that sums to zero is intact.
+// Any other may be intact too, so its blobs are read one by one.
 type inlineCheck struct {
 	sums       [1 << 14]uint64
 	lastSerial int64 // later blobs were not checked

@@ -12,6 +12,7 @@ import (
 	"github.com/artifactd/artifactd/artifact"
 	"github.com/artifactd/artifactd/internal/storage/blobfile"
 	"github.com/artifactd/artifactd/internal/storage/storeapi"
+	"github.com/artifactd/artifactd/internal/testing/property"
 	"github.com/artifactd/artifactd/internal/testing/sample"
 	"github.com/artifactd/artifactd/store/internal/kv"
 )
@@ -57,7 +58,7 @@ func damageInline(t *rapid.T, tx *txn, blobs []artifact.Blob) {
 func TestCheckingSmallBlobsInOrderFindsWhatReadingEachFinds(t *testing.T) {
 	t.Parallel()
 	opened, _ := changer(t)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		err := opened.(*replica).view(func(v *view) error {
 			tx := v.scratch(time.Time{})
 			var blobs []artifact.Blob

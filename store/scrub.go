@@ -24,7 +24,7 @@ func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifac
 	var check *inlineCheck
 	err = s.view(func(v *view) (err error) {
 		report.Revision, report.Checksum = v.Cursor().Revision, v.Checksum()
-		if err = v.kv.Check(ctx); err == nil && how.Pace == nil { // this check reads every small blob without a pause
+		if err = v.kv.Check(ctx); err == nil && how.Pace == nil { // a paced scrub skips the check, which cannot pause, and reads each small blob in its turn
 			check, err = v.checkInlineBlobs(ctx)
 		}
 		return err
