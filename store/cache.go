@@ -36,6 +36,7 @@ type headroom struct {
 	spent       chan struct{}   // wakes [headroom.trim]
 	stopped     <-chan struct{} // closed when the store closes
 	downloading atomic.Int64    // the size of the blobs on their way into the cache, which cannot be deleted yet
+	evictable   atomic.Int64    // the size of the files that could be deleted at the last measurement
 }
 
 func newHeadroom(stopped <-chan struct{}) *headroom {
@@ -44,7 +45,7 @@ func newHeadroom(stopped <-chan struct{}) *headroom {
 	return h
 }
 
-// take records a write. Below the floor it waits until [headroom.trim] has done what it can,
+// take records a write. Below the floor it waits until [headroom.trim] has deleted what it can,
 // so that slow deletions slow the writers instead of filling the disk. On a nil headroom it does nothing.
 func (h *headroom) take(size int) {
 	if h == nil {
@@ -53,7 +54,7 @@ func (h *headroom) take(size int) {
 	switch left := h.bytes.Add(-int64(size)); {
 	case left < h.floor.Load():
 		select {
-		case h.spent <- struct{}{}:
+		case h.spent <- struct{}{}: // trim receives only between its rounds
 		case <-h.stopped:
 		}
 	case left < 0:
@@ -71,10 +72,11 @@ type cachedFile struct {
 	used   time.Time
 }
 
-// trim keeps the folder within its limit until the store closes. Its arguments are [replica.measure] and [replica.evictFile], except in tests.
+// trim keeps the folder within its limit until the store closes.
+// Its arguments are [replica.measure] and [replica.evictFile], except in tests.
 func (h *headroom) trim(measure func() ([]cachedFile, int64), evict func(cachedFile)) {
 	var oldest []cachedFile
-	var used int64
+	var overshoot int64
 	var measured time.Time
 	var took time.Duration
 	var more bool // the last measurement left files out
@@ -83,14 +85,14 @@ func (h *headroom) trim(measure func() ([]cachedFile, int64), evict func(cachedF
 		isDue := needsFiles || time.Since(measured) > measureRest*took
 		if isDue {
 			began := time.Now()
-			oldest, used = measure()
+			oldest, overshoot = measure()
 			measured, took, more = time.Now(), time.Since(began), len(oldest) == maxEvictable
 		}
 		for ; len(oldest) > 0 && h.bytes.Load() < 0; oldest = oldest[1:] {
 			evict(oldest[0])
 		}
 		if isDue { // what is still above the limit cannot be deleted, such as a large upload, so nobody waits for that
-			h.floor.Store(min(h.bytes.Load(), 0) - used*overshootPercent/100)
+			h.floor.Store(min(h.bytes.Load(), 0) - overshoot)
 		}
 		select {
 		case <-h.spent:
@@ -101,14 +103,16 @@ func (h *headroom) trim(measure func() ([]cachedFile, int64), evict func(cachedF
 	}
 }
 
-// measure sets the headroom, and returns the least recently used of the files that may be deleted, and the folder's size.
-func (s *replica) measure() (oldest []cachedFile, used int64) {
+// measure sets the headroom. It returns the least recently used of the files that may be
+// deleted, and how many bytes may be written beyond the headroom before writers must wait.
+func (s *replica) measure() (oldest []cachedFile, overshoot int64) {
 	keepOldest := func() {
 		slices.SortFunc(oldest, func(a, b cachedFile) int { return a.used.Compare(b.used) })
 		oldest = oldest[:min(len(oldest), maxEvictable)]
 	}
 	before := s.headroom.bytes.Load()
-	used = s.bytesOutsideBlobs()
+	used := s.bytesOutsideBlobs()
+	var evictable int64
 	_ = eachFile(s.path(blobsDir), func(entry fs.DirEntry) error { // a folder that has been deleted holds nothing
 		info, err := entry.Info()
 		if err != nil {
@@ -117,6 +121,7 @@ func (s *replica) measure() (oldest []cachedFile, used int64) {
 		used += blocksOf(info)
 		if digest, err := artifact.ParseDigest(entry.Name()); err == nil && s.Placement(digest).Good() {
 			oldest = append(oldest, cachedFile{digest, blocksOf(info), info.ModTime()})
+			evictable += blocksOf(info)
 		}
 		if len(oldest) == 2*maxEvictable {
 			keepOldest()
@@ -124,13 +129,16 @@ func (s *replica) measure() (oldest []cachedFile, used int64) {
 		return nil
 	})
 	keepOldest()
+	s.headroom.evictable.Store(evictable)
 	free, total, _ := disk.Space(s.dir) // [staging.CheckSpace] reports a failure
 	room := free - 2*s.reserve(total)   // so that the cache never makes the node refuse uploads
 	if limit := s.options.MaxDisk; limit > 0 {
 		room = min(room, limit-used)
 	}
 	s.headroom.bytes.Add(room - before) // what was written meanwhile may count twice, until the next measurement
-	return oldest, used
+	// On a large disk the percentage is more than the reserve, and uploads would be refused before they waited.
+	untilRefusal := free - s.reserve(total) - room
+	return oldest, min(used*overshootPercent/100, untilRefusal/2)
 }
 
 // bytesOutsideBlobs measures the data folder, without the blob folder and the uploads' links into it.

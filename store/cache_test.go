@@ -2,13 +2,18 @@ package store
 
 import (
 	"context"
+	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/artifactd/artifactd/internal/testing/sample"
 )
 
 const (
@@ -38,7 +43,7 @@ func (f *slowFolder) measure() ([]cachedFile, int64) {
 	before, used, files := f.bytes.Load(), f.used.Load(), int(f.evictable.Load()/slowFileSize)
 	f.wait()
 	f.bytes.Add(folderLimit - used - before)
-	return slices.Repeat([]cachedFile{{size: slowFileSize}}, files), used
+	return slices.Repeat([]cachedFile{{size: slowFileSize}}, files), used * overshootPercent / 100
 }
 
 func (f *slowFolder) evict(file cachedFile) {
@@ -106,6 +111,27 @@ func TestAnUploadLargerThanTheLimitEndsAfterFewMeasurements(t *testing.T) {
 			t.Errorf("%d MiB are left after the upload", used>>20)
 		}
 	})
+}
+
+func TestWritersWaitBeforeTheDiskWouldRefuseThem(t *testing.T) {
+	t.Parallel()
+	const minFree = 16 << 10
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "large"), sample.Bytes("large", 100*minFree), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s, err := Open(dir, Options{Cache: true, MinFree: minFree})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	floor := &s.(*replica).headroom.floor
+	for floor.Load() == math.MinInt64 {
+		time.Sleep(time.Millisecond)
+	}
+	if overshoot := -floor.Load(); overshoot >= minFree { // the limit leaves twice minFree, and uploads must leave it once
+		t.Errorf("writers wait at %d bytes over the limit, but are refused at %d", overshoot, minFree)
+	}
 }
 
 func TestClosingTheStoreReleasesWaitingWriters(t *testing.T) {

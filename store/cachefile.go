@@ -18,7 +18,7 @@ func (s *replica) NewCacheFile(blob artifact.Blob) (_ storeapi.CacheFile, err er
 	if limit := s.options.MaxDisk; limit > 0 && (blob.Size > limit/2 || downloading > limit-limit/4) {
 		return nil, artifact.Refuse(artifact.NoSpace, "blob %s would take too much of --max-size", blob.Digest.Short())
 	}
-	if err := cmp.Or(s.CheckSpace(blob.Size), s.makeFolders()); err != nil {
+	if err := cmp.Or(s.checkFree(blob.Size), s.makeFolders()); err != nil {
 		return nil, noSpace(err)
 	}
 	file, err := os.CreateTemp(s.path(uploadsDir), "download-")

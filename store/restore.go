@@ -166,7 +166,7 @@ func (r *restorer) addFile(blob artifact.Blob, content io.Reader) error {
 func (r *restorer) flush() error {
 	err := r.begin()
 	if err == nil {
-		err = r.store.CheckSpace(int64(len(r.rows)))
+		err = r.store.checkFree(int64(len(r.rows)))
 	}
 	if err == nil {
 		_, err = r.step(fillRestore, appendRow(r.rows, "", nil, nil), r.payload)

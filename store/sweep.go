@@ -21,7 +21,7 @@ func (s *replica) Reclaim(compact bool) error {
 	if err := s.Sweep(); err != nil {
 		return err
 	}
-	if s.CheckSpace(s.db.Size()) != nil { // a compaction may not fit, and this needs no room
+	if s.checkFree(s.db.Size()) != nil { // a compaction may not fit, and this needs no room
 		if err := s.failIfDamaged(s.db.ReleaseFreePages()); err != nil {
 			return err
 		}

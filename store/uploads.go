@@ -70,6 +70,14 @@ func (u *staging) makeFolders() error {
 func (u *staging) reserve(total int64) int64 { return cmp.Or(u.minFree, min(total/20, 1<<30)) }
 
 func (u *staging) CheckSpace(size int64) error {
+	if u.headroom != nil { // cached files are deleted as an upload is written, so only its first chunk needs room now
+		size = max(size-u.headroom.evictable.Load(), min(size, blobfile.ChunkSize))
+	}
+	return u.checkFree(size)
+}
+
+// checkFree is [staging.CheckSpace] for bytes that must fit without the deletion of cached files.
+func (u *staging) checkFree(size int64) error {
 	if u.full.Load() {
 		return artifact.Refuse(artifact.NoSpace, "the disk is full: the database cannot be written")
 	}
@@ -138,7 +146,7 @@ func (u *staging) Scratch() (*os.File, error) { return u.scratch(1) }
 
 // scratch uses the system's temporary folder if the store's disk lacks room, so that a full store can still be copied.
 func (u *staging) scratch(size int64) (*os.File, error) {
-	if u.CheckSpace(size) != nil {
+	if u.checkFree(size) != nil {
 		if file, err := disk.Scratch(os.TempDir()); err == nil {
 			return file, nil
 		}
@@ -166,7 +174,7 @@ type uploadWriter struct {
 }
 
 func (p *uploadWriter) Write(data []byte) (int, error) {
-	if err := p.uploads.CheckSpace(int64(len(data))); err != nil {
+	if err := p.uploads.checkFree(int64(len(data))); err != nil {
 		return 0, err
 	}
 	p.uploads.headroom.take(len(data))

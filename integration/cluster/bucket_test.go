@@ -205,6 +205,19 @@ func TestDownloadsAtOnceStayWithinTheDisk(t *testing.T) {
 	answered.Wait()
 }
 
+func TestACacheThatFillsTheDiskMakesRoomForALargeUpload(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, testbucket.New(t).Flags("--min-free", "2MiB", "--log-size", "256KiB")...)
+	n := c.Add()
+	onSmallDisk(t, n, 32)
+	c.StartAll()
+	stored := content{objects: map[string][]byte{}}
+	for i := range 3 {
+		stored.putOnceThereIsRoom(t, n.Client(), fmt.Sprint(i), 11<<20)
+	}
+	stored.check(t, n)
+}
+
 func TestALostOrChangedObjectIsAMissOrIsRepaired(t *testing.T) {
 	t.Parallel()
 	c, prefix := startWithBucket(t, 2)

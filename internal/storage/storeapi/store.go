@@ -133,6 +133,7 @@ func Satisfies(s Viewer, condition func(View) bool) bool {
 // names them. It needs no lock on the store.
 type Uploads interface {
 	// CheckSpace refuses if writing size more bytes would leave the disk nearly full.
+	// The cached files that an upload would evict count as free.
 	CheckSpace(size int64) error
 	// Stage durably adds the bytes of r to an upload. They must have the digest
 	// want, unless that is zero.
