@@ -16,8 +16,7 @@ class Backend(RemoteCacheBackend):
 
     def __init__(self, key: str) -> None:
         # Triton next picks the folder to which it writes, even if there is no store.
-        _connection.cache()  # it reads the options
-        if options := _connection.settings.options:
+        if options := _connection.options():
             _folders.move_tritons(options.folder_key)
         self._key = key
         self._files: dict[str, bytes] = {}
