@@ -25,7 +25,7 @@ const (
 type slowFolder struct {
 	*headroom
 	delay              func() time.Duration
-	used, evictable    atomic.Int64
+	used, uploaded     atomic.Int64
 	measurements, peak atomic.Int64
 }
 
@@ -40,7 +40,7 @@ const slowFileSize = 10 * writeSize
 
 func (f *slowFolder) measure() ([]cachedFile, int64) {
 	f.measurements.Add(1)
-	before, used, files := f.bytes.Load(), f.used.Load(), int(f.evictable.Load()/slowFileSize)
+	before, used, files := f.bytes.Load(), f.used.Load(), int(f.uploaded.Load()/slowFileSize)
 	f.wait()
 	f.bytes.Add(folderLimit - used - before)
 	return slices.Repeat([]cachedFile{{size: slowFileSize}}, files), used * overshootPercent / 100
@@ -48,7 +48,7 @@ func (f *slowFolder) measure() ([]cachedFile, int64) {
 
 func (f *slowFolder) evict(file cachedFile) {
 	f.peak.Store(max(f.peak.Load(), f.used.Load()))
-	f.evictable.Add(-file.size)
+	f.uploaded.Add(-file.size)
 	f.used.Add(-file.size)
 	f.bytes.Add(file.size)
 	f.wait()
@@ -68,7 +68,7 @@ func (f *slowFolder) upload(size int64) {
 		f.take(writeSize)
 		time.Sleep(time.Millisecond)
 	}
-	f.evictable.Add(size)
+	f.uploaded.Add(size)
 }
 
 func TestTheFolderStaysNearItsLimitWhenTheDiskStalls(t *testing.T) {

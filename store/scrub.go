@@ -24,7 +24,8 @@ func (s *replica) Scrub(ctx context.Context, how storeapi.Scrub) (report artifac
 	var check *inlineCheck
 	err = s.view(func(v *view) (err error) {
 		report.Revision, report.Checksum = v.Cursor().Revision, v.Checksum()
-		if err = v.kv.Check(ctx); err == nil && how.Pace == nil { // a paced scrub skips the check, which cannot pause, and reads each small blob in its turn
+		// checkInlineBlobs cannot pause, so a paced scrub reads each small blob in its turn instead.
+		if err = v.kv.Check(ctx); err == nil && how.Pace == nil {
 			check, err = v.checkInlineBlobs(ctx)
 		}
 		return err
